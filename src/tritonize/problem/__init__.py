@@ -1,0 +1,1 @@
+"""Load a problem: a reference, its example inputs and its settings."""

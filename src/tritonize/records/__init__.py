@@ -1,0 +1,1 @@
+"""Versioned results. Nothing here imports torch."""
