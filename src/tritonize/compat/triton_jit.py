@@ -1,0 +1,114 @@
+"""Step between `kernel[grid](...)` and the GPU: see launches, and compile them for any target."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import autotuner, driver, interpreter, jit
+
+Listener = Callable[[Any, Any, tuple, dict[str, Any]], None]
+"""Takes a kernel, its grid, and the positional and keyword arguments of a launch."""
+
+
+def interpreting() -> bool:
+    """Whether Triton was imported with TRITON_INTERPRET=1. Such a process cannot compile."""
+    return isinstance(tl.standard.sum, interpreter.InterpretedFunction)
+
+
+@contextlib.contextmanager
+def intercepted(listener: Listener, run: bool) -> Iterator[None]:
+    """Tell `listener` of each `kernel[grid](...)`, which then runs only if `run` is set."""
+
+    def replacement(original: Callable) -> Callable:
+        def launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+            if not warmup:
+                listener(kernel, grid, args, kwargs)
+            return original(kernel, *args, grid=grid, warmup=warmup, **kwargs) if run else None
+
+        return launch
+
+    with contextlib.ExitStack() as stack:
+        for kind in (jit.JITFunction, interpreter.InterpretedFunction):
+            stack.enter_context(mock.patch.object(kind, "run", replacement(kind.run)))
+        if not run:
+            stack.enter_context(mock.patch.object(autotuner.Autotuner, "run", _every_config))
+        yield
+
+
+def _every_config(tuner: Any, *args: Any, **kwargs: Any) -> None:
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    for config in tuner.prune_configs(kwargs):
+        tuner.best_config = config
+        if config.pre_hook is not None:
+            config.pre_hook({**tuner.nargs, **kwargs, **config.all_kwargs()})
+        tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+    tuner.nargs = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _AbsentDriver:
+    """As much of a driver as specialising a launch needs."""
+
+    target: Any
+
+    def get_current_target(self) -> Any:
+        return self.target
+
+    def get_current_device(self) -> Any:
+        # Kernels keep one cache for each device, so each target passes for a device of its own.
+        return self.target
+
+    def get_current_stream(self, device: Any) -> None:
+        return None
+
+
+def targeting(backend: str, arch: int | str, warp_size: int) -> contextlib.AbstractContextManager:
+    """Make Triton believe in this GPU, whichever is present."""
+    return mock.patch.object(driver, "_active", _AbsentDriver(GPUTarget(backend, arch, warp_size)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Specialization:
+    """One compilation. Launches that would share a binary have equal specialisations."""
+
+    key: tuple[int, str]
+    source: Any = dataclasses.field(compare=False)
+    target: Any = dataclasses.field(compare=False)
+    options: dict[str, Any] = dataclasses.field(compare=False)
+
+    def compile(self) -> Any:
+        """The `CompiledKernel`, which is also left in the disk cache. Threads may call this."""
+        return triton.compile(self.source, target=self.target, options=self.options)
+
+
+def specialize(kernel: Any, arguments: dict[str, Any]) -> Specialization | None:
+    """What launching `kernel` on the active driver would compile; None if it has launched so."""
+    found = []
+
+    def capture(
+        key: str, signature: Any, device: Any, constants: Any, options: Any, attrs: Any, warmup: Any
+    ) -> None:
+        source = kernel.ASTSource(kernel, signature, constants, attrs)
+        source.hash()  # Hashing walks the kernel's callees under locks: better done on one thread.
+        target = driver.active.get_current_target()
+        found.append(Specialization((id(kernel), key), source, target, options.__dict__))
+
+    # The real launch path does the specialising, so the two cannot differ.
+    with mock.patch.object(kernel, "_do_compile", capture):
+        kernel.run(grid=None, warmup=True, **arguments)
+    return found[0] if found else None
+
+
+def build_launcher(compiled: Any) -> None:
+    """Fill the disk cache with the C stub that Triton 3.6 builds for each kernel signature."""
+    driver.active.launcher_cls(compiled.src, compiled.metadata)
+
+
+def nvidia_tool(name: str) -> str:
+    """The path of the `cuobjdump` or `nvdisasm` that comes with Triton."""
+    return getattr(triton.knobs.nvidia, name).path

@@ -1,0 +1,1 @@
+"""A candidate's launches: record them, interpret them, compile them for any GPU."""

@@ -1,0 +1,147 @@
+"""Compile recorded launches: for a GPU that is not here, or ahead of time for the one that is."""
+
+import functools
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tritonize.compat import triton_jit
+from tritonize.compat.triton_jit import Specialization
+from tritonize.launches.record import Launch
+from tritonize.targets import Target
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A launch compiled for one target."""
+
+    name: str
+    registers: int = 0
+    spill_bytes: int = 0
+    shared_bytes: int = 0
+    error: str | None = None
+    """Why it did not compile."""
+    misfits: tuple[str, ...] = ()
+    """The target's limits that it exceeds. The compiler enforces none of them."""
+    ptx: str = field(default="", repr=False)
+    """On AMD targets, the AMDGCN assembly."""
+    cubin: bytes = field(default=b"", repr=False)
+
+    @property
+    def fits(self) -> bool:
+        return self.error is None and not self.misfits
+
+    @functools.cached_property
+    def sass(self) -> str:
+        """Disassembled on first use, which takes as long as a small compilation."""
+        return _inspect(self.cubin, "nvdisasm", "-c") if self.cubin else ""
+
+
+def compile_launches(launches: Sequence[Launch], target: Target) -> list[Compiled]:
+    """Compile each launch as `target` would specialise it, in parallel, with no need of a GPU."""
+    if triton_jit.interpreting():
+        raise RuntimeError("A process that runs Triton's interpreter cannot compile.")
+    with triton_jit.targeting(target.backend, target.arch, target.warp_size):
+        outcomes = _in_parallel(launches, _compile_and_measure)
+    results = []
+    for launch, outcome in zip(launches, outcomes, strict=True):
+        if isinstance(outcome, tuple):
+            results.append(_compiled(launch, *outcome, target))
+        else:
+            results.append(Compiled(launch.name, error=_explained(outcome)))
+    return results
+
+
+def precompile(launches: Sequence[Launch]) -> None:
+    """Compile for the current GPU in parallel, so that the real launches find the disk cache full.
+
+    A launch that does not compile is passed over: it raises when it is really launched.
+    """
+    if not triton_jit.interpreting():
+        _in_parallel(launches, lambda wanted: triton_jit.build_launcher(wanted.compile()))
+
+
+def _in_parallel(
+    launches: Iterable[Launch], work: Callable[[Specialization], T]
+) -> list[T | BaseException | None]:
+    """Do `work` once for each distinct specialisation. Gives each launch its result or error."""
+    # Threads scale, because Triton's passes release the GIL and ptxas is a process of its own.
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        submit = functools.cache(functools.partial(pool.submit, work))
+        pending: list[Any] = []
+        for launch in launches:
+            try:
+                wanted = triton_jit.specialize(launch.kernel, launch.arguments | launch.options)
+            except Exception as error:
+                pending.append(error)
+            else:
+                pending.append(wanted and submit(wanted))
+    return [
+        (item.exception() or item.result()) if hasattr(item, "result") else item for item in pending
+    ]
+
+
+def _compile_and_measure(wanted: Specialization) -> tuple[Any, int, int]:
+    """The kernel, its registers and its spilled bytes."""
+    kernel = wanted.compile()
+    if "cubin" in kernel.asm:
+        usage = _inspect(kernel.asm["cubin"], "cuobjdump", "-res-usage")
+        return kernel, _number("REG:", usage), _number("STACK:", usage)
+    assembly = kernel.asm["amdgcn"]
+    return kernel, _number(".vgpr_count:", assembly), 4 * _number(".vgpr_spill_count:", assembly)
+
+
+def _compiled(launch: Launch, kernel: Any, registers: int, spills: int, target: Target) -> Compiled:
+    metadata = kernel.metadata
+    threads = metadata.num_warps * target.warp_size
+    columns = getattr(metadata, "tmem_size", None) or 0
+    needs = [
+        ("bytes of shared memory", metadata.shared, target.shared_per_block),
+        ("columns of tensor memory", columns, target.tensor_memory_columns),
+        ("threads a block", threads, target.threads_per_block),
+        ("registers a block", registers * threads, target.registers_per_sm),
+        *(
+            (f"programs along grid axis {axis}", launch.grid[axis], limit)
+            for axis, limit in enumerate(target.max_grid)
+        ),
+    ]
+    return Compiled(
+        launch.name,
+        registers,
+        spills,
+        metadata.shared,
+        misfits=tuple(
+            f"needs {needed:,} {what}, and {target.name} allows {limit:,}"
+            for what, needed, limit in needs
+            if needed > limit
+        ),
+        ptx=kernel.asm.get("ptx") or kernel.asm["amdgcn"],
+        cubin=kernel.asm.get("cubin", b""),
+    )
+
+
+def _explained(error: BaseException | None) -> str:
+    """An error with its causes: one in a called jit function says what is wrong only at the end."""
+    messages = []
+    while error is not None:
+        messages.append(f"{type(error).__name__}: {error}")
+        error = error.__cause__
+    return "\n".join(messages)
+
+
+def _number(label: str, text: str) -> int:
+    return max(map(int, re.findall(re.escape(label) + r"\s*(\d+)", text)))
+
+
+def _inspect(cubin: bytes, tool: str, option: str) -> str:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.check_output([triton_jit.nvidia_tool(tool), option, file.name], text=True)

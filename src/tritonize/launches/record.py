@@ -1,0 +1,46 @@
+"""Record the launches that a call makes."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tritonize.compat.triton_jit import intercepted
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One `kernel[grid](...)`."""
+
+    kernel: Any
+    grid: tuple[int, int, int]
+    arguments: dict[str, Any]
+    """Every parameter of the kernel in order, constexprs and defaults included."""
+    options: dict[str, Any]
+    """The other keywords, such as `num_warps`."""
+
+    @property
+    def name(self) -> str:
+        return self.kernel.__name__
+
+
+def record_launches(call: Callable[[], object]) -> list[Launch]:
+    """Run `call()` with each `kernel[grid](...)` recorded, not run, and returning None.
+
+    An autotuned kernel gives one launch for each configuration. No GPU or driver is needed. A
+    compiled kernel that the caller kept from an earlier launch, and calls directly, is not seen.
+    """
+    launches = []
+
+    def record(kernel: Any, grid: Any, args: tuple, kwargs: dict[str, Any]) -> None:
+        signature = inspect.signature(kernel.fn)
+        options = {key: value for key, value in kwargs.items() if key not in signature.parameters}
+        bound = signature.bind(*args, **{k: v for k, v in kwargs.items() if k not in options})
+        bound.apply_defaults()
+        arguments = dict(bound.arguments)
+        x, y, z = (*(grid(arguments) if callable(grid) else grid), 1, 1)[:3]
+        launches.append(Launch(kernel, (x, y, z), arguments, options))
+
+    with intercepted(record, run=False):
+        call()
+    return launches
