@@ -1,0 +1,125 @@
+"""Read and import a user's Python file, whatever its name, folder and encoding."""
+
+import codecs
+import contextlib
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import io
+import linecache
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from tritonize.errors import InputError
+from tritonize.problem.devices import cuda_redirected
+from tritonize.problem.errors import shown, user_error
+
+_folders: list[str] = []
+"""The folders that were added to `sys.path`, so that files can import their siblings."""
+
+
+def read_source(path: Path) -> str:
+    """The file's text, with plain newlines."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{shown(path)}: {error.strerror}. Check the path.") from None
+    try:
+        # Python reads all else itself. UTF-16 is what `>` writes in Windows PowerShell.
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            text = io.TextIOWrapper(io.BytesIO(data), "utf-16").read()
+        else:
+            text = importlib.util.decode_source(data)
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        where = shown(path)
+        if isinstance(error, UnicodeDecodeError):
+            where += ":" + str(error.object.count(b"\n", 0, error.start) + 1)
+        raise InputError(f"{where}: cannot be decoded ({error}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{shown(path)}: holds null bytes. Save it as Python source in UTF-8.")
+    return text
+
+
+def remember_source(file: str, text: str) -> None:
+    """Let tracebacks, `inspect` and `triton.jit` see this text as the file's."""
+    lines = io.StringIO(text if text.endswith("\n") else text + "\n").readlines()
+    linecache.cache[file] = (len(text), None, lines, file)
+
+
+def import_file(path: Path | str) -> ModuleType:
+    """Run the file as a new module. Raises InputError if it cannot be read or does not finish."""
+    path = Path(path).absolute()
+    text = read_source(path)
+    remember_source(str(path), text)
+    try:
+        code = compile(text, str(path), "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise user_error(error, "reading the file", "Fix the syntax.") from error
+
+    name = _module_name(path)
+    module = ModuleType(name)
+    module.__file__ = str(path)
+    module.__spec__ = importlib.machinery.ModuleSpec(name, None, origin=str(path))
+    sys.modules[name] = module
+    shim = contextlib.nullcontext() if torch.cuda.is_available() else cuda_redirected("cpu")
+    try:
+        with _as_script(path), shim:
+            exec(code, vars(module))
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        advice = 'Fix that line, or move it under `if __name__ == "__main__":`.'
+        if isinstance(error, ImportError):
+            advice = "Install that module, or put it beside the file and import it by its name."
+        raise user_error(error, f"importing {path.name}", advice) from error
+    return module
+
+
+def _module_name(path: Path) -> str:
+    """A free name that is the same in every process, for the sake of compilers' caches."""
+    stem = re.sub(r"\W|^(?=\d)", "_", path.stem, flags=re.ASCII)
+    name = first = f"{stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    count = 1
+    while name in sys.modules:
+        count += 1
+        name = f"{first}_{count}"
+    return name
+
+
+@contextlib.contextmanager
+def _as_script(path: Path) -> Iterator[None]:
+    """Give the file the `sys.path` and `sys.argv` that `python file.py` would."""
+    folder = str(path.resolve().parent)
+    importlib.invalidate_caches()
+    _forget_shadowed_siblings(folder)
+    argv, sys.argv = sys.argv, [str(path)]
+    sys.path.insert(0, folder)
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        if folder in sys.path:
+            sys.path.remove(folder)
+        # Functions may import siblings later. At the end of the path, a sibling named
+        # `profile.py` cannot take the place of a module that torch imports lazily.
+        if folder not in sys.path:
+            sys.path.append(folder)
+        if folder not in _folders:
+            _folders.append(folder)
+
+
+def _forget_shadowed_siblings(folder: str) -> None:
+    """Two folders may each have a `helpers.py`: drop another folder's, if this one has its own."""
+    others = [other for other in _folders if other != folder]
+    find = importlib.machinery.PathFinder.find_spec
+    for entry in Path(folder).iterdir() if others else ():
+        name = entry.name.removesuffix(".py")
+        loaded = getattr(sys.modules.get(name), "__file__", None)
+        if loaded and any((spec := find(name, [o])) and spec.origin == loaded for o in others):
+            for key in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[key]

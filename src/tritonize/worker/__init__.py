@@ -1,0 +1,6 @@
+"""Run foreign code in a child process. Nothing on the parent's side imports torch."""
+
+from tritonize.worker.errors import WorkerError
+from tritonize.worker.worker import Worker
+
+__all__ = ["Worker", "WorkerError"]

@@ -1,0 +1,136 @@
+"""One child process, from its start to the end of all that it started."""
+
+import contextlib
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+
+from tritonize.worker.channel import Message, receive, send
+from tritonize.worker.errors import WorkerError
+
+TAIL_BYTES = 8192
+START_SECONDS = 300.0
+
+# Not multiprocessing's spawn, which would run the user's main script again.
+_BOOTSTRAP = (
+    "import sys; descriptor = int(sys.argv[1]); sys.path[:] = sys.argv[2:]; del sys.argv[1:]; "
+    "from tritonize.worker.serve import main; main(descriptor)"
+)
+# The guard leads the child's process group and waits on a pipe that only the parent holds. However
+# the parent ends, the pipe closes and the group dies, even if the child is stuck in native code.
+_GUARD = "trap '' HUP INT TERM; read _; kill -s KILL 0"
+
+
+class Child:
+    """A Python process that imports torch, then answers one request at a time."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            arguments = [str(theirs.fileno()), *map(str, sys.path)]
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **env},
+                pass_fds=[theirs.fileno()],
+                process_group=self._guard.pid,
+            )
+        self._ready = False
+        self._killing = threading.Lock()
+        self._tail = b""
+        self._reader = threading.Thread(target=self._keep_tail, daemon=True)
+        self._reader.start()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def output(self) -> str:
+        return self._tail.decode(errors="replace")
+
+    def exchange(self, request: Message, timeout: float | None) -> Message:
+        """The reply to `request`. Without one, the child is ended and WorkerError says why."""
+        limit: float | None = START_SECONDS
+        try:
+            if not self._ready:
+                self._reply(limit)
+                self._ready = True
+            limit = timeout
+            self._channel.settimeout(None)
+            send(self._channel, request)
+            return self._reply(limit)
+        except TimeoutError:
+            self.kill()
+            cause = f"no answer within {limit:g} s, so the worker was stopped"
+            raise WorkerError("timeout", cause, output=self.output) from None
+        except (EOFError, OSError):
+            # The socket closes a moment before the exit status can be read.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+            self.kill()
+            raise self._death() from None
+
+    def kill(self) -> None:
+        """End the child and its descendants. Any thread may call this, at any time."""
+        with self._killing:
+            if self._guard.returncode is not None:
+                return
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._guard.pid, signal.SIGKILL)
+            self._process.kill()
+            self._process.wait()
+            self._guard.communicate()
+            self._reader.join(1)
+
+    def close(self) -> None:
+        """Kill the child and free its socket. No exchange may be in progress."""
+        self.kill()
+        self._channel.close()
+
+    def _reply(self, timeout: float | None) -> Message:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._channel, selectors.EVENT_READ)
+            # Polled, since a process that the child forked holds the socket open after a crash.
+            while not selector.select(0.05):
+                if not self.alive:
+                    raise EOFError
+                if deadline is not None and time.monotonic() > deadline:
+                    raise TimeoutError
+        self._channel.settimeout(None if timeout is None else max(timeout, 1))
+        return receive(self._channel)
+
+    def _keep_tail(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as pipe:
+            while chunk := os.read(pipe.fileno(), 1 << 16):
+                self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+
+    def _death(self) -> WorkerError:
+        status, output = self._process.returncode, self.output
+        who = "the worker" if self._ready else "the worker, while starting,"
+        if status < 0:
+            cause = f"{who} died of signal {-status} ({signal.strsignal(-status)})"
+            if -status == signal.SIGKILL:
+                cause += ", which usually means that the machine ran out of memory"
+            return WorkerError("crash", cause, output=output)
+        cause = f"{who} exited with status {status}"
+        if output.strip():
+            cause += f" after printing: {output.strip().splitlines()[-1][-300:]}"
+        return WorkerError("exit", cause, output=output)

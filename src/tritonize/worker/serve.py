@@ -1,0 +1,55 @@
+"""The child's side: answer calls until the parent hangs up."""
+
+import contextlib
+import faulthandler
+import importlib
+import pkgutil
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tritonize.worker.channel import Message, decode, encode, receive, send
+from tritonize.worker.errors import WorkerError, as_failure
+
+
+def resolve(function: Callable[..., Any] | str) -> Callable[..., Any]:
+    return pkgutil.resolve_name(function) if isinstance(function, str) else function
+
+
+def main(descriptor: int) -> None:
+    faulthandler.enable()  # so that a segfault prints the Python line where it happened
+    channel = socket.socket(fileno=descriptor)
+    channel.set_inheritable(False)
+    importlib.import_module("torch")
+    with contextlib.suppress(EOFError, ConnectionError):
+        send(channel, [])
+        while True:
+            send(channel, _answer(receive(channel)))
+
+
+def _answer(request: Message) -> Message:
+    """The reply `(value, failure, healthy)` to a request `(function, args)`."""
+    try:
+        function, args = decode(request)
+        return encode((resolve(function)(*args), None, _healthy()))
+    except BaseException as error:
+        failure = as_failure(error)
+    healthy = _healthy()
+    try:
+        # In parts, since unpickling an exception calls its constructor with the wrong arguments.
+        return encode((None, (type(failure), failure.args, vars(failure)), healthy))
+    except Exception:
+        plain = WorkerError("exception", str(failure))
+        return encode((None, (WorkerError, plain.args, vars(plain)), healthy))
+
+
+def _healthy() -> bool:
+    """False once a kernel has broken the CUDA context, which only a new process mends."""
+    torch = sys.modules["torch"]
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
