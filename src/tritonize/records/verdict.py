@@ -1,0 +1,125 @@
+"""What the checker concluded about a candidate, and on what evidence."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Check = Literal[
+    "load",  # the candidate's file does not import, or its module cannot be built
+    "exception",
+    "refusal",  # it refused an input that it must take
+    "compile",  # a kernel does not compile, or does not fit the GPU
+    "crash",
+    "timeout",
+    "structure",  # the result's nesting, types, shapes, dtypes or devices
+    "values",
+    "unwritten",
+    "out-of-bounds",
+    "overflow",  # an offset wraps at the example's real size
+    "mutation",
+    "aliasing",
+    "repeat",  # a later call, another order of programs or another configuration differs
+    "statistics",
+    "gradient",
+    "no-kernel",  # PyTorch does all the work
+    "sanitizer",
+    "insensitive",  # unverifiable: a trivial answer would pass too
+    "no-gpu",  # unverifiable: the candidate needs a GPU, or one was required
+    "untested",  # unverifiable: no trial could be compared
+]
+
+
+class Failure(BaseModel):
+    """One reason why the verdict is not `correct`."""
+
+    check: Check
+    detail: str
+    trial: str = ""
+    """The input on which it showed: sizes, layout, values and seed."""
+    pattern: str = ""
+    """Which elements are wrong."""
+    cause: str = ""
+    """The likely cause. A guess, unlike the other fields."""
+    repro: str = ""
+    """A script that shows the failure."""
+
+    def __str__(self) -> str:
+        where = f" Input: {self.trial}." if self.trial else ""
+        return " ".join(filter(None, [self.detail + where, self.pattern, self.cause]))
+
+
+class Limit(BaseModel):
+    """Unusual inputs that the candidate answered with an exception, and so never wrongly."""
+
+    kind: Literal["refusal", "compile", "exception"]
+    """A deliberate `raise` or `assert`; a kernel that does not compile or fit; anything else."""
+    detail: str
+    trial: str
+    """The first input that met this limit."""
+    count: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.detail} Input: {self.trial}."
+
+
+class Method(BaseModel):
+    """How the candidate was checked."""
+
+    device: str = "interpreter"
+    """The GPU's name, or "interpreter"."""
+    trials: int = 0
+    """The inputs on which the candidate's result was compared."""
+    seed: int = 0
+    real_size: bool = False
+    """Whether a trial ran at the example's own sizes."""
+    random: bool = False
+    """Whether the reference draws random numbers, so that results were compared statistically."""
+    gradients: bool = False
+    tolerance: str = "derived from float64"
+    worst_score: float = 0.0
+    """The largest error, as a share of what the tolerance allows."""
+    compiled_for: str | None = None
+    """The target for which the launches at the example's sizes were compiled, and not run."""
+    needs_gpu: list[str] = []
+    """What only a GPU could have checked."""
+    notes: list[str] = []
+    seconds: float = 0.0
+
+    @property
+    def interpreted(self) -> bool:
+        return self.device == "interpreter"
+
+
+class Verdict(BaseModel):
+    verdict: Literal["correct", "wrong", "unverifiable"]
+    failures: list[Failure] = []
+    limits: list[Limit] = []
+    method: Method = Method()
+    kernels: list[str] = []
+    """The Triton kernels that the candidate launched."""
+    torch_ops: list[str] = []
+    """The computing ATen ops that the candidate left to PyTorch."""
+
+    @property
+    def correct(self) -> bool:
+        return self.verdict == "correct"
+
+    def __bool__(self) -> bool:
+        return self.correct
+
+    def summary(self) -> str:
+        """One sentence, which holds nothing that changes from run to run."""
+        if not self.correct:
+            reason = self.failures[0].detail.splitlines()[0] if self.failures else "no reason."
+            return f"{self.verdict.capitalize()}: {reason}"
+        method = self.method
+        against = "PyTorch, statistically," if method.random else "PyTorch"
+        inputs = f"{method.trials} input{'s' * (method.trials != 1)}"
+        if not method.interpreted:
+            sizes = ", the example's sizes among them" * method.real_size
+            return f"Checked against {against} on {inputs} on an {method.device}{sizes}."
+        compiled = f", and compiled for {method.compiled_for}" if method.compiled_for else ""
+        return (
+            f"Checked against {against} on {inputs} in Triton's interpreter{compiled}; "
+            "never run on a GPU."
+        )
