@@ -20,6 +20,7 @@ MOST_SAMPLES = 500
 _WARM_UP_SHARE = 0.1
 _FLUSH_CACHES = 4  # L2 does not evict strictly by age, so one cache's worth would leave some behind
 _LEAST_LEAD_US = 100.0
+_MOST_LEAD_US = 20_000.0  # by then the driver's queue of launches is full, and the host waits
 _LATE_IN_A_ROW = 3
 _BATCH_US = 4000.0  # long enough that the synchronisation at its end costs under 1%
 _LONGEST_BATCH = 200
@@ -103,7 +104,7 @@ class _Stopwatch:
         stream = torch.cuda.current_stream()
         self._restore()
         self._flush()
-        hold_stream(lead_us)
+        hold_stream(min(lead_us, _MOST_LEAD_US))
         self._start.record(stream)
         self._thunk()
         self._end.record(stream)

@@ -82,12 +82,16 @@ def load_problem(spec: ProblemSpec) -> Problem:
 
 def _load_live(spec: ProblemSpec) -> Problem:
     live = open_live(spec)
+
+    def inputs(device: Device = "cpu", seed: int = 0) -> Arguments:
+        return copied(live.inputs, device)
+
     return Problem(
         spec,
         name_of(live.target),
         live.target,
         example=copied(live.inputs, "meta"),
-        inputs=lambda device="cpu", seed=0: copied(live.inputs, device),
+        inputs=inputs,
         default_device=not tensors_in(live.inputs),
         carried=live.carried,
     )

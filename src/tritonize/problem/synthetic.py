@@ -92,7 +92,7 @@ def _like(tensor: torch.Tensor) -> str:
 
     if tensor.is_contiguous():
         return fresh(tensor.shape)
-    order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+    order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride()[axis])
     if tensor.permute(order).is_contiguous():
         back = ", ".join(str(order.index(axis)) for axis in range(tensor.dim()))
         return f"{fresh(tensor.permute(order).shape)}.permute({back})"
