@@ -50,7 +50,16 @@ def _definition(module: ModuleType, name: str) -> Any:
             f"{file}: {name} is neither a function nor a torch.nn.Module. "
             f"Make it one, or name another as {file}:NAME."
         )
+    if isinstance(value, type) and _cannot_be_called(value):
+        raise InputError(f"{file}: {name} has no forward method. Define forward(self, ...).")
     return value
+
+
+def _cannot_be_called(cls: type[torch.nn.Module]) -> bool:
+    inherited = cls.forward is torch.nn.Module.forward and cls.__call__ is torch.nn.Module.__call__
+    # A constructor may assign `self.forward`.
+    names = getattr(getattr(cls.__init__, "__code__", None), "co_names", ())
+    return inherited and "forward" not in names
 
 
 def _only_definition(module: ModuleType) -> str:

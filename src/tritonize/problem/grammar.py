@@ -27,6 +27,7 @@ _SPELLINGS = (
 _INTEGER_LIMITS = {f"int{n}": (-(2 ** (n - 1)), 2 ** (n - 1)) for n in (8, 16, 32, 64)} | {
     "uint8": (0, 256)
 }
+_FLOAT_MAXIMA = {"float16": 65504, "bfloat16": 3.38e38, "float32": 3.4e38, "float64": 1e308}
 _WORDS = {"true": True, "false": False, "none": None}
 _TENSOR = re.compile(r"(?:torch\.)?(\w+)\s*\[([^\]]*)\]\s*(?::(.*))?")
 _FORMS = "Write a tensor as bf16[4096,1024] or i64[4096]:0..50257, or a scalar as 0.5, 3 or true."
@@ -79,14 +80,14 @@ def _parse_range(text: str, bounds: str, dtype: str) -> tuple[float, float]:
         raise InputError(f"--input {text!r}: a {dtype} tensor takes no range. Leave it out.")
     number = int if dtype in _INTEGER_LIMITS else float
     try:
-        low, high = map(number, bounds.split(".."))
+        low, high = map(number, re.split(r"(?<!\.)\.\.(?!\.)", bounds))  # 0...5 is ambiguous
     except ValueError:
         raise InputError(
             f"--input {text!r}: write the range as LOW..HIGH, as in i64[4096]:0..50257."
         ) from None
     if not low < high:
         raise InputError(f"--input {text!r}: the range is empty. HIGH is left out, so raise it.")
-    least, most = _INTEGER_LIMITS.get(dtype, (-1e308, 1e308))
+    least, most = _INTEGER_LIMITS.get(dtype) or (-_FLOAT_MAXIMA[dtype], _FLOAT_MAXIMA[dtype])
     if low < least or high > most:
         raise InputError(f"--input {text!r}: {dtype} holds only {least}..{most}. Narrow the range.")
     return low, high

@@ -5,13 +5,15 @@ import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
 
+from tritonize.compat.torch_defaults import default_device_setting
 from tritonize.errors import InputError
-from tritonize.problem.choose import choose_candidate, choose_reference, name_of
+from tritonize.problem.choose import INPUT_FUNCTIONS, choose_candidate, choose_reference, name_of
 from tritonize.problem.devices import Device, building, running
 from tritonize.problem.errors import shown, user_error
 from tritonize.problem.files import import_file
@@ -99,12 +101,14 @@ def _load_live(spec: ProblemSpec) -> Problem:
 
 def _load_file(spec: ProblemSpec) -> Problem:
     assert spec.path is not None
-    before = torch.get_default_device()
-    module = import_file(spec.path)
-    sets_device = torch.get_default_device() != before
-    if sets_device:
-        torch.set_default_device(None if before.type == "cpu" else before)
+    module, sets_device = _import_reference(spec.path)
     name, target = choose_reference(module, spec.name)
+    for function in INPUT_FUNCTIONS:
+        if hasattr(module, function) and not callable(getattr(module, function)):
+            raise InputError(
+                f"{shown(spec.path)}: {function} is not a function. "
+                "Make it one that returns a list of arguments."
+            )
 
     make_inputs = None
     if rules := getattr(module, "make_inputs", None):
@@ -144,6 +148,16 @@ def _load_file(spec: ProblemSpec) -> Problem:
         },
         default_device=sets_device or not tensors_in(example),
     )
+
+
+def _import_reference(path: Path) -> tuple[ModuleType, bool]:
+    """The module, and whether it set a default device, which is undone."""
+    setting, device = default_device_setting(), torch.get_default_device()
+    try:
+        return import_file(path), default_device_setting() is not setting
+    finally:
+        if default_device_setting() is not setting:
+            torch.set_default_device(None if setting is None else device)
 
 
 def _build(make: Callable[[], T], device: Device, seed: int) -> T:

@@ -4,6 +4,7 @@ Importing this does not import torch.
 """
 
 import io
+import marshal
 import pickle
 import sys
 from types import CodeType, FunctionType, ModuleType
@@ -32,7 +33,9 @@ class Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
             self.code.append(value)
-        elif isinstance(value, FunctionType | type):
+            # cloudpickle drops the file's name, which messages and `triton.jit` need.
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, FunctionType | type):
             self._consider(value.__module__)
         elif (torch := sys.modules.get("torch")) and (reduced := _reduce_tensor(torch, value)):
             return reduced
