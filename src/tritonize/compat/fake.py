@@ -1,0 +1,149 @@
+"""Fake tensors with symbolic sizes, and what the dispatcher knows of an op."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.source import ConstantSource
+from torch._subclasses import fake_tensor
+from torch.fx.experimental import symbolic_shapes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+Op = Any
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+ValueNeeded = (
+    symbolic_shapes.GuardOnDataDependentSymNode,
+    fake_tensor.DataDependentOutputException,
+)
+
+
+class _Interceptor(TorchDispatchMode):
+    def __init__(self, handle: Callable[[Op, tuple, dict], Any]) -> None:
+        super().__init__()
+        self.handle = handle
+
+    def __torch_dispatch__(self, op: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.namespace == "prim" or op.__name__.startswith(("sym_", "is_contiguous")):
+            return op(*args, **kwargs or {})
+        return self.handle(op, args, kwargs or {})
+
+
+class FakeWorld:
+    """Runs PyTorch code without data, on sizes and scalars that are symbols."""
+
+    def __init__(self) -> None:
+        self._env = symbolic_shapes.ShapeEnv(duck_shape=False, specialize_zero_one=False)
+        self._mode = fake_tensor.FakeTensorMode(
+            shape_env=self._env, allow_non_fake_inputs=True, allow_fallback_kernels=False
+        )
+        self._count = 0
+        self._interceptor: Any = None
+
+    @contextlib.contextmanager
+    def intercepting(self, handle: Callable[[Op, tuple, dict], Any]) -> Iterator[None]:
+        """Send each op to `handle`. Below autograd, composite ops arrive whole."""
+        self._interceptor = _Interceptor(handle)
+        with (
+            mock.patch.object(logging.getLogger(fake_tensor.__name__), "disabled", True),
+            self._mode,
+            enable_python_dispatcher(),
+            torch._C._AutoDispatchBelowAutograd(),
+            self._interceptor,
+        ):
+            yield
+
+    def decompose(self, op: Op, args: tuple, kwargs: dict) -> Any:
+        """From inside `handle`: run a composite op as its parts, or return NotImplemented."""
+        with self._interceptor:
+            return op.decompose(*args, **kwargs)
+
+    def number(self, example: float, is_size: bool = False) -> Any:
+        self._count += 1
+        source, kind = ConstantSource(f"n{self._count}"), symbolic_shapes.DimDynamic.DYNAMIC
+        symbol = self._env.create_unspecified_symbol(example, source, kind)
+        if isinstance(example, float):
+            return self._env.create_symfloatnode(symbol, hint=example, source=source)
+        if is_size:
+            self._env.constrain_symbol_range(symbol, 0, 2**62)
+        return self._env.create_symintnode(symbol, hint=example, source=source)
+
+    def unknown(self, dtype: torch.dtype) -> Any:
+        """A number that has no example, since it is read from a tensor."""
+        with self._env.ignore_fresh_unbacked_symbols():
+            if dtype.is_floating_point:
+                return self._env.create_unbacked_symfloat()
+            return self._env.create_unbacked_symint()
+
+    def tensor(
+        self, shape: Sequence[Any], strides: Sequence[Any], dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        with _disable_current_modes(), self._mode, enable_python_dispatcher(), self.unguarded():
+            return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+    def unguarded(self) -> contextlib.AbstractContextManager:
+        """Let PyTorch decide by the example's sizes without recording that it did."""
+        return self._env.suppress_guards()
+
+    def guards(self) -> list[sympy.Basic]:
+        """What PyTorch has assumed of the symbols."""
+        equal = [sympy.Eq(*pair, evaluate=False) for pair in self._env.replacements.items()]
+        return [guard.expr for guard in self._env.guards] + equal
+
+
+@contextlib.contextmanager
+def watching_branches(listener: Callable[[sympy.Basic, bool], None]) -> Iterator[None]:
+    """Tell `listener` of each symbolic condition that Python branches on, and the way it went."""
+    original = torch.SymBool.__bool__
+
+    def decide(condition: Any) -> bool:
+        outcome = original(condition)
+        listener(expression_of(condition), outcome)
+        return outcome
+
+    with mock.patch.object(torch.SymBool, "__bool__", decide):
+        yield
+
+
+def expression_of(number: Any) -> sympy.Basic:
+    return number.node._expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, fake_tensor.FakeTensor)
+
+
+def values_of(tensor: torch.Tensor) -> Any:
+    """`tolist()` of a real tensor, from inside the fake world."""
+    with _disable_current_modes():
+        return tensor.tolist()
+
+
+def shares_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a is b or a.untyped_storage()._cdata == b.untyped_storage()._cdata
+
+
+def bound_arguments(op: Op, args: tuple, kwargs: dict) -> dict[str, Any]:
+    """Every argument of the op by name, in the schema's order, defaults included."""
+    given = dict(zip((formal.name for formal in op._schema.arguments), args, strict=False)) | kwargs
+    return {
+        formal.name: given.get(formal.name, formal.default_value) for formal in op._schema.arguments
+    }
+
+
+def keyword_names(op: Op) -> set[str]:
+    return {formal.name for formal in op._schema.arguments if formal.kwarg_only}
+
+
+def written_names(op: Op) -> list[str]:
+    """The arguments that the op writes to."""
+    formals = op._schema.arguments
+    return [formal.name for formal in formals if formal.alias_info and formal.alias_info.is_write]
+
+
+def obeys_autocast(op: Op) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCUDA")

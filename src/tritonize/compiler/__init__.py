@@ -1,0 +1,1 @@
+"""From a reference's graph to the source of a Triton file."""

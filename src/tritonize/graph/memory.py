@@ -1,0 +1,101 @@
+"""Turn views and in-place updates into values that never change.
+
+Each tensor of the reference is a Slot: a Root, which stands for its storage, and the views that
+lead from there to it. A write gives the root a new value, which every view of it then reads.
+"""
+
+from dataclasses import dataclass, field
+
+from tritonize.graph.nodes import Node, Origin, Value, View
+from tritonize.graph.views import shape_after
+
+
+class UnsupportedWriteError(Exception):
+    """An in-place update whose effect on other tensors cannot be followed."""
+
+
+@dataclass(eq=False)
+class Root:
+    value: Value
+    tracked: bool
+    """Whether autograd would connect it to the inputs."""
+    initial: Value | None = None
+    """Set for an input."""
+    writes: list[tuple[tuple[View, ...], Value]] = field(default_factory=list)
+    write_is_tracked: bool = False
+    copy_of: "Slot | None" = None
+    """The tensor that `contiguous()` would have returned in its place, given other strides."""
+    frozen_by: str | None = None
+    """An op that made an alias which is not a chain of views."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    root: Root
+    views: tuple[View, ...] = ()
+    may_be_copy: bool = False
+
+    @property
+    def tracked(self) -> bool:
+        return self.root.tracked and View("detach", ()) not in self.views
+
+
+class Memory:
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes = nodes
+        self.depends_on_strides = False
+        self.viewed: dict[tuple[Value, View], Value] = {}
+
+    def read(self, slot: Slot) -> Value:
+        return self._chain(slot)[-1]
+
+    def write(self, slot: Slot, value: Value, tracked: bool) -> None:
+        root = slot.root
+        if root.frozen_by:
+            raise UnsupportedWriteError(f"it writes to memory that {root.frozen_by} also shows")
+        self.depends_on_strides |= slot.may_be_copy
+        chain = self._chain(slot)
+        root.writes.append((slot.views, value))
+        root.write_is_tracked |= tracked
+        root.tracked |= tracked
+        for base, view in reversed(list(zip(chain, slot.views, strict=False))):
+            whole = self._put_back(base, view, value)
+            self.viewed[whole, view] = value
+            value = whole
+        root.value = value
+
+    def _chain(self, slot: Slot) -> list[Value]:
+        chain = [slot.root.value]
+        for view in slot.views:
+            if (chain[-1], view) not in self.viewed:
+                self.viewed[chain[-1], view] = self._view(chain[-1], view)
+            chain.append(self.viewed[chain[-1], view])
+        return chain
+
+    def _view(self, base: Value, view: View, origin: Origin | None = None) -> Value:
+        if not view.args:
+            return base
+        shape = shape_after(view, base.shape)
+        order = tuple(range(len(shape)))
+        if view.kind == "permute":
+            order = tuple(view.args[0].index(dim) for dim in base.order)
+        elif view.kind == "slice":
+            order = base.order
+        result = Value(shape, base.dtype, order, origin=origin)
+        self.nodes.append(Node("view", {"self": base, "view": view}, [result]))
+        return result
+
+    def _put_back(self, base: Value, view: View, part: Value) -> Value:
+        """`base`, with `part` in the place that `view` selects."""
+        if view.kind == "expand" and view.args[0] != base.shape:
+            raise UnsupportedWriteError("it writes to an expanded tensor")
+        if view.kind == "permute":
+            inverse = tuple(view.args[0].index(dim) for dim in range(len(base.shape)))
+            result = self._view(part, View("permute", (inverse,)), part.origin)
+        elif view.kind in ("slice", "select"):
+            result = Value(base.shape, base.dtype, base.order, base.name, part.origin)
+            self.nodes.append(Node("update", {"self": base, "view": view, "part": part}, [result]))
+        else:
+            result = self._view(part, View("reshape", (base.shape,)), part.origin)
+        result.order = base.order
+        return result

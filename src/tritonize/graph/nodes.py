@@ -1,0 +1,142 @@
+"""What capture produces."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tritonize.graph.sizes import Size, evaluate
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The statement of the user's code that ran an op. `order` counts statements as they ran."""
+
+    order: int
+    text: str
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor that never changes."""
+
+    shape: tuple[Size, ...]
+    dtype: torch.dtype
+    order: tuple[int, ...]
+    """Its dimensions as PyTorch lays them out for the example, the outermost first."""
+    name: str | None = None
+    origin: Origin | None = None
+
+
+@dataclass(eq=False)
+class Node:
+    """One op. Its arguments hold Values for tensors and SymPy expressions for symbolic numbers."""
+
+    name: str
+    """As in ATen, without the underscore of an in-place op: "add", "max.dim"."""
+    args: dict[str, Any]
+    results: list[Any]
+    """Values, or for "item" one symbol. An op that writes to arguments gives their new values."""
+    op: Any = None
+    """The ATen overload; None for the views, scatters and constants that capture makes itself."""
+    written: tuple[str, ...] = ()
+    returns_sequence: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    """One step from a tensor to a view of it.
+
+    `slice(dim, start, length, step)`, `select(dim, index)`, `permute(dims)`, `reshape(shape)`,
+    `expand(shape)`, or one that moves no element: `contiguous()`, `detach()`.
+    """
+
+    kind: str
+    args: tuple[Any, ...]
+
+
+@dataclass(eq=False)
+class Input:
+    """A tensor or a number that the generated function reads from its arguments or from `self`."""
+
+    path: str
+    """How to reach it: `x`, `pair[0]`, `self.norm.weight`."""
+    name: str
+    value: Value | Size
+    dense: bool = True
+    """Whether the example has no gaps or repeats in memory."""
+
+
+@dataclass(eq=False)
+class Output:
+    """A tensor that is returned: `base`, seen through `views`."""
+
+    base: Value
+    views: tuple[View, ...] = ()
+    differentiable: bool = True
+    unless_contiguous: "Output | None" = None
+    """A view of an input that the reference returns uncopied when it is contiguous."""
+
+
+@dataclass(eq=False)
+class Mutation:
+    """After the call, the part of `target` that `views` select holds `value`."""
+
+    target: Value
+    views: tuple[View, ...]
+    value: Value
+    differentiable: bool
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """Something that capture relied on, and that the generated function checks."""
+
+    broken: str
+    """Python source that is true when the assumption fails."""
+    statement: str
+    """What must hold, naming the argument."""
+    found: str = ""
+    """Python source for what was passed instead."""
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Input]
+    nodes: list[Node]
+    result: Any
+    """Tuples, lists and dicts of Outputs, expressions and constants."""
+    mutations: list[Mutation]
+    assumptions: list[Assumption]
+    sources: dict[Size, Size]
+    """For each size symbol that is not a dimension of an input: how to compute it."""
+    examples: dict[Size, Any]
+    """The example's value of each symbol."""
+    autocast: torch.dtype | None
+    """The autocast type that was in force. The graph holds its casts."""
+    declared: dict[Value, tuple[Size, ...]]
+    """Each input tensor's own size symbols, before any were found to be equal."""
+
+    def example(self, size: Size) -> Any:
+        return evaluate(size, self.examples)
+
+
+def map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """Rebuild nested tuples, lists and dicts with each leaf changed."""
+    if isinstance(tree, dict):
+        return {key: map_leaves(item, change) for key, item in tree.items()}
+    if not isinstance(tree, list | tuple):
+        return change(tree)
+    items = [map_leaves(item, change) for item in tree]
+    if hasattr(tree, "_make"):
+        return tree._make(items)
+    return tuple(items) if isinstance(tree, torch.Size) else type(tree)(items)
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, dict | list | tuple):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from leaves(item)
+    else:
+        yield tree

@@ -1,0 +1,103 @@
+"""What the sizes of an op's arguments must obey, for the ops that will not be left to PyTorch.
+
+PyTorch's own guards say far more than is needed, since they also follow its choice of strides.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+
+from tritonize.graph.nodes import Node, Value, leaves
+from tritonize.graph.sizes import Mod
+from tritonize.graph.symbols import Symbols
+from tritonize.graph.views import require_broadcast
+
+
+def require_preconditions(symbols: Symbols, node: Node) -> None:
+    rule = _RULES.get(node.name) or _RULES.get(node.name.partition(".")[0], _broadcast)
+    rule(symbols, node)
+
+
+def _tensors(args: Any) -> list[Value]:
+    return [leaf for leaf in leaves(args) if isinstance(leaf, Value)]
+
+
+def _broadcast(symbols: Symbols, node: Node) -> None:
+    if len(tensors := _tensors(node.args)) > 1:
+        for tensor in tensors:
+            require_broadcast(symbols, tensor.shape, node.results[0].shape)
+
+
+def _cat(symbols: Symbols, node: Node) -> None:
+    shape = node.results[0].shape
+    for tensor in node.args["tensors"]:
+        for dim, size in enumerate(tensor.shape):
+            if len(tensor.shape) != len(shape):
+                symbols.require_equal(size, sympy.S.Zero)
+            elif dim != node.args["dim"] % len(shape):
+                symbols.require_equal(size, shape[dim])
+
+
+def _normalized(symbols: Symbols, node: Node) -> None:
+    wanted = node.args["normalized_shape"]
+    for tensor in _tensors(node.args):
+        for size, other in zip(tensor.shape[-len(wanted) :], wanted, strict=True):
+            symbols.require_equal(size, sympy.sympify(other))
+
+
+def _per_channel(symbols: Symbols, node: Node) -> None:
+    source, *others = _tensors(node.args)
+    for tensor in others:
+        symbols.require_equal(tensor.shape[0], source.shape[1])
+    if "num_groups" in node.args:
+        symbols.require_equal(Mod(source.shape[1], node.args["num_groups"]), sympy.S.Zero)
+
+
+def _pad(symbols: Symbols, node: Node) -> None:
+    shape, mode = node.args["self"].shape, node.args.get("mode", "constant")
+    for k, width in enumerate(map(sympy.sympify, node.args["pad"])):
+        size = shape[-1 - k // 2]
+        symbols.require(node.results[0].shape[-1 - k // 2] >= 0)
+        if mode != "constant" or width.is_negative:
+            symbols.require(size >= {"reflect": width + 1, "replicate": 1}.get(mode, abs(width)))
+
+
+def _not_empty(symbols: Symbols, node: Node) -> None:
+    shape, dims = node.args["self"].shape, node.args.get("dim")
+    dims = [dims] if isinstance(dims, int) else dims or range(len(shape))
+    for dim in dims if shape else []:
+        symbols.require(shape[dim] >= 1)
+
+
+def _masked(symbols: Symbols, node: Node) -> None:
+    masks = node.args["indices"]
+    if len(masks) == 1 and not masks[0].dtype.is_floating_point and masks[0].dtype.itemsize == 1:
+        for size, other in zip(masks[0].shape, node.args["self"].shape, strict=False):
+            symbols.require_equal(size, other)
+        if all(symbols.traced(size) == 1 for size in node.args["values"].shape):
+            for size in node.args["values"].shape:
+                symbols.require_equal(size, sympy.S.One)
+
+
+def _window(symbols: Symbols, node: Node) -> None:
+    symbols.require(node.args["self"].shape[node.args["dimension"]] >= node.args["size"])
+
+
+def _sizes_exist(symbols: Symbols, node: Node) -> None:
+    for size in node.results[0].shape:
+        symbols.require(size >= 0)
+
+
+_RULES: dict[str, Callable[[Symbols, Node], None]] = {
+    **dict.fromkeys(["to", "type_as"], lambda symbols, node: None),
+    **dict.fromkeys(["layer_norm", "rms_norm"], _normalized),
+    **dict.fromkeys(["group_norm", "instance_norm", "batch_norm"], _per_channel),
+    **dict.fromkeys(["pad", "constant_pad_nd"], _pad),
+    **dict.fromkeys(["max", "min", "amax", "amin", "aminmax", "argmax", "argmin"], _not_empty),
+    **dict.fromkeys(["max.other", "min.other"], _broadcast),
+    **dict.fromkeys(["zeros", "ones", "full", "empty", "rand", "randn", "arange"], _sizes_exist),
+    "cat": _cat,
+    "index_put": _masked,
+    "unfold": _window,
+}

@@ -1,0 +1,206 @@
+"""Record each op that the reference runs as a node."""
+
+import contextlib
+from collections.abc import Callable, Container
+from typing import Any
+
+import torch
+
+from tritonize.compat import fake
+from tritonize.compat.fake import SYMBOLIC, Op
+from tritonize.graph.memory import Memory, Root, Slot
+from tritonize.graph.nodes import Node, Value, View, leaves, map_leaves
+from tritonize.graph.origins import Origins
+from tritonize.graph.preconditions import require_preconditions
+from tritonize.graph.symbols import Symbols
+from tritonize.graph.views import MAY_COPY, VIEWS
+
+_LARGEST_CONSTANT = 4096
+
+
+class BranchOnValueError(Exception):
+    """Python needed the value of a tensor."""
+
+
+class LargeConstantError(Exception):
+    """The reference reads a tensor that is neither an argument nor part of its module."""
+
+
+class Recorder:
+    def __init__(self, symbols: Symbols, lowered: Container[str]) -> None:
+        self.symbols = symbols
+        self.world = symbols.world
+        self.lowered = lowered
+        self.nodes: list[Node] = []
+        self.memory = Memory(self.nodes)
+        self.origins = Origins()
+        self.depth = 0
+        """How many ops are running: 0 while the user's own Python is."""
+        # The tensors are kept alive so that their ids stay their own.
+        self._slots: dict[int, tuple[torch.Tensor, Slot]] = {}
+
+    def bind(self, tensor: torch.Tensor, slot: Slot) -> None:
+        self._slots[id(tensor)] = tensor, slot
+
+    def slot(self, tensor: torch.Tensor) -> Slot:
+        if id(tensor) not in self._slots:
+            if fake.is_fake(tensor) or tensor.is_meta or tensor.numel() > _LARGEST_CONSTANT:
+                raise LargeConstantError(f"a tensor of shape {list(tensor.shape)}")
+            value = self.describe(tensor)
+            self.nodes.append(Node("constant", {"values": fake.values_of(tensor)}, [value]))
+            self.bind(tensor, Slot(Root(value, tracked=False)))
+        return self._slots[id(tensor)][1]
+
+    def describe(self, tensor: torch.Tensor) -> Value:
+        shape = tuple(self.symbols.of(size, is_size=True) for size in tensor.shape)
+        strides = [self.symbols.traced(self.symbols.of(s, is_size=True)) for s in tensor.stride()]
+        sizes = [self.symbols.traced(size) for size in shape]
+        return Value(shape, tensor.dtype, layout_of(sizes, strides), origin=self.origins.current())
+
+    def name_variables(self) -> None:
+        for name, item in self.origins.variables():
+            if isinstance(item, torch.Tensor) and id(item) in self._slots:
+                value = self.memory.read(self.slot(item))
+                value.name = value.name or name
+
+    def contiguous(self, original: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+        """`Tensor.contiguous`, which on a contiguous tensor would never reach the dispatcher."""
+
+        def method(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+            with self.world.unguarded():
+                result = original(tensor, *args, **kwargs)
+            if result is tensor and not args and not kwargs:
+                result, slot = torch.ops.aten.alias(tensor), self.slot(tensor)
+                self.bind(result, Slot(slot.root, (*slot.views, View("contiguous", ())), True))
+            return result
+
+        return method
+
+    def handle(self, op: Op, args: tuple, kwargs: dict) -> Any:
+        if not self.depth:
+            self.name_variables()
+        self.depth += 1
+        try:
+            return self._handle(op, args, kwargs)
+        finally:
+            self.depth -= 1
+
+    def _handle(self, op: Op, args: tuple, kwargs: dict) -> Any:
+        packet, _, overload = op.__name__.partition(".")
+        if op.namespace != "aten":
+            packet = f"{op.namespace}::{packet}"
+        elif not packet.endswith("__"):
+            packet = packet.removesuffix("_")
+        if packet in ("is_nonzero", "equal", "allclose"):
+            raise BranchOnValueError
+        if packet in ("item", "_local_scalar_dense"):
+            return self._item(args[0])
+        if packet in VIEWS and overload != "dtype":
+            return self._view(packet, op, args, kwargs)
+        name = packet if overload == "default" else f"{packet}.{overload}"
+        is_lowered = name in self.lowered or packet in self.lowered
+        if not is_lowered and (result := self._decomposed(op, args, kwargs)) is not NotImplemented:
+            return result
+        return self._compute(name, op, args, kwargs, is_lowered)
+
+    def _item(self, tensor: torch.Tensor) -> Any:
+        if tensor.dtype == torch.bool or tensor.is_complex():
+            raise BranchOnValueError
+        if not fake.is_fake(tensor):
+            return next(leaves(fake.values_of(tensor)))
+        number = self.world.unknown(tensor.dtype)
+        self.nodes.append(Node("item", self._arguments({"self": tensor}), [self.symbols.of(number)]))
+        return number
+
+    def _view(self, name: str, op: Op, args: tuple, kwargs: dict) -> Any:
+        source, slot = args[0], self.slot(args[0])
+        shape = self.memory.read(slot).shape
+        with self.world.unguarded():
+            result = op(*args, **kwargs)
+        tensors = list(leaves(result))
+        values = [self.describe(tensor) for tensor in tensors]
+        named = self._arguments(fake.bound_arguments(op, args, kwargs))
+        views = VIEWS[name](self.symbols, shape, named, [value.shape for value in values])
+        for tensor, view, value in zip(tensors, views, values, strict=True):
+            steps = (*slot.views, view) if view else slot.views
+            viewed = Slot(slot.root, steps, slot.may_be_copy or name in MAY_COPY)
+            if name in MAY_COPY and not fake.shares_storage(tensor, source):
+                self.nodes.append(Node("clone", {"self": self.memory.read(viewed)}, [value]))
+                tracked = slot.tracked and torch.is_grad_enabled()
+                viewed = Slot(Root(value, tracked, copy_of=viewed), may_be_copy=True)
+            self.bind(tensor, viewed)
+        return result
+
+    def _decomposed(self, op: Op, args: tuple, kwargs: dict) -> Any:
+        """The result of a composite op's parts, if the compiler can take all of them."""
+        roots = [self.slot(item).root for item in leaves([args, kwargs]) if torch.is_tensor(item)]
+        before = [vars(root) | {"writes": list(root.writes)} for root in roots]
+        count, viewed = len(self.nodes), dict(self.memory.viewed)
+        # Whole, these need no guards, and PyTorch has faster kernels for them than their parts.
+        if op.__name__.startswith(_NEVER_DECOMPOSED):
+            return NotImplemented
+        result = self.world.decompose(op, args, kwargs)
+        names = [node.name for node in self.nodes[count:] if node.op is not None]
+        if all(name in self.lowered or name.partition(".")[0] in self.lowered for name in names):
+            return result
+        del self.nodes[count:]
+        self.memory.viewed = viewed
+        for root, state in zip(roots, before, strict=True):
+            vars(root).update(state)
+        return NotImplemented
+
+    def _compute(self, name: str, op: Op, args: tuple, kwargs: dict, is_lowered: bool) -> Any:
+        named = fake.bound_arguments(op, args, kwargs)
+        tensors = [item for item in leaves(named) if isinstance(item, torch.Tensor)]
+        node = Node(name, self._arguments(named), [], op)
+        written = [key for key in fake.written_names(op) if named[key] is not None]
+        with self.world.unguarded() if is_lowered else contextlib.nullcontext():
+            result = op(*args, **kwargs)
+        if not written and any(result is tensor for tensor in tensors):
+            return result
+        node.written, node.returns_sequence = tuple(written), isinstance(result, list | tuple)
+        targets = list(leaves([named[key] for key in written]))
+        fresh = [
+            item
+            for item in leaves(result)
+            if not any(item is target for target in targets) and (item is not None or not written)
+        ]
+        if not any(isinstance(item, torch.Tensor) for item in targets + fresh):
+            return result
+        node.results = [self.describe(t) if torch.is_tensor(t) else None for t in targets + fresh]
+        self.nodes.append(node)
+        if is_lowered:
+            require_preconditions(self.symbols, node)
+
+        tracked = torch.is_grad_enabled() and any(self.slot(tensor).tracked for tensor in tensors)
+        for k, (tensor, value) in enumerate(zip(targets + fresh, node.results, strict=True)):
+            if value is None:
+                continue
+            flows = tracked and (value.dtype.is_floating_point or value.dtype.is_complex)
+            if k < len(targets):
+                self.memory.write(self.slot(tensor), value, flows)
+                continue
+            root = Root(value, flows)
+            for other in tensors:
+                if tensor.layout == torch.strided and fake.shares_storage(tensor, other):
+                    root.frozen_by = self.slot(other).root.frozen_by = name
+            self.bind(tensor, Slot(root))
+        return result
+
+    def _arguments(self, named: dict[str, Any]) -> dict[str, Any]:
+        def convert(item: Any) -> Any:
+            if isinstance(item, torch.Tensor):
+                return self.memory.read(self.slot(item))
+            return self.symbols.of(item) if isinstance(item, SYMBOLIC) else item
+
+        return map_leaves(named, convert)
+
+
+_NEVER_DECOMPOSED = ("matmul", "linear.", "conv", "einsum", "scaled_dot", "lstm", "gru", "rnn_")
+
+
+def layout_of(sizes: list[int], strides: list[int]) -> tuple[int, ...]:
+    """Dimensions from outermost to innermost. Those whose stride says nothing keep their place."""
+    moving = [dim for dim, size in enumerate(sizes) if size > 1 and strides[dim] > 0]
+    ordered = iter(sorted(moving, key=lambda dim: -strides[dim]))
+    return tuple(next(ordered) if dim in moving else dim for dim in range(len(sizes)))

@@ -1,0 +1,217 @@
+"""The symbols of one capture, the conditions on them, and what those conditions imply."""
+
+import ast
+from typing import Any
+
+import sympy
+
+from tritonize.compat.fake import SYMBOLIC, FakeWorld, expression_of
+from tritonize.graph.names import Names
+from tritonize.graph.nodes import Assumption
+from tritonize.graph.sizes import Div, Mod, Size, evaluate, python, same
+
+# A size that depends on a tensor's values has no example. Schedules assume this one.
+_GUESS = 1024
+
+# PyTorch's own SymPy functions, by the name of their class.
+_FUNCTIONS: dict[str, Any] = {
+    **dict.fromkeys(["FloorDiv", "CleanDiv"], Div),
+    **dict.fromkeys(["Mod", "PythonMod"], Mod),
+    **dict.fromkeys(["IntTrueDiv", "FloatTrueDiv"], sympy.Function("TrueDiv", real=True)),
+    **dict.fromkeys(["FloatPow"], sympy.Function("Power", real=True)),
+    "PowByNatural": sympy.Function("Power", integer=True),
+    "Max": sympy.Max,
+    "Min": sympy.Min,
+    "Identity": lambda value: value,
+    "ToFloat": sympy.Function("float", real=True),
+    "TruncToInt": sympy.Function("int", integer=True),
+    "RoundToInt": sympy.Function("round", integer=True),
+    "RoundDecimal": sympy.Function("round", real=True),
+    "FloorToInt": sympy.Function("math.floor", integer=True),
+    "CeilToInt": sympy.Function("math.ceil", integer=True),
+}
+
+
+class UnwritableSizeError(Exception):
+    """An expression that generated code could not compute."""
+
+
+class Symbols:
+    def __init__(self, world: FakeWorld, names: Names) -> None:
+        self.world = world
+        self.names = names
+        self.examples: dict[Size, Any] = {}
+        self.sources: dict[Size, Size] = {}
+        self._traced: dict[Size, Any] = {}
+        self._paths: dict[Size, str] = {}
+        self._own: dict[Size, Size] = {}
+        self._conditions: dict[Size, None] = {}
+        self._equal: dict[Size, Size] = {}
+
+    def new(self, name: str, path: str, example: float, traced: float, is_size: bool) -> Any:
+        """A symbolic number, which PyTorch is told has the value `traced`."""
+        number = self.world.number(traced, is_size)
+        kind = {"integer": True} if isinstance(example, int) else {"real": True}
+        symbol = sympy.Symbol(name, nonnegative=is_size or None, **kind)
+        self._own[expression_of(number)] = symbol
+        self.examples[symbol], self._traced[symbol], self._paths[symbol] = example, traced, path
+        return number
+
+    def of(self, number: Any, is_size: bool = False) -> Size:
+        """The expression for a number of PyTorch's, symbolic or not."""
+        if not isinstance(number, SYMBOLIC):
+            return sympy.sympify(number)
+        return self.translated(expression_of(number), is_size)
+
+    def translated(self, theirs: Size, is_size: bool = False) -> Size:
+        if theirs.is_Symbol:
+            if theirs not in self._own:
+                kind = {"integer": True} if theirs.is_integer else {"real": True}
+                name = self.names.fresh("count" if is_size else "number")
+                self._own[theirs] = symbol = sympy.Symbol(name, nonnegative=is_size or None, **kind)
+                self.examples[symbol] = self._traced[symbol] = _GUESS
+            return self._own[theirs]
+        if not theirs.args:
+            return theirs
+        args = [self.translated(arg, is_size) for arg in theirs.args]
+        name = type(theirs).__name__
+        if name.startswith("OpaqueUnaryFn_"):
+            return sympy.Function(f"math.{name.partition('_')[2]}", real=True)(*args)
+        if name in _FUNCTIONS:
+            return _FUNCTIONS[name](*args)
+        if theirs.is_Function and name not in ("And", "Or", "Not", "Abs"):
+            raise UnwritableSizeError(name)
+        return theirs.func(*args)
+
+    def traced(self, size: Size) -> Any:
+        """The value that `size` has in this run of the reference."""
+        return evaluate(size, self._traced)
+
+    def require(self, condition: Size) -> None:
+        if condition is not sympy.true and condition is not True:
+            self._conditions[sympy.sympify(condition)] = None
+
+    def require_equal(self, a: Size, b: Size) -> None:
+        if not same(a, b):
+            self.require(sympy.Eq(a, b, evaluate=False))
+
+    def decide(self, condition: Size) -> bool:
+        """Whether `condition` holds in this run. It is then required to go the same way always."""
+        outcome = bool(self.traced(condition))
+        self.require(condition if outcome else sympy.Not(condition))
+        return outcome
+
+    def solve(self) -> list[Assumption] | None:
+        """The checks that make the graph valid; None if the example itself would fail them."""
+        for guard in self.world.guards():
+            known = all(self._own.get(symbol) in self._paths for symbol in guard.free_symbols)
+            if known and not _only_excludes_0_or_1(condition := self.translated(guard)):
+                self.require(condition)
+        assumptions = []
+        ordered = sorted(self._conditions, key=_urgency)
+        seen: list[Size] = []
+        for condition in ordered:
+            if not condition.free_symbols <= self._paths.keys():
+                self._learn(self.resolved(condition))
+                continue
+            if not evaluate(condition, self.examples):
+                return None
+            reduced = _plain(self.resolved(condition))
+            others = [_plain(self.resolved(other)) for other in ordered if other is not condition]
+            if reduced is sympy.true or reduced in seen or any(_weaker(reduced, o) for o in others):
+                continue
+            seen.append(reduced)
+            assumptions.append(self._assumption(_plain(condition)))
+            self._learn(reduced)
+        return assumptions
+
+    def resolved(self, size: Size) -> Size:
+        """`size` in terms of the symbols that the equalities leave free."""
+        return size.xreplace(self._equal) if self._equal and size.free_symbols else size
+
+    def _learn(self, condition: Size) -> None:
+        if not condition.is_Equality:
+            return
+        left, right = condition.args
+        if isinstance(left, Mod) and right == 0:
+            common = sympy.gcd(*left.args)
+            whole, divisor = (sympy.cancel(arg / common) for arg in left.args)
+            if whole.is_Symbol and whole.is_nonnegative and not divisor.has(whole):
+                name = self.names.fresh(f"{whole.name}_part")
+                part = sympy.Symbol(name, integer=True, nonnegative=True)
+                self.sources[part] = Div(whole, divisor)
+                self.examples[part] = evaluate(self.sources[part], self.examples)
+                self._replace(whole, part * divisor)
+            return
+        difference = sympy.expand(left - right)
+        # Scalars give way to sizes, and later sizes to earlier ones.
+        for symbol in sorted(reversed(self.examples), key=lambda s: bool(s.is_nonnegative)):
+            factor = difference.coeff(symbol)
+            rest = sympy.expand(difference - factor * symbol)
+            if symbol in self._paths and factor in (1, -1, 1.0, -1.0) and not rest.has(symbol):
+                self._replace(symbol, -rest * factor)
+                return
+
+    def _replace(self, symbol: Size, value: Size) -> None:
+        self._equal = {old: new.xreplace({symbol: value}) for old, new in self._equal.items()}
+        self._equal[symbol] = value
+
+    def _assumption(self, condition: Size) -> Assumption:
+        def text(size: Size) -> str:
+            return ast.unparse(ast.parse(python(size, self._paths.get)))
+
+        found = ", ".join(sorted(self._paths[symbol] for symbol in condition.free_symbols))
+        statement = f"{text(condition)} must hold"
+        if condition.is_Relational:
+            words = {"==": "be", "!=": "differ from", ">=": "be at least", "<=": "be at most"}
+            verb = words.get(condition.rel_op) or f"be {condition.rel_op}"
+            statement = f"{text(condition.lhs)} must {verb} {text(condition.rhs)}"
+            if isinstance(condition.lhs, Mod) and condition.is_Equality and condition.rhs == 0:
+                statement = "{} must be a multiple of {}".format(*map(text, condition.lhs.args))
+        return Assumption(text(sympy.Not(condition)), statement, found)
+
+
+def _urgency(condition: Size) -> tuple[bool, int]:
+    """Simple equalities go first, since they make many of the other conditions redundant."""
+    return not condition.is_Equality, len(condition.atoms(Div))
+
+
+def _plain(condition: Size) -> Size:
+    """One spelling for each bound on whole numbers: `a >= b`, with a constant on the right."""
+    if not condition.is_Relational:
+        return condition
+    if condition.rel_op in ("==", "!="):
+        if same(*condition.args):
+            return sympy.sympify(condition.is_Equality)
+        return condition.reversed if condition.lhs.is_Number else condition
+    slack = sympy.expand(condition.gts - condition.lts)
+    if not slack.is_integer:
+        return condition
+    constant, moving = (slack - int(condition.rel_op in "<>")).as_coeff_Add()
+    if all(term.could_extract_minus_sign() for term in sympy.Add.make_args(moving)):
+        return sympy.Le(-moving, constant)
+    return sympy.Ge(moving, -constant)
+
+
+def _weaker(a: Size, b: Size) -> bool:
+    if not (isinstance(a, sympy.Ge) and isinstance(b, sympy.Ge) and a.lhs == b.lhs):
+        return False
+    return bool((b.rhs - a.rhs).is_positive)
+
+
+def _only_excludes_0_or_1(condition: Size) -> bool:
+    """PyTorch asks these to choose strides and shortcuts, which do not change any value."""
+    condition = _plain(condition.replace(sympy.Max, _without_floor_of_one))
+    if condition is sympy.true:
+        return True
+    if isinstance(condition, sympy.Ne):
+        return condition.rhs in (0, 1) and bool(condition.lhs.is_integer)
+    if isinstance(condition, sympy.Ge):
+        return condition.rhs in (1, 2) and bool(condition.lhs.is_nonnegative)
+    return isinstance(condition, sympy.And | sympy.Or) and all(
+        map(_only_excludes_0_or_1, condition.args)
+    )
+
+
+def _without_floor_of_one(*args: Size) -> Size:
+    return sympy.Max(*(arg for arg in args if arg != 1))
