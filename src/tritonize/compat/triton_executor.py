@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import itertools
 import linecache
 import traceback
 from collections.abc import Callable, Iterator
@@ -16,11 +15,18 @@ from triton.runtime import autotuner, interpreter, jit
 from triton.runtime.errors import InterpreterError
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from tritonize.compat import triton_schedule
+from tritonize.compat.triton_autotune import run_once
+
 _LIBRARY_FOLDERS = tuple(str(Path(file).parent) for file in (triton.__file__, __file__))
 
 
 class OutOfBounds(Exception):
     """A load, a store or an atomic outside every tensor that the kernel was given."""
+
+
+class FalsePromise(ValueError):
+    """A hint to the compiler that does not hold. On a GPU nothing would report it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +50,7 @@ def install() -> None:
     function.run = _run
     tl.tensor.__index__ = lambda self: int(self.handle.data.item())
     tl.multiple_of = tl.core.multiple_of = _multiple_of
-    autotuner.Autotuner.do_bench = staticmethod(_run_once)
+    autotuner.Autotuner.do_bench = staticmethod(run_once)
 
     builder = interpreter.interpreter_builder
     # The overflow checks only feed assertions that are off outside debug mode.
@@ -86,7 +92,7 @@ def _run(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
     builder = interpreter.interpreter_builder
     builder.set_grid_dim(*sizes)
     with np.errstate(all="ignore"):
-        for program in itertools.product(*map(range, sizes)):
+        for program in triton_schedule.programs(sizes, [(s.start, s.stop) for s in _spans]):
             builder.set_grid_idx(*program)
             try:
                 body(**arguments)
@@ -129,6 +135,9 @@ def _span(name: str, tensor: Any) -> _Span:
 
 def _guarded(access: Callable, verb: str, pointers_at: int, mask_at: int | None) -> Callable:
     def checked(*args: Any, **kwargs: Any) -> Any:
+        triton_schedule.spend()
+        if verb == "atomic":
+            triton_schedule.synchronize()
         pointers = args[pointers_at]
         addresses = pointers.data
         if mask_at is not None and not args[mask_at].data.all():
@@ -171,14 +180,8 @@ def _multiple_of(input: Any, values: Any, **_: Any) -> Any:
     if isinstance(input, tl.tensor) and not input.type.is_block():
         divisor = int(values[0] if isinstance(values, list | tuple) else values)
         if (value := input.handle.data.item()) % divisor:
-            raise ValueError(f"tl.multiple_of promises a multiple of {divisor}, but got {value}")
+            raise FalsePromise(f"tl.multiple_of promises a multiple of {divisor}, but got {value}")
     return input
-
-
-def _run_once(kernel_call: Callable[[], None], quantiles: Any) -> list[float]:
-    """Stands in for the autotuner's timer: every configuration runs, and the first one wins."""
-    kernel_call()
-    return [0.0] * len(quantiles)
 
 
 def _located(error: Exception, kernel: str, program: tuple[int, ...]) -> str:

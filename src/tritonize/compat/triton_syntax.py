@@ -9,6 +9,8 @@ from typing import Any
 import triton.language as tl
 from triton.runtime import interpreter
 
+from tritonize.compat.triton_schedule import spend
+
 # The interpreter copies its own globals into every kernel's, which is how kernels reach this class.
 _NAME = "_compiled_syntax"
 
@@ -44,6 +46,7 @@ class _Meaning:
         dtypes = [semantic.to_tensor(bound).dtype for bound in given]
         dtype = functools.reduce(semantic.integer_promote_impl, dtypes)
         for index in range(*given):
+            spend()
             yield semantic.scalar_constant(index, dtype)
 
     @staticmethod

@@ -74,7 +74,7 @@ def _in_parallel(
     """Do `work` once for each distinct specialisation. Gives each launch its result or error."""
     # Threads scale, because Triton's passes release the GIL and ptxas is a process of its own.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        submit = functools.cache(functools.partial(pool.submit, work))
+        submit = functools.cache(lambda wanted: pool.submit(work, wanted))
         pending: list[Any] = []
         for launch in launches:
             try:

@@ -9,10 +9,11 @@ from tritonize.compat import (
     triton_reductions,
     triton_syntax,
 )
-from tritonize.compat.triton_executor import OutOfBounds
+from tritonize.compat.triton_executor import FalsePromise, OutOfBounds
 from tritonize.compat.triton_jit import interpreting
+from tritonize.compat.triton_schedule import OverBudget, scheduled
 
-__all__ = ["OutOfBounds", "interpreting", "mend"]
+__all__ = ["FalsePromise", "OutOfBounds", "OverBudget", "interpreting", "mend", "scheduled"]
 
 
 @functools.cache

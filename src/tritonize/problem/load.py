@@ -23,7 +23,7 @@ from tritonize.problem.spec import CandidateSpec, Carried, ProblemSpec, Settings
 from tritonize.problem.synthetic import stated_inputs
 from tritonize.problem.tensors import copied, tensors_in
 
-__all__ = ["Problem", "import_file", "load_candidate", "load_problem"]
+__all__ = ["Problem", "build_candidate", "import_file", "load_candidate", "load_problem"]
 
 T = TypeVar("T")
 Arguments = tuple[Any, ...]
@@ -265,18 +265,28 @@ def load_candidate(
 ) -> Callable[..., Any]:
     """The candidate's function, or its module with a copy of the state of `reference`."""
     target = choose_candidate(import_file(spec.path), spec.name, problem.name, problem.is_module)
-    if not isinstance(target, type):
+    return build_candidate(target, shown(spec.path), problem, reference, device)
+
+
+def build_candidate(
+    target: Any, where: str, problem: Problem, reference: Callable[..., Any], device: Device
+) -> Callable[..., Any]:
+    """As `load_candidate`, for a function, class or module that is already loaded from `where`."""
+    if isinstance(target, torch.nn.Module):
+        module = copied(target, device)
+    elif not isinstance(target, type):
         return target
-    if isinstance(problem.target, torch.nn.Module):
+    elif isinstance(problem.target, torch.nn.Module):
         assert isinstance(reference, torch.nn.Module)
         return adopt(target, copied(reference, device))  # its constructor's arguments are unknown
-    module = _construct(target, problem.init_args, device, seed=0)
+    else:
+        module = _construct(target, problem.init_args, device, seed=0)
     if isinstance(reference, torch.nn.Module):
         try:
             _copy_state(reference, module)
         except RuntimeError as error:
             raise InputError(
-                f"{shown(spec.path)}: {target.__name__} cannot take the state of {problem.name}. "
+                f"{where}: {name_of(target)} cannot take the state of {problem.name}. "
                 f"{' '.join(str(error).split())} Give its parameters and buffers the same names "
                 "and shapes."
             ) from error

@@ -1,0 +1,1 @@
+"""Is a candidate right? Nothing that `checker` imports needs torch: its workers do."""

@@ -1,0 +1,74 @@
+"""Without a GPU, compile the launches of the example's real size for one, in a third process."""
+
+from collections import defaultdict
+
+from tritonize.compat.triton_autotune import configured
+from tritonize.launches.compile import Compiled, compile_launches
+from tritonize.launches.record import Launch, record_launches
+from tritonize.problem.load import load_problem
+from tritonize.problem.spec import ProblemSpec
+from tritonize.records.verdict import Failure
+from tritonize.targets import target_named
+from tritonize.verify import calls
+from tritonize.verify.candidates import Loaded
+from tritonize.verify.faults import classified
+from tritonize.verify.trial import Candidate, Options, Recipe, Ruling
+
+
+def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launch], set[str]]:
+    """The launches of a trial, none of which runs, and the names of the autotuned kernels."""
+    call = loaded.instead_of(calls.build(loaded.problem, recipe, device), recipe, device)
+    call, wanted = calls.differentiable(call, recipe.trial.gradients)
+    tuned: set[str] = set()
+
+    def make() -> None:
+        with configured(recipe.trial.config) as tuners, loaded.problem.running(device):
+            result = call.function(*call.args)
+            if wanted:
+                calls.backward(result, wanted, recipe)
+        tuned.update(tuners.configs)
+
+    return record_launches(make), tuned
+
+
+class Ahead:
+    def __init__(self, spec: ProblemSpec) -> None:
+        self.problem = load_problem(spec)
+
+    def compile(
+        self, candidate: Candidate, real: Recipe, small: Recipe | None, options: Options
+    ) -> Ruling:
+        """`small` stands in for a candidate that cannot run on meta tensors."""
+        target, loaded, note = target_named(options.target), Loaded(candidate, self.problem), ""
+        try:
+            launches, tuned = launches_of(loaded, real, "meta")
+        except Exception as error:
+            raised = classified(error, loaded.file, launched=False).raised
+            if options.own and raised and raised.stated:
+                failure = Failure(check="refusal", detail=raised.detail, trial=real.description)
+                return Ruling(failure, compared=False)
+            note = "The candidate needs real values to choose its launches, so "
+            try:
+                assert small is not None
+                launches, tuned = launches_of(loaded, small, "cpu")
+            except Exception:
+                return Ruling(compared=False, note=f"{note}nothing was compiled.")
+            note, real = f"{note}they were compiled at a small size.", small
+
+        by_kernel: dict[str, list[Compiled]] = defaultdict(list)
+        for compiled in compile_launches(launches, target):
+            by_kernel[compiled.name].append(compiled)
+        for name, variants in by_kernel.items():
+            bad = [variant for variant in variants if not variant.fits]
+            # The autotuner passes over a configuration that is too large, but over no other error.
+            if name in tuned and len(bad) < len(variants):
+                bad = [v for v in bad if v.error and "CompileTimeAssertion" not in v.error]
+            if bad:
+                why = (
+                    f"does not compile for {target.name}: {bad[0].error}"
+                    if bad[0].error
+                    else bad[0].misfits[0]
+                )
+                failure = Failure(check="compile", detail=f"{name} {why}.", trial=real.description)
+                return Ruling(failure, compared=False)
+        return Ruling(compared=bool(launches), note=note)

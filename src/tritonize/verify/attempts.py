@@ -1,0 +1,84 @@
+"""Run trials on the candidate's process, and have the judge's process rule on them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from tritonize.records.verdict import Failure
+from tritonize.verify.hosting import Remote
+from tritonize.verify.trial import Recipe, Ruling, Run
+from tritonize.worker import WorkerError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    recipe: Recipe
+    run: Run
+    ruling: Ruling
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.run.failure or self.ruling.failure
+
+    @property
+    def passed(self) -> bool:
+        return self.ruling.compared and self.failure is None
+
+
+def death(error: WorkerError) -> Failure:
+    """The failure of a candidate that took its process with it."""
+    if error.kind == "exception":
+        raise error  # The runner catches the candidate's exceptions, so this one is ours.
+    if error.kind == "timeout":
+        detail = f"The candidate hangs: {error.cause}."
+        return Failure(
+            check="timeout",
+            detail=detail,
+            cause="A loop never ends, or programs wait for each other.",
+        )
+    return Failure(check="crash", detail=f"The candidate ended its process: {error.cause}.")
+
+
+class Attempts:
+    def __init__(self, judge: Remote, runner: Remote, timeout: float) -> None:
+        self.judge, self.runner, self.timeout = judge, runner, timeout
+        self._share = True
+
+    def one(self, recipe: Recipe, budget: float = math.inf, counts: bool = True) -> Outcome:
+        return self._finish(recipe, self._start(recipe, budget), counts)
+
+    def each(self, recipes: Sequence[Recipe], budget: float) -> Iterator[Outcome]:
+        """The outcomes in order. The candidate runs the next trial while one is being judged."""
+        ahead: Future[Run] | None = None
+        for recipe, following in zip(recipes, [*recipes[1:], None], strict=False):
+            pending, ahead = ahead or self._start(recipe, budget), None
+            run = self._wait(pending)
+            if following and not (run.fatal or run.failure or recipe.large or following.large):
+                ahead = self._start(following, budget)
+            outcome = self._finish(recipe, pending, counts=True)
+            if ahead and outcome.failure and self._wait(ahead).fatal:
+                outcome.run.fatal = True
+            yield outcome
+
+    def _start(self, recipe: Recipe, budget: float) -> Future[Run]:
+        return self.runner.submit("run", recipe, budget, self._share, timeout=self.timeout)
+
+    def _wait(self, pending: Future[Run]) -> Run:
+        try:
+            return pending.result()
+        except WorkerError as error:
+            return Run(failure=death(error), fatal=True)
+
+    def _finish(self, recipe: Recipe, pending: Future[Run], counts: bool) -> Outcome:
+        run, ruling = self._wait(pending), Ruling(compared=False)
+        if run.observation:
+            if recipe.large:
+                self.runner.call("trim")
+            ruling = self.judge.call("rule", recipe, run.observation, counts)
+        if recipe.large and not run.fatal:
+            self.runner.call("release")
+        if ruling.resend and self._share:
+            self._share = False
+            return self.one(recipe, counts=counts)
+        return Outcome(recipe, run, ruling)

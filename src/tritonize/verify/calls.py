@@ -1,0 +1,242 @@
+"""Build a call from a recipe, make it, and note all that it did. Both sides use this."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from tritonize.problem.devices import building
+from tritonize.problem.load import Problem
+from tritonize.problem.tensors import copied, map_tensors
+from tritonize.verify.trees import leaves, named_leaves, rebuilt
+from tritonize.verify.trial import Recipe
+
+Change = Callable[[torch.Tensor], torch.Tensor]
+
+# Source, so that a repro script can hold it too. Random buffers are random already, and others,
+# such as masks and tables, have a structure that a kernel may rely on.
+RANDOMIZE = """\
+parameters = dict(reference.named_parameters())
+for name, value in reference.state_dict().items():
+    if getattr(value, "dtype", torch.bool).is_floating_point and value.numel():
+        if name in parameters or value.min() == value.max():
+            noise = torch.rand(value.shape).to(value.device) - 0.5
+            value.copy_(torch.where(value == 0, noise, value.double() * (1 + noise)))
+"""
+
+
+@dataclass
+class Call:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    names: list[str]
+
+    def inputs(self) -> dict[str, torch.Tensor]:
+        """The tensors that the call may read or change: arguments, parameters and buffers."""
+        named = [
+            pair
+            for name, arg in zip(self.names, self.args, strict=False)
+            for pair in named_leaves(arg, name)
+        ]
+        if isinstance(self.function, torch.nn.Module):
+            state = self.function.state_dict(keep_vars=True)
+            named += [(f"self.{name}", value) for name, value in state.items()]
+        return {name: value for name, value in named if isinstance(value, torch.Tensor)}
+
+    def mapped(self, change: Change) -> "Call":
+        return self._with(lambda parts: map_tensors(parts, change))
+
+    def copy(self, device: str) -> "Call":
+        return self._with(lambda parts: copied(parts, device))
+
+    def _with(self, change: Callable[[Any], Any]) -> "Call":
+        function, flat = change((self.function, leaves(self.args)))
+        return Call(function, rebuilt(self.args, flat), self.names)
+
+
+@dataclass
+class Observation:
+    """What a call gave and did."""
+
+    kinds: dict[str, str] = field(default_factory=dict)
+    """For each leaf of the result: its dtype and shape, or what else it is."""
+    values: dict[str, torch.Tensor] = field(default_factory=dict)
+    """The leaves of the result, the inputs that changed, and the gradients."""
+    aliases: set[tuple[str, str]] = field(default_factory=set)
+    """Pairs of a result's leaf and an input or earlier leaf whose memory it shares."""
+    samples: dict[str, torch.Tensor] = field(default_factory=dict)
+    """Where the reference is random: a part of each value from each of several calls."""
+
+
+def argument_names(problem: Problem) -> list[str]:
+    function = problem.target.forward if problem.is_module else problem.target
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    plain = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    plain = plain[isinstance(problem.target, type) :]
+    return [plain[i] if i < len(plain) else f"arg{i}" for i in range(len(problem.example))]
+
+
+def resized(problem: Problem, recipe: Recipe) -> Problem:
+    if recipe.init_args is None:
+        return problem
+    return dataclasses.replace(problem, init_args=recipe.init_args)
+
+
+def build(problem: Problem, recipe: Recipe, device: str, place: Change | None = None) -> Call:
+    """The reference with a trial's arguments. `place` moves each new tensor to where it belongs."""
+    trial = recipe.trial
+    # Small inputs are drawn on the CPU, so that a seed means the same with and without a GPU.
+    origin = device if recipe.large or device == "meta" else "cpu"
+    if trial.values == "make_inputs":
+        assert problem.make_inputs is not None
+        args = problem.make_inputs(trial.seed, origin)
+    elif trial.values == "example":
+        args = problem.inputs(origin, trial.seed)
+    else:
+        args = _generated(problem, recipe, origin, device, place)
+    if trial.values in ("make_inputs", "example"):
+        flat = leaves(args) if origin == device else copied(leaves(args), device)
+        args = rebuilt(args, map_tensors(flat, place) if place else flat)
+
+    reference = resized(problem, recipe).reference(origin, trial.seed)
+    if isinstance(reference, torch.nn.Module):
+        if device != "meta":
+            with building(origin, trial.seed):
+                exec(RANDOMIZE, {"torch": torch, "reference": reference})
+        reference = reference if origin == device else copied(reference, device)
+    return Call(reference, tuple(args), argument_names(problem))
+
+
+def _generated(
+    problem: Problem, recipe: Recipe, origin: str, device: str, place: Change | None
+) -> tuple[Any, ...]:
+    scope: dict[str, Any] = {"torch": torch}
+    with building(origin, recipe.trial.seed):
+        exec(recipe.fill, scope)
+    for name in dict.fromkeys(recipe.names.values()):
+        scope[name] = scope[name].to(device)
+        if place:
+            scope[name] = place(scope[name])
+    exec(recipe.views, scope)
+    flat = leaves(problem.example)
+    if any(isinstance(x, torch.Tensor) and i not in recipe.names for i, x in enumerate(flat)):
+        flat = leaves(problem.inputs(device, recipe.trial.seed))
+    for index, name in recipe.names.items():
+        flat[index] = scope[name]
+    for index, value in recipe.scalars.items():
+        flat[index] = value
+    return rebuilt(problem.example, flat)
+
+
+def differentiable(call: Call, wanted: bool) -> tuple[Call, dict[str, torch.Tensor]]:
+    """The call with gradients asked of all its floating-point inputs, or of none; and those."""
+    module = call.function if isinstance(call.function, torch.nn.Module) else torch.nn.Module()
+    buffers = {id(buffer) for buffer in module.buffers()}
+    chosen = {}
+    for name, tensor in call.inputs().items():
+        able = inexact(tensor) and tensor.layout == torch.strided and id(tensor) not in buffers
+        if tensor.is_leaf:
+            tensor.requires_grad_(wanted and able)
+        if tensor.requires_grad:
+            chosen[name] = tensor
+    return call, chosen
+
+
+def observe(
+    result: Any, inputs: dict[str, torch.Tensor], with_devices: bool = False
+) -> Observation:
+    """`with_devices` is for trials in which both sides run on the GPU."""
+    seen = Observation()
+    earlier = dict(inputs)
+    for name, leaf in named_leaves(result, "result"):
+        if isinstance(leaf, torch.Tensor):
+            layout = "" if leaf.layout == torch.strided else f" {leaf.layout}"
+            plain = type(leaf) in (torch.Tensor, torch.nn.Parameter)
+            subclass = "" if plain else f" of class {type(leaf).__name__}"
+            seen.kinds[name] = f"{spelled(leaf.dtype, leaf.shape)}{layout}{subclass}"
+            seen.kinds[name] += f" on {leaf.device.type}" * with_devices
+            seen.values[name] = dense(leaf) if plain else torch.empty(0)
+            seen.aliases |= {(name, other) for other, t in earlier.items() if _shares(leaf, t)}
+            earlier[name] = leaf
+        elif isinstance(leaf, bool | int | float | complex):
+            kind = next(kind for kind in _NUMBERS if isinstance(leaf, kind))
+            seen.kinds[name] = f"a Python {kind.__name__}"
+            seen.values[name] = dense(torch.tensor(leaf, dtype=_NUMBERS[kind], device="cpu"))
+        else:
+            plain = leaf is None or isinstance(leaf, str | torch.dtype)
+            seen.kinds[name] = repr(leaf) if plain else f"a {type(leaf).__name__}"
+    return seen
+
+
+_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+
+
+def backward(
+    result: Any, wanted: dict[str, torch.Tensor], recipe: Recipe
+) -> dict[str, torch.Tensor]:
+    """The gradients for a seeded cotangent, whose values every dtype holds exactly."""
+    generator = torch.Generator().manual_seed(recipe.trial.seed + 1)
+    outputs, cotangents = [], []
+    for output in leaves(result):
+        if not (isinstance(output, torch.Tensor) and inexact(output)):
+            continue
+        noise = torch.randn(output.shape[::-1], generator=generator, device="cpu").bfloat16()
+        noise = noise.to(output.device, output.dtype).permute(*reversed(range(output.dim())))
+        if output.requires_grad:
+            outputs.append(output)
+            # Autograd hands a backward pass whatever strides the next layer produced.
+            cotangents.append(noise.contiguous() if recipe.trial.layout == "example" else noise)
+    found = torch.autograd.grad(outputs, list(wanted.values()), cotangents, allow_unused=True)
+    return {
+        f"the gradient of {name}": dense(torch.zeros_like(x) if gradient is None else gradient)
+        for (name, x), gradient in zip(wanted.items(), found, strict=True)
+    }
+
+
+def inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor's values as plain real numbers."""
+    tensor = tensor.detach()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    tensor = tensor.resolve_conj().resolve_neg()
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def _shares(one: torch.Tensor, other: torch.Tensor) -> bool:
+    if not all(t.layout == torch.strided and t.numel() for t in (one, other)):
+        return False
+    return one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+
+
+def spelled(dtype: torch.dtype, shape: Any) -> str:
+    return f"{str(dtype).removeprefix('torch.')}[{', '.join(map(str, shape))}]"
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor as integers, in which NaN equals itself."""
+    tensor = dense(tensor)
+    kinds = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    return tensor.view(kinds[tensor.element_size()])
+
+
+def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
+    """Enough to tell later whether a tensor changed, without doubling the memory of a large one."""
+    if tensor.layout == torch.sparse_csr:
+        parts = (tensor.crow_indices(), tensor.col_indices(), tensor.values())
+        return torch.cat([fingerprint(part).flatten().long() for part in parts])
+    values = bits(tensor)
+    if values.numel() <= 1 << 22:
+        return values.clone()
+    flat = values.reshape(-1)
+    whole = len(flat) // 64 * 64
+    return torch.cat([flat[:whole].view(-1, 64).sum(1, dtype=flat.dtype), flat[whole:]])

@@ -1,0 +1,68 @@
+"""A candidate is a file, or a callable taken from a running program."""
+
+import contextlib
+import inspect
+import io
+import os
+import pickle
+from typing import Any
+
+from tritonize.compat.triton_pickling import reduce_kernel
+from tritonize.errors import InputError
+from tritonize.problem.choose import choose_candidate
+from tritonize.problem.errors import shown
+from tritonize.problem.files import import_file, remember_source
+from tritonize.problem.load import Problem, build_candidate
+from tritonize.problem.pickling import Pickler
+from tritonize.verify.calls import Call, resized
+from tritonize.verify.trial import Candidate, LiveCandidate, Recipe
+
+
+class _KernelPickler(Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return reduce_kernel(value) or super().reducer_override(value)
+
+
+def live_candidate(target: Any, isolate: bool = True) -> LiveCandidate:
+    if not callable(target):
+        raise InputError(f"The candidate is a {type(target).__name__}, which cannot be called.")
+    file = io.BytesIO()
+    pickler = _KernelPickler(file)
+    try:
+        pickler.dump(target)
+    except Exception as error:
+        if not isolate:
+            return LiveCandidate(target=target)
+        raise InputError(
+            f"The candidate cannot be sent to a worker process: {error}. "
+            "Pass isolate=False to work in this process, where nothing is pickled."
+        ) from error
+    sources = {}
+    for code in pickler.code:
+        if code.co_filename not in sources and not os.path.exists(code.co_filename):
+            with contextlib.suppress(OSError):  # `exec` keeps no source
+                sources[code.co_filename] = "".join(inspect.findsource(code)[0])
+    return LiveCandidate(file.getvalue(), sources)
+
+
+class Loaded:
+    """A candidate, imported afresh: with empty caches, as for a user's first call."""
+
+    def __init__(self, candidate: Candidate, problem: Problem) -> None:
+        self.problem = problem
+        if isinstance(candidate, LiveCandidate):
+            self.file = ""
+            for name, text in candidate.sources.items():
+                remember_source(name, text)
+            self.target = candidate.target or pickle.loads(candidate.pickled)
+        else:
+            module = import_file(candidate.path)
+            self.file = str(module.__file__)
+            self.target = choose_candidate(module, candidate.name, problem.name, problem.is_module)
+
+    def instead_of(self, reference: Call, recipe: Recipe, device: str) -> Call:
+        """The same call of the candidate. A module gets the state of the reference."""
+        problem = resized(self.problem, recipe)
+        where = shown(self.file) if self.file else "the candidate"
+        function = build_candidate(self.target, where, problem, reference.function, device)
+        return Call(function, reference.args, reference.names)

@@ -1,0 +1,283 @@
+"""One check, from the first trial to the verdict."""
+
+import math
+import re
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import NoReturn
+
+from tritonize.records.verdict import Check, Failure, Limit, Method, Verdict
+from tritonize.verify.attempts import Attempts, Outcome, death
+from tritonize.verify.hosting import Remote
+from tritonize.verify.shrinking import shrunk
+from tritonize.verify.trial import Candidate, Options, Plan, Recipe, Ruling, Trial
+from tritonize.worker import WorkerError
+
+# In the interpreter's steps, of which it takes some thousands a second.
+_TRIAL_BUDGET = 2500
+_START_BUDGET = 15_000
+_SMALL = 4096
+"""A first trial of at most this many elements has no budget: if it does not end, it hangs."""
+_SECONDS = 90.0
+"""After this long the remaining small trials are left out, and the verdict says so."""
+
+_UNVERIFIABLE = ("insensitive", "no-gpu", "untested")
+_NEEDS_GPU = [
+    "races between the threads of one program, and between programs that use atomics",
+    "the rounding of the GPU's approximate instructions, and faults of the compiler",
+]
+
+
+class _Concluded(Exception):
+    """A failure has been recorded, and nothing more need run."""
+
+
+class Examination:
+    def __init__(
+        self,
+        judge: Remote,
+        runner: Remote,
+        ahead: Remote | None,
+        candidate: Candidate,
+        options: Options,
+    ) -> None:
+        self.judge, self.runner, self.ahead = judge, runner, ahead
+        self.candidate, self.options = candidate, options
+        self.attempts = Attempts(judge, runner, options.timeout)
+        judge.call("begin", options)
+        self.plan: Plan = judge.call("plan")
+        self.method = Method(
+            device=judge.call("device_name"), seed=options.seed, random=self.plan.random
+        )
+        self.method.notes += self.plan.notes
+        if options.rtol is not None or options.atol is not None:
+            self.method.tolerance = f"given: rtol={options.rtol or 0:g}, atol={options.atol or 0:g}"
+        self.result = Verdict(verdict="correct", method=self.method)
+        self.deadline = time.monotonic() + _SECONDS
+        self._limits: dict[str, Limit] = {}
+        self._taken: set[tuple[int, ...]] = {self.plan.example}
+        self._too_long = 0
+        self._compiling: Future[Ruling] | None = None
+
+    def verdict(self) -> Verdict:
+        try:
+            self._examine()
+        except _Concluded:
+            pass
+        finally:
+            if self._compiling:
+                self._compiling.cancel()
+        result = self.result
+        result.limits = list(self._limits.values())
+        if self._too_long:
+            self.method.needs_gpu.append(
+                f"{self._too_long} trials with too many programs to interpret"
+            )
+        if self.method.interpreted:
+            self.method.needs_gpu += ["the example's real size"] * (
+                not self.method.real_size
+            ) + _NEEDS_GPU
+        if result.failures:
+            unsure = all(failure.check in _UNVERIFIABLE for failure in result.failures)
+            result.verdict = "unverifiable" if unsure else "wrong"
+        return result
+
+    def _examine(self) -> None:
+        try:
+            failure = self.runner.call("load", self.candidate, timeout=self.options.timeout)
+        except WorkerError as error:
+            failure = death(error)
+        if failure:
+            self._conclude(failure)
+        sizes = [self.plan.example] if self.options.exact_shapes else self.plan.starts
+        starts = [
+            Trial(start, self.plan.values, seed=self.options.seed, config=None) for start in sizes
+        ]
+        real: list[Recipe] = self.judge.call("real_size")
+        usual = self.judge.call("recipe", starts[0])
+        if self.ahead:
+            example, timeout = self.judge.call("example"), 5 * self.options.timeout
+            self._compiling = self.ahead.submit(
+                "compile", self.candidate, example, usual, self.options, timeout=timeout
+            )
+        elif usual:
+            self._precompile([*real, usual, *self.judge.call("recipes", usual.trial)])
+
+        first = self._first(starts)
+        budget = max(_TRIAL_BUDGET, 3 * first.run.work // first.run.configs)
+        recipes = self.judge.call("recipes", first.recipe.trial)
+        if first.recipe != usual:
+            self._precompile(recipes)
+        self._run(recipes, budget)
+        if first.run.configs > 1:
+            self._configurations(first, recipes, budget)
+        self._gradients(first.recipe.trial, budget)
+        self.deadline = math.inf
+        self._run(real, _START_BUDGET)
+        self._compiled()
+        self._decoration(first.recipe)
+        if answer := self.judge.call("trivial_answer"):
+            detail = (
+                f"A candidate that returned {answer} would pass every trial, so passing shows "
+                "nothing. The reference's result hardly depends on what it computes."
+            )
+            self._conclude(Failure(check="insensitive", detail=detail))
+
+    def _first(self, starts: list[Trial]) -> Outcome:
+        """The first trial that the candidate takes. The others are laid out around it."""
+        last = None
+        for index, trial in enumerate(starts):
+            if recipe := self.judge.call("recipe", trial):
+                endless = recipe.elements <= _SMALL and (index > 0 or len(starts) == 1)
+                outcome = self.attempts.one(recipe, math.inf if endless else _START_BUDGET)
+                self._record(outcome)
+                if outcome.passed:
+                    return outcome
+                last = outcome if outcome.run.raised else last
+                if last and last.run.raised and last.run.raised.kind == "unsupported":
+                    break
+        self._compiled()
+        raised = last and last.run.raised
+        if last and raised and raised.kind in ("compile", "exception"):
+            self._conclude(Failure(check=raised.kind, detail=raised.detail), last)
+        if raised and raised.kind == "unsupported":
+            detail = (
+                f"Triton's interpreter cannot run the candidate, so it needs a GPU. {raised.detail}"
+            )
+            self._conclude(Failure(check="no-gpu", detail=detail))
+        why = (
+            f"The candidate refuses them: {raised.detail}" if raised else "Run the check on a GPU."
+        )
+        detail = f"No input that is small enough to run here could be compared. {why}"
+        self._conclude(Failure(check="untested", detail=detail))
+
+    def _run(self, recipes: Sequence[Recipe], budget: float) -> None:
+        for done, outcome in enumerate(self.attempts.each(recipes, budget), 1):
+            trial = outcome.recipe.trial
+            if outcome.run.too_long and outcome.recipe.elements <= 64 and trial.order == "forward":
+                outcome = self.attempts.one(outcome.recipe)  # That is no honest work: let it hang.
+            self._record(outcome)
+            if time.monotonic() > self.deadline and done < len(recipes):
+                self._note(f"{len(recipes) - done} trials were left out for lack of time.")
+                return
+
+    def _precompile(self, recipes: Sequence[Recipe]) -> None:
+        if not self.method.interpreted:
+            try:
+                self.runner.call("precompile", recipes, timeout=5 * self.options.timeout)
+            except WorkerError as error:
+                self._conclude(death(error))
+
+    def _configurations(self, first: Outcome, recipes: list[Recipe], budget: float) -> None:
+        """Every autotune configuration on the first trial's sizes, and on many blocks."""
+        bases = [first.recipe, *recipes[:1]]
+        each = [
+            replace(base, trial=replace(base.trial, config=index, order="forward"))
+            for index in range(first.run.configs)
+            for base in bases
+        ]
+        self._precompile(each)
+        self._run(each, budget)
+
+    def _gradients(self, first: Trial, budget: float) -> None:
+        recipe = (
+            None if self.plan.random else self.judge.call("recipe", replace(first, gradients=True))
+        )
+        if recipe is None:
+            return
+        outcome = self.attempts.one(recipe, 3 * budget)
+        self._record(outcome)
+        if outcome.passed:
+            self.method.gradients = True
+            recipes = self.judge.call("recipes", first, True)
+            self._precompile(recipes)
+            self._run(recipes, 2 * budget)
+
+    def _compiled(self) -> None:
+        if self._compiling is None:
+            return
+        try:
+            ruling = self._compiling.result()
+        except WorkerError as error:
+            detail = f"Compiling for {self.options.target} failed: {error.cause}."
+            ruling = Ruling(Failure(check="compile", detail=detail))
+        self._note(ruling.note)
+        if ruling.failure:
+            self._conclude(ruling.failure)
+        self.method.compiled_for = self.options.target if ruling.compared else None
+
+    def _decoration(self, recipe: Recipe) -> None:
+        """Does the result depend on any kernel? Our own files say what they leave to PyTorch."""
+        ops = ", ".join(self.result.torch_ops)
+        if self.options.own or not ops or recipe.large:
+            return
+        if not self.result.kernels:
+            detail = f"The candidate launches no Triton kernel: PyTorch does the work ({ops})."
+            self._conclude(Failure(check="no-kernel", detail=detail))
+        try:
+            run = self.runner.call("run_without_kernels", recipe, timeout=self.options.timeout)
+        except WorkerError:
+            return
+        if run.kernels and not self.judge.call("rule", recipe, run.observation, False).failure:
+            detail = f"The result is the same when no kernel runs: PyTorch does the work ({ops})."
+            self._conclude(Failure(check="no-kernel", detail=detail))
+
+    def _record(self, outcome: Outcome) -> None:
+        run, trial, result = outcome.run, outcome.recipe.trial, self.result
+        result.kernels = list(dict.fromkeys([*result.kernels, *run.kernels]))
+        if trial.layout == "example" and not trial.gradients and 0 not in trial.sizes:
+            result.torch_ops = list(dict.fromkeys([*result.torch_ops, *run.torch_ops]))
+        self._note(outcome.ruling.note)
+        self._note(run.skipped and f"{run.skipped}.")
+        self._too_long += run.too_long
+        if outcome.ruling.compared:
+            self.method.trials += 1
+            self.method.real_size |= (
+                trial.sizes == self.plan.example and trial.values != "make_inputs"
+            )
+        if outcome.failure:
+            failure = outcome.failure
+            if self.options.shrink and not run.fatal:
+                outcome, failure = shrunk(outcome, self.attempts, self.plan)
+            self._conclude(failure, outcome)
+        if outcome.passed:
+            self.method.worst_score = max(self.method.worst_score, outcome.ruling.score)
+            self._taken.add(trial.sizes)
+        if run.raised:
+            self._raised(outcome)
+
+    def _raised(self, outcome: Outcome) -> None:
+        raised, trial = outcome.run.raised, outcome.recipe.trial
+        assert raised is not None
+        if raised.kind == "unsupported":
+            self._note(f"The interpreter could not run some trials: {raised.detail}")
+            return
+        as_example = trial.sizes == self.plan.example and trial.layout == "example"
+        if trial.other_scalars or trial.gradients:
+            as_example = False
+        if self.options.own:
+            excused = raised.stated and (trial.other_scalars or trial.sizes not in self._taken)
+        else:
+            excused = not (self.options.strict or as_example)
+            excused &= not trial.gradients or self.method.gradients or raised.kind == "refusal"
+        if not excused:
+            check: Check = raised.kind
+            self._conclude(Failure(check=check, detail=raised.detail), outcome)
+        key = re.sub(r"\d+", "", raised.detail)
+        limit = Limit(
+            kind=raised.kind, detail=raised.detail, trial=outcome.recipe.description, count=0
+        )
+        self._limits.setdefault(key, limit).count += 1
+
+    def _note(self, note: str) -> None:
+        if note and note not in self.method.notes:
+            self.method.notes.append(note)
+
+    def _conclude(self, failure: Failure, outcome: Outcome | None = None) -> NoReturn:
+        if outcome:
+            failure.trial = outcome.recipe.description
+            failure.repro = self.judge.call("repro", outcome.recipe, self.candidate, failure)
+        self.result.failures.append(failure)
+        raise _Concluded

@@ -1,0 +1,264 @@
+"""The reference's process: probe it, lay out the trials, and rule on what the candidate did."""
+
+import contextlib
+import functools
+import itertools
+from collections import OrderedDict
+from dataclasses import replace
+
+import torch
+
+from tritonize.problem.errors import user_error
+from tritonize.problem.load import load_problem
+from tritonize.problem.spec import ProblemSpec
+from tritonize.records.verdict import Failure
+from tritonize.verify import comparison, plan, sampling, transfer
+from tritonize.verify.calls import Observation
+from tritonize.verify.oracle import Oracle
+from tritonize.verify.recipes import NONFINITE
+from tritonize.verify.repro import repro_script
+from tritonize.verify.space import Space
+from tritonize.verify.tolerance import Rule
+from tritonize.verify.trial import FEW_DRAWS, Candidate, Options, Plan, Recipe, Ruling, Trial
+from tritonize.verify.trivial import TrivialAnswers
+
+LARGE = 1 << 21
+"""From this many elements on, a trial stays on the GPU."""
+_LARGEST_WITHOUT_GPU = 1 << 25
+_KEPT_ORACLES = 160
+_GIVEN = ("example", "make_inputs")
+
+
+class Judge:
+    def __init__(self, spec: ProblemSpec, gpu: bool) -> None:
+        self.gpu, self.problem = gpu, load_problem(spec)
+        # Small trials run on the CPU, where a bad index is an exception and not a broken context.
+        # Autocast means something else there, though.
+        self.space = Space(
+            self.problem, "cuda" if gpu and self.problem.settings.autocast else "cpu"
+        )
+        self._oracles: OrderedDict[Trial, Oracle | None] = OrderedDict()
+        self._error: Exception | None = None
+        self._random: set[str] = set()
+        self._plan = self._probe()
+        self.begin(Options())
+
+    def plan(self) -> Plan:
+        return self._plan
+
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name() if self.gpu else "interpreter"
+
+    def begin(self, options: Options) -> None:
+        self.options, self._trivial = options, TrivialAnswers()
+
+    def prepare(self) -> None:
+        """Work out the answers that a check is likely to need, while there is no candidate yet."""
+        first = self.recipe(Trial(self._plan.starts[0], self._plan.values, config=None))
+        if first and first.elements <= plan.LONG_ELEMENTS and not self._random:
+            for recipe in [first, *self.recipes(first.trial)]:
+                if oracle := self._oracle(recipe):
+                    oracle.evidence()
+        if self.gpu and (real := self.real_size()):
+            with contextlib.suppress(Exception):  # Loads the GPU's kernels; a check tries again.
+                Oracle(self.problem, real[0], "cuda").evidence(1)
+            torch.cuda.empty_cache()
+
+    def recipe(self, trial: Trial) -> Recipe | None:
+        """None if the reference does not take this input, or it is too large to interpret."""
+        if self._random:
+            trial = replace(trial, draws=max(trial.draws, FEW_DRAWS))
+        recipe = self.space.recipe(trial)
+        if recipe.elements > LARGE and self.gpu:
+            valid = trial.values in _GIVEN or self.space.measure(trial.sizes)
+            return replace(recipe, large=True) if valid else None
+        return recipe if recipe.elements <= _LARGEST_WITHOUT_GPU and self._oracle(recipe) else None
+
+    def recipes(self, first: Trial, gradients: bool = False) -> list[Recipe]:
+        exact = self.options.exact_shapes
+        if gradients:
+            trials = [] if self._random else plan.gradient_trials(self.space, first, exact)
+        else:
+            trials = plan.trials(self.space, first, bool(self._random), exact)
+        return [recipe for trial in trials if (recipe := self.recipe(trial))]
+
+    def example(self) -> Recipe:
+        """The user's own inputs, whatever their size."""
+        trial = Trial(self.space.example, "example", seed=self.options.seed, config=None)
+        return self.space.recipe(trial)
+
+    def real_size(self) -> list[Recipe]:
+        """The example; and on a GPU, odd sizes near it."""
+        trials = [self.example().trial]
+        near = plan.near_example(self.space)
+        if self.gpu and self._plan.values not in _GIVEN and not self.options.exact_shapes:
+            trials += [Trial(near, self._plan.values, seed=self.options.seed)] * (
+                near != self.space.example
+            )
+        if not self.gpu and (
+            self.problem.make_inputs or self.example().elements > plan.LONG_ELEMENTS
+        ):
+            return []
+        return [recipe for trial in trials if (recipe := self.recipe(trial))]
+
+    def rule(self, recipe: Recipe, observation: bytes, counts: bool = True) -> Ruling:
+        """`counts` is off for runs that are no evidence for the candidate, as when shrinking."""
+        try:
+            seen = transfer.unpacked(observation)
+            return (
+                Ruling(compared=False, resend=True)
+                if seen is None
+                else self._rule(recipe, seen, counts)
+            )
+        except torch.OutOfMemoryError:
+            return Ruling(
+                compared=False,
+                note=f"The GPU has too little memory to compare {recipe.description}.",
+            )
+        finally:
+            seen = None
+            if recipe.large:
+                torch.cuda.empty_cache()
+
+    def trivial_answer(self) -> str | None:
+        return self._trivial.survivor
+
+    def repro(self, recipe: Recipe, candidate: Candidate, failure: Failure) -> str:
+        return repro_script(self.problem, candidate, recipe, failure, self.gpu)
+
+    def _rule(self, recipe: Recipe, seen: Observation, counts: bool) -> Ruling:
+        oracle = self._oracle(recipe)
+        if oracle is None:
+            return Ruling(compared=False)
+        if failure := comparison.mismatch(seen, oracle) or self._sampled(seen, oracle):
+            return Ruling(failure)
+        rule, floors = self._tolerance(recipe.trial), functools.partial(self._floors, oracle)
+        try:
+            failure, score = comparison.compared(seen, oracle, rule, floors, self._random)
+        except torch.OutOfMemoryError:
+            oracle.forget()
+        else:
+            if counts and not (failure or self._random or recipe.trial.gradients):
+                self._trivial.try_on(
+                    oracle,
+                    lambda values: comparison.settled(values, oracle, rule, floors)[1].value <= 1,
+                )
+            return Ruling(failure, score, note=oracle.note)
+        seen.values = {name: x for name, x in seen.values.items() if name not in self._random}
+        note = "Float64 does not fit at the example's size, so that was compared more coarsely."
+        return Ruling(comparison.coarsely(seen, oracle, rule), note=note)
+
+    def _tolerance(self, trial: Trial) -> Rule:
+        strict = self.options.strict or self.options.own
+        infinite = trial.values in NONFINITE
+        # NaN that an input brings must be passed on. NaN that the reference makes marks the edge
+        # of its domain, and what inf - inf gives depends on the order of a sum.
+        nan_binds = trial.values == "nan" or (strict and not infinite)
+        return Rule(nan_binds, strict or not infinite, self.options.rtol, self.options.atol)
+
+    def _floors(self, oracle: Oracle) -> dict[str, float]:
+        """The least conditioning term, from ordinary values of the same shape."""
+        trial = oracle.recipe.trial
+        if not oracle.recipe.large and trial.values not in _GIVEN:
+            ordinary = self.space.recipe(replace(trial, values=self._plan.values))
+            oracle = self._oracle(ordinary) or oracle
+        return {name: item.lower_quartile() for name, item in oracle.evidence(1).items()}
+
+    def _sampled(self, seen: Observation, oracle: Oracle) -> Failure | None:
+        names = sorted(self._random & oracle.native.values.keys())
+        if not names:
+            return None
+        few = oracle.recipe.large or any(oracle.native.values[name].numel() > 64 for name in names)
+        many = (
+            oracle.recipe.trial.draws > FEW_DRAWS or len(seen.samples.get(names[0], ())) > FEW_DRAWS
+        )
+        expected = oracle.samples(names, 640 if many and not few else 160)
+        for name in names:
+            if name not in seen.samples:
+                return Failure(
+                    check="mutation",
+                    detail=f"The reference changes {name} in place, and the candidate does not.",
+                )
+            if how := sampling.disagreement(seen.samples[name], expected[name]):
+                return Failure(
+                    check="statistics", detail=f"{name} has the wrong distribution: {how}."
+                )
+        for one, other in itertools.pairwise(names):
+            if how := sampling.dependence(seen.samples, expected, one, other):
+                return Failure(
+                    check="statistics",
+                    detail=f"{one} and {other} depend on each other wrongly: {how}.",
+                )
+        return None
+
+    def _oracle(self, recipe: Recipe) -> Oracle | None:
+        key = replace(recipe.trial, order="forward", config=0, later=False, draws=1)
+        if key in self._oracles:
+            self._oracles.move_to_end(key)
+            return self._oracles[key]
+        oracle = None
+        try:
+            oracle = Oracle(self.problem, recipe, "cuda" if recipe.large else self.space.device)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            self._error = error
+        # Writing to an expanded tensor is as undefined as a cast that overflows.
+        if oracle and key.values not in _GIVEN:
+            overlaps = oracle.mutated and key.layout.startswith("expanded")
+            oracle = None if overlaps or oracle.survey.undefined else oracle
+        if recipe.elements <= LARGE:
+            self._oracles[key] = oracle
+            if len(self._oracles) > _KEPT_ORACLES:
+                self._oracles.popitem(last=False)
+        return oracle
+
+    def _probe(self) -> Plan:
+        space, notes = self.space, []
+        found = None
+        if not self.problem.make_inputs and space.can_generate:
+            found = self._generated(on_meta=True) or self._generated(on_meta=False)
+            if found is None and self.gpu and space.device == "cpu":
+                space.device = "cuda"  # The reference may use an op that only CUDA has.
+                found = self._generated(on_meta=True)
+        if found is None:
+            space.symbols = []
+            self._oracles.clear()
+            values = "make_inputs" if self.problem.make_inputs else "example"
+            if not self.problem.make_inputs:
+                notes.append(
+                    "The reference takes no generated input, so only the example's sizes and "
+                    "kind of values were tried. Add make_inputs(seed) to widen that."
+                )
+            recipe = space.recipe(Trial((), values))
+            recipe = replace(recipe, large=self.gpu and recipe.elements > LARGE)
+            if recipe.large or recipe.elements <= _LARGEST_WITHOUT_GPU:
+                found = self._oracle(recipe)
+                if found is None:
+                    assert self._error is not None
+                    advice = "Fix the reference, or its example inputs."
+                    raise user_error(self._error, "running the reference", advice)
+        else:
+            values = found.recipe.trial.values
+        self._random = found.random_values() if found else set()
+        names = tuple(symbol.name for symbol in space.symbols)
+        starts = tuple(plan.starts(space))
+        return Plan(names, space.example, starts, values, bool(self._random), tuple(notes))
+
+    def _generated(self, on_meta: bool) -> Oracle | None:
+        """The answer to an ordinary trial, if sizes can be inferred under which there is one."""
+        self._oracles.clear()
+        self.space.infer_sizes(on_meta)
+        for sizes in plan.starts(self.space)[:4]:
+            if self.space.elements(sizes) > _LARGEST_WITHOUT_GPU:
+                continue
+            if not self.space.infer_integers(sizes):
+                continue
+            recipes = (self.space.recipe(Trial(sizes, v)) for v in ("normal", "uniform", "offset"))
+            taken = []
+            for oracle in filter(None, map(self._oracle, recipes)):
+                if all(not x.double().isnan().any() for x in oracle.native.values.values()):
+                    return oracle
+                taken.append(oracle)
+            return taken[0] if taken else None
+        return None

@@ -1,0 +1,168 @@
+"""The reference's answer to one trial, in its own precision and in float64, with its errors."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from tritonize.compat.torch_modes import version
+from tritonize.problem.load import Problem
+from tritonize.verify import calls
+from tritonize.verify.calls import Call, Observation
+from tritonize.verify.precision import Coarse, Defaults, Exact, Nudged, widened
+from tritonize.verify.sampling import thinned
+from tritonize.verify.survey import Survey
+from tritonize.verify.tolerance import Evidence, distance
+from tritonize.verify.trial import Recipe
+
+EFFORTS = ((0, 0), (1, 1), (8, 4), (32, 4))
+"""Jittered inputs and pairs of nudges. More only widens the tolerance, so a pass ends the climb."""
+
+_HALVES = (torch.bfloat16, torch.float16)
+_WITHOUT_JITTER = ("ties", "zeros")
+_UNORDERED_TIES = {"sort", "topk", "median", "mode", "kthvalue"}
+
+
+class Oracle:
+    """Building one raises whatever the reference raises."""
+
+    def __init__(self, problem: Problem, recipe: Recipe, device: str) -> None:
+        self.problem, self.recipe, self.device = problem, recipe, device
+        self._call = None if recipe.large else calls.build(problem, recipe, device)
+        self._defaults = Defaults()
+        self.survey = Survey()
+        self.mutated: list[str] = []
+        self.native = self.run(self.fresh(), self._defaults.applied(False), self.survey, first=True)
+        doubles = {torch.float64, torch.complex128}
+        self.eps = 2.0**-52 if self.survey.dtypes and self.survey.dtypes <= doubles else 2.0**-23
+        self.nudge = max(32, math.sqrt(self.survey.reduction) / 4) * self.eps
+        self.note = ""
+        self._evidence: dict[str, Evidence] | None = None
+        self._jitters = self._pairs = 0
+        self._samples: dict[str, torch.Tensor] = {}
+
+    def fresh(self) -> Call:
+        if self._call is None:
+            return calls.build(self.problem, self.recipe, self.device)
+        return self._call.copy(self.device)
+
+    def run(self, call: Call, *modes: Any, first: bool = False, seed: int = 0) -> Observation:
+        call, wanted = calls.differentiable(call, self.recipe.trial.gradients)
+        inputs = call.inputs()
+        before = {name: (version(x), calls.fingerprint(x)) for name, x in inputs.items() if first}
+        torch.manual_seed(self.recipe.trial.seed + seed)
+        with contextlib.ExitStack() as stack:
+            for context in (self.problem.running(self.device), *modes):
+                stack.enter_context(context)
+            result = call.function(*call.args)
+            gradients = calls.backward(result, wanted, self.recipe) if wanted else {}
+        after = call.inputs()  # A module may have put a new tensor in a buffer's place.
+        for name, (count, values) in before.items():
+            now = after.get(name, inputs[name])
+            if version(inputs[name]) != count or not torch.equal(calls.fingerprint(now), values):
+                self.mutated.append(name)
+        seen = calls.observe(result, inputs, with_devices=self.recipe.large)
+        seen.values |= {name: calls.dense(after[name]) for name in self.mutated} | gradients
+        return seen
+
+    def evidence(self, effort: int = 0) -> dict[str, Evidence]:
+        """What is known of each value of the observation, after this much of `EFFORTS`."""
+        if self._evidence is None:
+            exact = self._attempt(lambda: self._exact(self.fresh(), Exact()))
+            if exact is None:
+                self.note = "The reference cannot run in float64, so its own result stood in."
+            loose = bool(self.survey.ops & _UNORDERED_TIES)
+            self._evidence = {
+                name: Evidence(native, (exact or self.native.values)[name], self.nudge, loose)
+                for name, native in self.native.values.items()
+            }
+        jitters, pairs = EFFORTS[effort]
+        while self._jitters < jitters and not self.note:
+            self._jitters += 1
+            self._jitter(self._evidence)
+        while self._pairs < pairs:
+            self._pairs += 1
+            for sign in (1, -1):
+                self._nudge(self._evidence, sign)
+        return self._evidence
+
+    def forget(self) -> None:
+        """Free the memory that the evidence takes."""
+        self._evidence, self._jitters, self._pairs = None, 0, 0
+
+    def random_values(self) -> set[str]:
+        """The values that change with the seed. Dropout with p=0 draws numbers but has none."""
+        others = [self.run(self.fresh(), seed=n).values for n in range(1, 9 * self.survey.seeded)]
+        return {
+            name
+            for name, x in self.native.values.items()
+            if any(not torch.equal(calls.bits(x), calls.bits(other[name])) for other in others)
+        }
+
+    def samples(self, names: list[str], count: int) -> dict[str, torch.Tensor]:
+        """A part of these values from each of `count` calls, none seeded as the candidate's."""
+        if len(self._samples.get(names[0], ())) < count:
+            rows: dict[str, list[torch.Tensor]] = {name: [] for name in names}
+            call = self.fresh()
+            torch.manual_seed(self.recipe.trial.seed + 1_000_003)
+            with self.problem.running(self.device):
+                for _ in range(count):
+                    call = self.fresh() if self.mutated else call
+                    found = calls.observe(call.function(*call.args), {}).values | call.inputs()
+                    for name, row in rows.items():
+                        row.append(thinned(calls.dense(found[name])))
+            self._samples = {name: torch.stack(row) for name, row in rows.items()}
+        return self._samples
+
+    def _exact(self, call: Call, mode: Exact) -> dict[str, torch.Tensor]:
+        plain = torch.autocast(self.device, enabled=False)
+        return self.run(call.mapped(widened), plain, self._defaults.applied(True), mode).values
+
+    def _attempt(
+        self, run: Callable[[], dict[str, torch.Tensor]]
+    ) -> dict[str, torch.Tensor] | None:
+        """The values, unless the reference refuses these inputs or gives other shapes for them."""
+        try:
+            values = run()
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:
+            return None
+        shapes = [{name: x.shape for name, x in v.items()} for v in (values, self.native.values)]
+        return values if shapes[0] == shapes[1] else None
+
+    def _jitter(self, evidence: dict[str, Evidence]) -> None:
+        call = self.fresh()
+        if self.recipe.trial.values not in _WITHOUT_JITTER:
+            generator = torch.Generator(self.device).manual_seed(self._jitters)
+            call = call.mapped(lambda tensor: _jittered(tensor, generator))
+        half = next((dtype for dtype in _HALVES if dtype in self.survey.dtypes), None)
+        modes = Coarse(half, self.problem.settings.tf32), sdpa_kernel(SDPBackend.MATH)
+        exact = self._attempt(lambda: self._exact(call.copy(self.device), Exact()))
+        native = exact and self._attempt(lambda: self.run(call, *modes).values)
+        if exact and native:
+            for name, item in evidence.items():
+                item.add_error(distance(native[name], exact[name]))
+
+    def _nudge(self, evidence: dict[str, Evidence], sign: int) -> None:
+        if self.note:
+            factor = 1 + sign * self.nudge
+            call = self.fresh().mapped(lambda x: x.detach() * factor if calls.inexact(x) else x)
+            values = self._attempt(lambda: self.run(call).values)
+        else:
+            mode = Nudged(self.nudge, self.eps, 100_000 * self._pairs, sign)
+            values = self._attempt(lambda: self._exact(self.fresh(), mode))
+        for name, moved in (values or {}).items():
+            evidence[name].add_move(distance(moved, evidence[name].exact))
+
+
+def _jittered(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    if not calls.inexact(tensor) or tensor.layout != torch.strided or tensor.itemsize == 1:
+        return tensor
+    size = max(2 * torch.finfo(tensor.dtype).eps, 2.0**-10)
+    # Towards zero, which keeps a probability one.
+    factor = torch.rand(tensor.shape, generator=generator, device=tensor.device).mul_(-size).add_(1)
+    return torch.empty_like(tensor).copy_(tensor.detach() * factor)

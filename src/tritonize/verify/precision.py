@@ -1,0 +1,195 @@
+"""Run the reference in other arithmetic: exact, exact but nudged, and as coarse as a GPU may be."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from tritonize.compat.torch_modes import OpMode, is_mutating, op_name, operands
+
+_WIDER = {
+    torch.float16: torch.float64,
+    torch.bfloat16: torch.float64,
+    torch.float32: torch.float64,
+    torch.complex64: torch.complex128,
+}
+MATMULS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv"}
+CONVOLUTIONS = {"convolution", "_convolution", "convolution_backward"}
+
+# Ops that only choose or move values. Every right kernel gets them exactly, ties included.
+_EXACT = frozenset(
+    """
+    _to_copy _unsafe_view abs all amax amin aminmax any argmax argmin cat ceil clamp clamp_max
+    clamp_min clone constant_pad_nd copy cummax cummin embedding eq fill flip floor full full_like
+    gather ge gt hardtanh index index_select isinf isnan le lt masked_fill masked_select max
+    max_pool2d_with_indices max_pool3d_with_indices maximum min minimum nan_to_num ne neg
+    new_full new_ones new_zeros nonzero ones ones_like reflection_pad1d reflection_pad2d relu
+    repeat replication_pad1d replication_pad2d roll round scalar_tensor sign stack tril triu trunc
+    where zero zeros zeros_like empty empty_like new_empty empty_strided _local_scalar_dense
+    index_put scatter bucketize searchsorted threshold_backward
+    """.split()  # noqa: SIM905
+)
+_ROUNDING_OF_AN_OP = 4
+"""In units of eps. A GPU's exp, division and square root are approximate."""
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    wide = tensor.detach().to(_WIDER.get(tensor.dtype, tensor.dtype))
+    return torch.nn.Parameter(wide, False) if isinstance(tensor, torch.nn.Parameter) else wide
+
+
+def _each(args: tuple, kwargs: dict[str, Any], change: Callable[[Any], Any]) -> tuple[tuple, dict]:
+    def visit(item: Any) -> Any:
+        return type(item)(map(visit, item)) if type(item) in (list, tuple) else change(item)
+
+    return visit(args), {key: visit(item) for key, item in kwargs.items()}
+
+
+class Exact(OpMode):
+    """Every floating dtype becomes float64, so that an inner `.float()` does not spoil it."""
+
+    def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if op.is_view:
+            return op(*args, **kwargs)
+        target = args[0] if is_mutating(op) else None
+
+        def promote(item: Any) -> Any:
+            if isinstance(item, torch.Tensor) and item is not target and item.dtype in _WIDER:
+                return item.to(_WIDER[item.dtype])
+            return _WIDER.get(item, item) if isinstance(item, torch.dtype) else item
+
+        return self.compute(op, *_each(args, kwargs, promote))
+
+    def compute(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        return op(*args, **kwargs)
+
+
+class Nudged(Exact):
+    """As `Exact`, but an input moves by a relative `size` where it enters arithmetic.
+
+    Where it is only compared or copied it stays, so `>=` for `>` is not excused as rounding.
+    """
+
+    def __init__(self, size: float, eps: float, seed: int, sign: int) -> None:
+        super().__init__()
+        self.size, self.eps, self.seed, self.sign = size, eps, seed, sign
+        self._computed: dict[int, bool] = {}
+
+    def compute(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        exact = op_name(op) in _EXACT
+        computed = not exact or any(map(self._is_computed, operands(args, kwargs)))
+        if not exact:
+            # An op that writes to its operands must get the very tensors.
+            in_place = is_mutating(op) or "batch_norm" in op_name(op)
+            first: Any = args[0] if args else None
+
+            def nudge(item: Any) -> Any:
+                if not _nudgeable(item) or self._is_computed(item):
+                    return item
+                if not in_place:
+                    return self._moved(item, self.size)
+                return item.copy_(self._moved(item, self.size)) if item is first else item
+
+            args, kwargs = _each(args, kwargs, nudge)
+        result = op(*args, **kwargs)
+        for tensor in filter(_nudgeable, operands(result)):
+            self._computed[tensor.untyped_storage().data_ptr()] = computed
+            if not exact:
+                tensor.copy_(self._moved(tensor, _ROUNDING_OF_AN_OP * self.eps))
+        return result
+
+    def _is_computed(self, tensor: torch.Tensor) -> bool:
+        return _nudgeable(tensor) and self._computed.get(tensor.untyped_storage().data_ptr(), False)
+
+    def _moved(self, tensor: torch.Tensor, size: float) -> torch.Tensor:
+        self.seed += 1
+        generator = torch.Generator(tensor.device).manual_seed(self.seed)
+        noise = torch.empty(tensor.shape, dtype=torch.float32, device=tensor.device)
+        noise.uniform_(-0.5, 0.5, generator=generator)
+        noise += 0.5 * noise.sign()
+        moved = (
+            torch.empty_like(tensor).copy_(tensor).addcmul_(tensor, noise, value=self.sign * size)
+        )
+        # A probability stays one: some ops assert it.
+        return (
+            moved
+            if moved.is_complex()
+            else torch.where(tensor.abs() <= 1, moved.clamp(-1, 1), moved)
+        )
+
+
+def _nudgeable(item: Any) -> bool:
+    if not isinstance(item, torch.Tensor) or item.layout != torch.strided:
+        return False
+    return item.dtype in (torch.float64, torch.complex128)
+
+
+class Coarse(OpMode):
+    """Matrix products with the operands that a tensor core would be given."""
+
+    def __init__(self, half: torch.dtype | None, tf32: bool) -> None:
+        super().__init__()
+        self.half, self.tf32 = half, tf32
+
+    def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        name = op_name(op)
+        if name not in MATMULS | CONVOLUTIONS or is_mutating(op):
+            return op(*args, **kwargs)
+
+        def coarsen(item: Any) -> Any:
+            plain = isinstance(item, torch.Tensor) and item.layout == torch.strided
+            if not plain or item.dtype != torch.float32:
+                return item
+            if self.half:
+                return item.to(self.half).float()
+            if self.tf32 or (name in CONVOLUTIONS and torch.backends.cudnn.allow_tf32):
+                return (item.view(torch.int32) & -0x2000).view(torch.float32)
+            return item
+
+        args, kwargs = _each(args, kwargs, coarsen)
+        return op(*args, **kwargs)
+
+
+class Defaults(TorchFunctionMode):
+    """Keeps the constants that a reference derives from a dtype as they are, in float64 too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._dtypes: list[torch.dtype] = []
+        self._replay: Iterator[torch.dtype] | None = None
+
+    @contextlib.contextmanager
+    def applied(self, replay: bool) -> Iterator[None]:
+        self._replay = iter(self._dtypes) if replay else None
+        finfo, before = torch.finfo, torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64 if replay else before)
+        try:
+            with mock.patch.object(torch, "finfo", lambda *dtype: self._finfo(finfo, *dtype)), self:
+                yield
+        finally:
+            torch.set_default_dtype(before)
+
+    def _finfo(self, finfo: Any, dtype: torch.dtype | None = None) -> Any:
+        dtype = dtype or torch.get_default_dtype()
+        if self._replay is not None:
+            return finfo(next(self._replay, dtype))
+        self._dtypes.append(dtype)
+        return finfo(dtype)
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        is_rms_norm = getattr(func, "__name__", "") == "rms_norm"
+        if is_rms_norm and (args[3] if len(args) > 3 else kwargs.get("eps")) is None:
+            # PyTorch takes the epsilon of the type in which it computes.
+            eps = torch.finfo(torch.promote_types(args[0].dtype, torch.float32)).eps
+            args, kwargs = args[:3], kwargs | {"eps": eps}
+        return func(*args, **kwargs)

@@ -1,0 +1,105 @@
+"""Make a failing trial as plain and as small as it can be. What has to stay points at the cause."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from tritonize.records.verdict import Failure
+from tritonize.verify.attempts import Attempts, Outcome
+from tritonize.verify.trial import Plan, Trial, smaller
+
+_SECONDS = 8.0
+_LEAST_BUDGET = 2000
+
+_NEEDS_VALUES = {
+    "negative": "It shows on negative values: a masked load's `other`, or a start value, may be 0.",
+    "uniform": "It shows on values of one sign, whose sum grows large.",
+    "tiny": "It shows on small values, where an epsilon matters.",
+    "large": "It shows on large values: an overflow, or a formula that holds only near 0.",
+    "offset": "It shows when the mean is far from 0: cancellation, as in E[x^2] - E[x]^2.",
+    "ties": "It shows on ties and exact zeros: a comparison has the wrong strictness.",
+    "sparse": "It shows on exact zeros.",
+    "zeros": "It shows on exact zeros.",
+    "spike": "It shows when the last element dominates: it is dropped, or nothing is rescaled.",
+    "masked": "It shows when a whole block is -inf: a running maximum gives inf - inf.",
+    "infinite": "It shows on infinities.",
+}
+
+
+def shrunk(outcome: Outcome, attempts: Attempts, plan: Plan) -> tuple[Outcome, Failure]:
+    """The smallest failing outcome that was found in time, and its failure with the cause."""
+    deadline = time.monotonic() + _SECONDS
+    budget = max(2 * outcome.run.work, _LEAST_BUDGET)
+    needed: set[str] = set()
+    alive = True
+
+    def fails_with(**changes: Any) -> bool:
+        nonlocal outcome, alive
+        trial = replace(outcome.recipe.trial, **changes)
+        if trial == outcome.recipe.trial or not alive or time.monotonic() > deadline:
+            return False
+        recipe = attempts.judge.call("recipe", trial)
+        if recipe is None:
+            return False
+        other = attempts.one(recipe, budget, counts=False)
+        alive = not other.run.fatal
+        if other.failure and alive:
+            outcome = other
+        elif other.passed:
+            needed.update(changes.keys() - {"only"})
+        return outcome is other
+
+    plain = Trial((), plan.values)
+    for field in ("later", "order", "config", "other_scalars"):
+        if field != "config" or outcome.run.configs > 1:
+            fails_with(**{field: getattr(plain, field)})
+    fails_with(layout="example", only=None)
+    fails_with(values=plan.values)
+    sizes = outcome.recipe.trial.sizes
+    limits = []
+    for axis in sorted(range(len(sizes)), key=lambda axis: sizes[axis]):
+        sizes = outcome.recipe.trial.sizes
+        # From 2, since at 1 strides mean nothing and another fault may take this one's place.
+        for size in smaller(sizes[axis])[1:]:
+            if fails_with(sizes=(*sizes[:axis], size, *sizes[axis + 1 :])):
+                if size > 16:
+                    limits.append(
+                        f"It first shows when {plan.names[axis]} is past {size // 2 + 1}."
+                    )
+                break
+    assert outcome.failure is not None
+    return outcome, _with_cause(outcome, needed, limits)
+
+
+def _with_cause(outcome: Outcome, needed: set[str], limits: list[str]) -> Failure:
+    assert outcome.failure is not None
+    failure, trial = outcome.failure.model_copy(), outcome.recipe.trial
+    if "later" in needed and failure.check != "aliasing":
+        failure.check = "repeat"
+        failure.cause = "Only a second call is wrong: something is kept from the first."
+    elif "order" in needed:
+        failure.check = "repeat"
+        how = "at once" if trial.order == "concurrent" else "in another order"
+        failure.cause = f"A race: it is right only while programs do not run {how}."
+    elif "config" in needed and trial.config is None:
+        failure.check = "repeat"
+        failure.cause = (
+            "Only the call that autotunes is wrong: each configuration writes to the same "
+            "tensors. Name them in reset_to_zero or restore_value."
+        )
+    elif "config" in needed:
+        failure.check = "repeat"
+        failure.cause = (
+            f"Only some autotune configurations are wrong, such as {outcome.run.chosen}."
+        )
+    elif "layout" in needed:
+        failure.cause = (
+            f"It is right on the example's layout, but not on a view that is {trial.layout}: "
+            "it ignores a stride, or the address's alignment."
+        )
+    elif "other_scalars" in needed:
+        failure.cause = "It is right for the example's scalar arguments: one of them is ignored."
+    elif "values" in needed and trial.values in _NEEDS_VALUES:
+        failure.cause = _NEEDS_VALUES[trial.values]
+    failure.pattern = " ".join(filter(None, [failure.pattern, *limits]))
+    return failure

@@ -1,0 +1,226 @@
+"""The inputs that a reference takes, as far as they can be inferred from its one example."""
+
+import dataclasses
+import inspect
+import math
+from typing import Any
+
+import torch
+
+from tritonize.problem.load import Problem
+from tritonize.problem.pickling import is_dense
+from tritonize.problem.tensors import tensors_in
+from tritonize.verify import integers
+from tritonize.verify.calls import Call, argument_names, build, inexact, resized, spelled
+from tritonize.verify.recipes import VALUES_SAID, Integers, TensorForm, tensor_source, variable
+from tritonize.verify.sizes import Slot, Symbol, Values, find_symbols, resolved
+from tritonize.verify.survey import Survey
+from tritonize.verify.trees import leaves, named_leaves, rebuilt
+from tritonize.verify.trial import Recipe, Sizes, Trial
+
+_LARGEST_PROBE = 1 << 22
+_LARGEST_EXAMPLE_BYTES = 1 << 30
+
+
+class Space:
+    def __init__(self, problem: Problem, device: str = "cpu") -> None:
+        self.problem = problem
+        self.device = device
+        """Where the reference runs at small sizes."""
+        pairs = zip(argument_names(problem), problem.example, strict=True)
+        self.leaves = [leaf for name, arg in pairs for leaf in named_leaves(arg, name)]
+        self.first: dict[int, int] = {}
+        """For each tensor argument, the first place at which that same tensor is passed."""
+        for index, (_, leaf) in enumerate(self.leaves):
+            if isinstance(leaf, torch.Tensor):
+                self.first[index] = next(i for i, (_, x) in enumerate(self.leaves) if x is leaf)
+        self.slots = self._slots()
+        self.symbols: list[Symbol] = []
+        self.forms: dict[int, TensorForm] = {}
+        self._surveys: dict[tuple, Survey | None] = {}
+        self._on_meta = False
+
+    @property
+    def example(self) -> Sizes:
+        return tuple(symbol.example for symbol in self.symbols)
+
+    @property
+    def can_generate(self) -> bool:
+        tensors = [self.leaves[index][1] for index in self.first]
+        return all(is_dense(t) or (t.layout == torch.sparse_csr and t.dim() == 2) for t in tensors)
+
+    def infer_sizes(self, on_meta: bool) -> None:
+        """Meta tensors make any size free to try, but some references need values."""
+        self._rules = self._integer_rules()
+        self.forms = {i: self._form(i) for i in sorted(set(self.first.values()))}
+        self._surveys.clear()
+        self._on_meta = on_meta and self._survey({}, "meta") is not None
+        self.symbols = find_symbols(self.slots, self._measure)
+
+    def infer_integers(self, sizes: Sizes) -> bool:
+        """False if the reference does not run at these sizes, so that nothing can be learnt."""
+        values = resolved(self.symbols, sizes)
+        if self._rules and self._survey(values, self.device) is None:
+            return False
+        state = tensors_in(self._call(values, "meta", args=False).function)
+        fixed = [slot.example for slot in self.slots if slot not in values]
+        fixed += [size for tensor in state for size in tensor.shape]
+        found = {}
+        for index, rules in self._rules.items():
+            form = self.forms[index]
+
+            def accepts(value: int, index: int = index, form: TensorForm = form) -> bool:
+                self.forms[index] = dataclasses.replace(form, integers=Integers(value, value + 1))
+                return self._survey(values, "cpu") is not None
+
+            if self.device == "cpu":  # On a GPU a bad index breaks the CUDA context.
+                rules = integers.probed(rules, form.dtype, values, fixed, accepts)
+            self.forms[index] = form
+            found[index] = dataclasses.replace(form, integers=rules)
+        self.forms |= found
+        return True
+
+    def measure(self, sizes: Sizes) -> Survey | None:
+        return self._measure(resolved(self.symbols, sizes))
+
+    def elements(self, sizes: Sizes) -> int:
+        """The size of the largest tensor, as far as it is known without values."""
+        values = resolved(self.symbols, sizes)
+        survey = self._measure(values) if self._on_meta else None
+        given = [math.prod(self._shape(index, values)) for index in self.first]
+        scalars = [values.get(slot, slot.example) for slot in self.slots if not given]
+        return max([survey.largest if survey else 0, *given, *scalars])
+
+    def recipe(self, trial: Trial, large: bool = False) -> Recipe:
+        recipe = self._recipe(trial, resolved(self.symbols, trial.sizes))
+        return dataclasses.replace(recipe, elements=self.elements(trial.sizes), large=large)
+
+    def _slots(self) -> list[Slot]:
+        slots = []
+        for index, (name, leaf) in enumerate(self.leaves):
+            if self.first.get(index) == index:
+                slots += [
+                    Slot(index, axis, size, f"{name}.shape[{axis}]", axis == leaf.dim() - 1)
+                    for axis, size in enumerate(leaf.shape)
+                ]
+            elif type(leaf) is int:
+                slots.append(Slot(index, None, leaf, name, innermost=not self.first))
+        for index, (name, leaf) in enumerate(self._init_leaves()):
+            if type(leaf) is int:
+                slots.append(Slot(index, None, leaf, name, in_constructor=True))
+        return [slot for slot in slots if slot.example > 1]
+
+    def _init_leaves(self) -> list[tuple[str, Any]]:
+        args = self.problem.init_args
+        names = list(inspect.signature(self.problem.target).parameters) if args else []
+        names += [f"argument {index}" for index in range(len(names), len(args))]
+        pairs = zip(names, args, strict=False)
+        return [leaf for name, arg in pairs for leaf in named_leaves(arg, name)]
+
+    def _integer_rules(self) -> dict[int, Integers]:
+        tensors = {index: self.leaves[index][1] for index in set(self.first.values())}
+        wanted = [i for i, t in tensors.items() if not inexact(t) and t.dtype != torch.bool]
+        size = sum(t.numel() * t.itemsize for t in tensors.values() if t.layout == torch.strided)
+        real: list[Any] = [None] * len(self.leaves)
+        if wanted and size <= _LARGEST_EXAMPLE_BYTES:
+            real = leaves(self.problem.inputs("cpu", 0))
+        return {
+            index: integers.rules_of(real[index], self.problem.ranges.get(index), self.slots)
+            for index in wanted
+            if is_dense(tensors[index])
+        }
+
+    def _form(self, index: int) -> TensorForm:
+        name, tensor = self.leaves[index]
+        shape, axes = tuple(tensor.shape), tuple(range(tensor.dim()))
+        if tensor.layout == torch.sparse_csr:
+            return TensorForm(name, tensor.dtype, shape, axes, csr=tensor.crow_indices().dtype)
+        if not tensor.is_contiguous() and 0 not in tensor.stride():
+            axes = tuple(sorted(axes, key=lambda axis: -tensor.stride()[axis]))
+        rules = integers.cautious(self._rules[index]) if index in self._rules else None
+        return TensorForm(name, tensor.dtype, shape, axes, rules)
+
+    def _shape(self, index: int, values: Values) -> tuple[int, ...]:
+        leaf = self.first[index]
+        changed = {s.axis: n for s, n in values.items() if s.leaf == leaf and not s.in_constructor}
+        return tuple(changed.get(axis, n) for axis, n in enumerate(self.leaves[leaf][1].shape))
+
+    def _measure(self, values: Values) -> Survey | None:
+        key = tuple(values.get(slot, slot.example) for slot in self.slots)
+        if key not in self._surveys:
+            self._surveys[key] = self._survey(values, "meta" if self._on_meta else self.device)
+        return self._surveys[key]
+
+    def _survey(self, values: Values, device: str) -> Survey | None:
+        try:
+            if device != "meta" and self._too_large(values):
+                return None
+            call = self._call(values, device)
+            with self.problem.running(device), Survey() as survey:
+                call.function(*call.args)
+        except Exception:
+            return None
+        return survey
+
+    def _too_large(self, values: Values) -> bool:
+        counts = [math.prod(self._shape(index, values)) for index in self.first]
+        counts += [values.get(s, s.example) for s in self.slots if s.axis is None]
+        if self.problem.init_args:
+            state = tensors_in(self._call(values, "meta", args=False).function)
+            counts += [tensor.numel() // 16 for tensor in state]
+        return max(counts, default=0) > _LARGEST_PROBE
+
+    def _call(self, values: Values, device: str, args: bool = True) -> Call:
+        recipe = self._recipe(Trial((), "uniform"), values)
+        if args:
+            return build(self.problem, recipe, device)
+        return Call(resized(self.problem, recipe).reference(device), (), [])
+
+    def _recipe(self, trial: Trial, values: Values) -> Recipe:
+        if trial.values in ("example", "make_inputs"):
+            return Recipe(trial, "", "", {}, {}, None, self._described(trial, {}, {}), 0)
+        fills, views = [], []
+        for place, (index, form) in enumerate(self.forms.items()):
+            layout = trial.layout if trial.only in (None, place) else "example"
+            shape = self._shape(index, values)
+            fill, view = tensor_source(form, shape, trial.values, layout, place, values)
+            fills.append(fill)
+            views.append(view)
+        scalars: dict[int, Any] = {
+            slot.leaf: size
+            for slot, size in values.items()
+            if slot.axis is None and not slot.in_constructor
+        }
+        if trial.other_scalars:
+            floats = ((i, x) for i, (_, x) in enumerate(self.leaves) if type(x) is float)
+            scalars |= {index: 0.7 * value for index, value in floats}
+        widths = {s.leaf: n for s, n in values.items() if s.in_constructor and n != s.example}
+        flat = [widths.get(i, leaf) for i, leaf in enumerate(leaves(self.problem.init_args))]
+        return Recipe(
+            trial,
+            "\n".join(fills),
+            "\n".join(filter(None, views)),
+            {index: variable(self.leaves[first][0]) for index, first in self.first.items()},
+            scalars,
+            rebuilt(self.problem.init_args, flat) if widths else None,
+            self._described(trial, values, scalars),
+            elements=0,
+        )
+
+    def _described(self, trial: Trial, values: Values, scalars: dict[int, Any]) -> str:
+        if trial.values == "make_inputs":
+            return f"make_inputs({trial.seed})"
+        parts = []
+        for index, (name, leaf) in enumerate(self.leaves):
+            if index in self.first:
+                parts.append(f"{name} {spelled(leaf.dtype, self._shape(index, values))}")
+            elif index in scalars:
+                parts.append(f"{name}={scalars[index]:g}")
+        parts = parts[:6] + ["..."] * (len(parts) > 6)
+        parts += [f"{s.name}={n}" for s, n in values.items() if s.in_constructor]
+        if trial.layout != "example":
+            whose = "" if trial.only is None else f"{list(self.forms.values())[trial.only].name} "
+            parts.append(whose + trial.layout)
+        if self.first:
+            parts.append(VALUES_SAID[trial.values])
+        return ", ".join([*parts, f"seed {trial.seed}"])

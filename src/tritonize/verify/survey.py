@@ -1,0 +1,54 @@
+"""Watch the reference run, and note what bears on its trials and its tolerance."""
+
+from typing import Any
+
+import torch
+
+from tritonize.compat.torch_modes import OpMode, op_name, operands
+
+
+class Survey(OpMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.ops: set[str] = set()
+        self.largest = 0
+        """The most elements in any tensor."""
+        self.work = 0
+        """The elements of all results."""
+        self.reduction = 1
+        """At least the length of the longest sum."""
+        self.has_empty = False
+        self.dtypes: set[torch.dtype] = set()
+        self.seeded = False
+        self.undefined = False
+        """Whether a float was cast to an integer that cannot hold it: CPU and GPU then differ."""
+
+    def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs)
+        name, given, made = op_name(op), operands(args, kwargs), operands(result)
+        self.ops.add(name)
+        self.seeded |= torch.Tag.nondeterministic_seeded in op.tags
+        self.dtypes.update(t.dtype for t in given + made if t.is_floating_point() or t.is_complex())
+        self.largest = max([self.largest, *map(_stored, given + made)])
+        self.work += sum(map(_stored, made))
+        if op.is_view or torch.Tag.pointwise in op.tags:
+            self.has_empty |= any(not tensor.numel() for tensor in made)
+        elif given and made:
+            shrinks = given[0].numel() // max(made[0].numel(), 1)
+            self.reduction = max(self.reduction, shrinks, *given[0].shape, 1)
+        if name in ("_to_copy", "copy") and not made[0].is_meta:
+            self.undefined |= _overflows(given[-1], made[0].dtype)
+        return result
+
+
+def _stored(tensor: torch.Tensor) -> int:
+    return tensor.values().numel() if tensor.layout == torch.sparse_csr else tensor.numel()
+
+
+def _overflows(source: torch.Tensor, dtype: torch.dtype) -> bool:
+    if not source.is_floating_point() or source.layout != torch.strided or not source.numel():
+        return False
+    if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+        return False
+    limits, source = torch.iinfo(dtype), source.float() if source.itemsize == 1 else source
+    return not limits.min - 1 < source.min().item() <= source.max().item() < limits.max + 1
