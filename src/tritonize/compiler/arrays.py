@@ -1,6 +1,6 @@
 """Tensors as functions from an index to an expression, and the reader that inlines them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import sympy
@@ -16,6 +16,7 @@ from tritonize.compiler.expr import (
     const,
     every,
     load,
+    walk,
     working,
 )
 from tritonize.graph.nodes import Origin
@@ -23,9 +24,19 @@ from tritonize.graph.sizes import Size, axes_in
 
 Index = tuple[Size, ...]
 
+_DEEPEST = 250
+_ANY_AXIS = sympy.Symbol("axis", integer=True, nonnegative=True)
+
 
 class UnsupportedError(Exception):
     """These arguments have no lowering, so the op stays a PyTorch call."""
+
+
+class NotInlinedError(Exception):
+    """These arrays have to be in memory before the kernel at hand can be built."""
+
+    def __init__(self, arrays: "Iterable[Array]") -> None:
+        self.arrays = list(dict.fromkeys(arrays))
 
 
 @dataclass(eq=False)
@@ -44,6 +55,8 @@ class Array:
 class Label:
     name: str | None = None
     origin: Origin | None = None
+    owner: Array | None = None
+    """The first array to have this expression as an element."""
 
 
 @dataclass
@@ -51,10 +64,13 @@ class Reader:
     """`read(array, index)` is an element: loaded if the array is in memory, else computed."""
 
     buffers: Mapping[Array, Buffer]
+    computed_before: Container[Array] = ()
+    """The arrays that an earlier kernel has inlined."""
     labels: dict[Expr, Label] = field(default_factory=dict)
     reads: dict[Array, dict[tuple[Index, tuple[Expr, ...]], Expr]] = field(default_factory=dict)
     """Each array that was read, after those that it reads."""
     _conditions: tuple[Expr, ...] = ()
+    _depth: int = 0
 
     def __call__(self, array: Array, index: Iterable[Size], when: Expr = TRUE) -> Expr:
         """Where `when` is false the index may be out of bounds, and the value means nothing."""
@@ -71,17 +87,34 @@ class Reader:
         key = index, self._conditions
         try:
             if key not in self.reads.get(array, ()):
-                value = self.compute(array, index) if array not in self.buffers else None
-                value = value or self._load(array, index)
+                element = self._load if array in self.buffers else self._inline
+                value = element(array, index)
                 self.reads.setdefault(array, {})[key] = value
         finally:
             self._conditions = outer
         return self.reads[array][key]
 
+    def _inline(self, array: Array, index: Index) -> Expr:
+        if self._depth > _DEEPEST and not array.is_view:
+            raise NotInlinedError([array])
+        self._depth += 1
+        value = self.compute(array, index)
+        self._depth -= 1
+        places = {_pattern(other) for other, _ in self.reads.get(array, ())} | {_pattern(index)}
+        again = array in self.computed_before
+        if not array.is_view and (again or len(places) > 1):
+            parts = list(walk([value]))
+            loads = sum(part.op == "load" and bool(part.axes) for part in parts)
+            reduces = any(part.op == "reduce" for part in parts)
+            # A store and a load cost less than repeating this much.
+            if (again and (reduces or loads >= 3)) or (loads >= 3 and loads * len(places) >= 12):
+                raise NotInlinedError([array])
+        return value
+
     def compute(self, array: Array, index: Index) -> Expr:
         assert array.body is not None
         value = cast(array.body(self, index), working(array.dtype))
-        label = self.labels.setdefault(value, Label(origin=array.origin))
+        label = self.labels.setdefault(value, Label(None, array.origin, array))
         # A view renames what was only loaded, and leaves the name of what was computed.
         if array.name and (not label.name or (array.is_view and not label.origin)):
             label.name = array.name
@@ -96,3 +129,8 @@ class Reader:
     def broadcast(self, array: Array, index: Index, when: Expr = TRUE) -> Expr:
         """The element of `array` that broadcasting pairs with `index`."""
         return self(array, index[len(index) - len(array.shape) :], when)
+
+
+def _pattern(index: Index) -> Index:
+    """`index` without the identity of its axes: the passes over one row read one place."""
+    return tuple(place.xreplace(dict.fromkeys(axes_in(place), _ANY_AXIS)) for place in index)

@@ -217,7 +217,11 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
         for a, b in ((first, last), (last, first)):
             if a.op == "const" or a is b:
                 return b if a is neutral else a
-    if op in COMPARISONS and first.dtype == torch.int64 and {first.op, last.op} <= {"const", "size"}:
+    if (
+        op in COMPARISONS
+        and first.dtype == torch.int64
+        and {first.op, last.op} <= {"const", "size"}
+    ):
         return _decided(op, sympy.sympify(first.detail) - last.detail)
     return None
 

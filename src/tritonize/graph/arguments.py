@@ -12,6 +12,7 @@ import torch
 
 from tritonize.errors import InputError
 from tritonize.graph.memory import Root, Slot
+from tritonize.graph.names import Names
 from tritonize.graph.nodes import Assumption, Input
 from tritonize.graph.recorder import Recorder, layout_of
 from tritonize.graph.sizes import number
@@ -122,7 +123,8 @@ class Arguments:
         return item
 
     def _name(self, path: str, wish: str) -> str:
-        return path if path.isidentifier() else self.symbols.names.fresh(wish)
+        usable = path.isidentifier() and Names().fresh(path) == path
+        return path if usable else self.symbols.names.fresh(wish)
 
     def _assume(self, broken: str, path: str, must: str) -> None:
         self.assumptions.append(Assumption(broken, f"{path} must {must}"))
@@ -141,7 +143,7 @@ class Arguments:
             else:
                 shape.append(size)
                 self.assumptions.append(
-                    Assumption(f"{where} != {size}", f"{where} must be {size}", where)
+                    Assumption(f"{where} != {size}", f"{where} must be {size}", (where,))
                 )
         order = layout_of(list(example.shape), list(example.stride()))
         strides, stride = [1] * len(shape), 1

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from typing import Any
 from unittest import mock
 
@@ -47,17 +47,20 @@ _REFUSALS: dict[Any, tuple[str, str]] = {
 }
 
 
-def capture(problem: Problem, lowered: Container[str]) -> Graph:
-    """The most general graph that can be had. `lowered` names the ops that the caller can take."""
+def capture(problem: Problem, lowered: Container[str], taken: Collection[str] = ()) -> Graph:
+    """The most general graph that can be had.
+
+    `lowered` names the ops that the caller can take. The graph's own names avoid those `taken`.
+    """
     attempts = [Freedom(), Freedom(scalars=False), Freedom(sizes=False, scalars=False)]
     if any(torch.is_tensor(item) and item.shape[:1] == (1,) for item in leaves(problem.example)):
         attempts.insert(0, Freedom(batch_of_one=True))
     for freedom in attempts[:-1]:
         with contextlib.suppress(Exception, SystemExit):
-            if graph := _attempt(problem, lowered, freedom):
+            if graph := _attempt(problem, lowered, freedom, taken):
                 return graph
     try:
-        graph = _attempt(problem, lowered, attempts[-1])
+        graph = _attempt(problem, lowered, attempts[-1], taken)
     except (Exception, SystemExit) as error:
         raise _explained(error) from error
     assert graph is not None, "with nothing symbolic, there is no condition to fail"
@@ -75,9 +78,11 @@ def _explained(error: BaseException) -> InputError:
     return user_error(error, "running the reference", advice)
 
 
-def _attempt(problem: Problem, lowered: Container[str], freedom: Freedom) -> Graph | None:
+def _attempt(
+    problem: Problem, lowered: Container[str], freedom: Freedom, taken: Collection[str]
+) -> Graph | None:
     device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
-    symbols = Symbols(fake.FakeWorld(), Names([problem.name]))
+    symbols = Symbols(fake.FakeWorld(), Names([problem.name, *taken]))
     recorder = Recorder(symbols, lowered)
     arguments = Arguments(recorder, device, freedom)
     reference = problem.reference("meta")
@@ -113,6 +118,8 @@ def _attempt(problem: Problem, lowered: Container[str], freedom: Freedom) -> Gra
         symbols.examples,
         autocast,
         declared={item.value: item.value.shape for item in _tensors(arguments.inputs)},
+        unknown=symbols.unknown,
+        names=symbols.names,
     )
     _resolve(graph, symbols)
     return graph
@@ -192,7 +199,11 @@ def _example_layouts(inputs: list[Input]) -> Iterator[Assumption]:
         order = item.value.order
         tensor = item.path if list(order) == sorted(order) else f"{item.path}.permute{order}"
         why = "the reference writes to a tensor that other strides would make a copy"
-        yield Assumption(f"not {tensor}.is_contiguous()", f"{tensor} must be contiguous: {why}")
+        yield Assumption(
+            f"not {tensor}.is_contiguous()",
+            f"{tensor} must be contiguous: {why}",
+            (f"{item.path}.stride()",),
+        )
 
 
 def _resolve(graph: Graph, symbols: Symbols) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tritonize.graph.names import Names
 from tritonize.graph.sizes import Size, evaluate
 
 
@@ -97,7 +98,7 @@ class Assumption:
     """Python source that is true when the assumption fails."""
     statement: str
     """What must hold, naming the argument."""
-    found: str = ""
+    found: tuple[str, ...] = ()
     """Python source for what was passed instead."""
 
 
@@ -117,6 +118,10 @@ class Graph:
     """The autocast type that was in force. The graph holds its casts."""
     declared: dict[Value, tuple[Size, ...]]
     """Each input tensor's own size symbols, before any were found to be equal."""
+    unknown: set[Size]
+    """The symbols that depend on the values in a tensor."""
+    names: Names
+    """The identifiers in use."""
 
     def example(self, size: Size) -> Any:
         return evaluate(size, self.examples)

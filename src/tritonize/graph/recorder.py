@@ -109,7 +109,9 @@ class Recorder:
         if not fake.is_fake(tensor):
             return next(leaves(fake.values_of(tensor)))
         number = self.world.unknown(tensor.dtype)
-        self.nodes.append(Node("item", self._arguments({"self": tensor}), [self.symbols.of(number)]))
+        self.nodes.append(
+            Node("item", self._arguments({"self": tensor}), [self.symbols.of(number)])
+        )
         return number
 
     def _view(self, name: str, op: Op, args: tuple, kwargs: dict) -> Any:

@@ -42,6 +42,7 @@ class Symbols:
         self.names = names
         self.examples: dict[Size, Any] = {}
         self.sources: dict[Size, Size] = {}
+        self.unknown: set[Size] = set()
         self._traced: dict[Size, Any] = {}
         self._paths: dict[Size, str] = {}
         self._own: dict[Size, Size] = {}
@@ -70,6 +71,7 @@ class Symbols:
                 name = self.names.fresh("count" if is_size else "number")
                 self._own[theirs] = symbol = sympy.Symbol(name, nonnegative=is_size or None, **kind)
                 self.examples[symbol] = self._traced[symbol] = _GUESS
+                self.unknown.add(symbol)
             return self._own[theirs]
         if not theirs.args:
             return theirs
@@ -160,7 +162,7 @@ class Symbols:
         def text(size: Size) -> str:
             return ast.unparse(ast.parse(python(size, self._paths.get)))
 
-        found = ", ".join(sorted(self._paths[symbol] for symbol in condition.free_symbols))
+        found = tuple(sorted(self._paths[symbol] for symbol in condition.free_symbols))
         statement = f"{text(condition)} must hold"
         if condition.is_Relational:
             words = {"==": "be", "!=": "differ from", ">=": "be at least", "<=": "be at most"}

@@ -1,6 +1,7 @@
 """Give each op of a graph its meaning as an Array. An op is one row of a table."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -26,8 +27,8 @@ DTYPES = {
 }
 
 
-def lower(node: Node, arrays: Mapping[Value, Array], seed: Array) -> list[Array]:
-    """One array for each result of the node, or UnsupportedError. `seed` is for random ops."""
+def lower(node: Node, arrays: Mapping[Value, Array], new_seed: Callable[[], Array]) -> list[Array]:
+    """One array for each result of the node, or UnsupportedError."""
     lowering = LOWERINGS.get(node.name) or LOWERINGS.get(node.name.partition(".")[0])
     parts = list(leaves([node.args, node.results]))
     if lowering is None or any(
@@ -43,7 +44,8 @@ def lower(node: Node, arrays: Mapping[Value, Array], seed: Array) -> list[Array]
         for name, item in node.args.items()
         if name not in keywords or name not in node.written
     }
-    call = Call(node.results[0].shape, node.results[0].dtype, node.results[0].origin, seed)
+    first = node.results[0]
+    call = Call(first.shape, first.dtype, first.origin, functools.cache(new_seed))
     positional = [item for name, item in given.items() if name not in keywords]
     bodies = lowering(call, *positional, **{k: v for k, v in given.items() if k in keywords})
     return [

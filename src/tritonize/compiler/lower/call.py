@@ -23,7 +23,8 @@ class Call:
     shape: tuple[Size, ...]
     dtype: torch.dtype
     origin: Origin | None
-    seed: Array
+    seed: Callable[[], Array]
+    """The seed of this op, made when it is first asked for."""
 
     @property
     def working(self) -> torch.dtype:

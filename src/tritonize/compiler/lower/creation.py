@@ -86,7 +86,7 @@ def _uniform(call: Call, read: Reader, index: Index, draw: int = 0) -> Expr:
     """In [0, 1), on a grid as fine as the type's mantissa. Each `draw` is a stream of its own."""
 
     def bits(stream: int, count: int) -> Expr:
-        seed = read(call.seed, ()) if stream == 0 else read(call.seed, ()) + stream
+        seed = read(call.seed(), ()) + stream if stream else read(call.seed(), ())
         return apply("shr", random_bits(seed, flatten(index, call.shape)), 32 - count)
 
     if call.dtype == torch.float64:
@@ -144,8 +144,8 @@ def _bernoulli(call: Call, x: Array, p: Any = None, **options: Any) -> Body:
 
 def _dropout(call: Call, x: Array, p: float, train: bool) -> Body:
     scale = 1 / (1 - p) if p < 1 else 0
-    return lambda read, index: read(x, index) * where(
-        _uniform(call, read, index) < p, 0, const(scale, call.working)
+    return lambda read, index: (
+        read(x, index) * where(_uniform(call, read, index) < p, 0, const(scale, call.working))
     )
 
 

@@ -44,7 +44,7 @@ def source_index(view: View, index: Index, shape: Index, source: Index) -> Index
         return tuple(index[view.args[0].index(dim)] for dim in range(len(source)))
     if view.kind == "reshape":
         return reshaped(index, shape, source)
-    return index[len(index) - len(source) :]
+    return index[len(index) - len(source) :]  # expand, or a step that moves nothing
 
 
 def _moved(x: Array, move: Callable[[Index], Sequence[Size]]) -> Body:

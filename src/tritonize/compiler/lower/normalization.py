@@ -51,7 +51,9 @@ def _channel(index: Index) -> Index:
     return index[1:2]
 
 
-def _layer_norm(call: Call, x: Array, shape: list, weight: Any, bias: Any, eps: Any, *_: Any) -> Body:
+def _layer_norm(
+    call: Call, x: Array, shape: list, weight: Any, bias: Any, eps: Any, *_: Any
+) -> Body:
     along = Along.of(call, x, range(-len(shape), 0))
     return _affine(call, _standardized(along, eps), weight, bias, tuple)
 
@@ -67,7 +69,9 @@ def _rms_norm(call: Call, x: Array, shape: list, weight: Any, eps: float | None)
     return _affine(call, body, weight, None, tuple)
 
 
-def _group_norm(call: Call, x: Array, groups: Any, weight: Any, bias: Any, eps: Any, *_: Any) -> Body:
+def _group_norm(
+    call: Call, x: Array, groups: Any, weight: Any, bias: Any, eps: Any, *_: Any
+) -> Body:
     shape = (x.shape[0], sympy.sympify(groups), Div(x.shape[1], groups), *x.shape[2:])
     grouped = call.step(None, shape, lambda read, index: read(x, reshaped(index, shape, x.shape)))
     if x.order:

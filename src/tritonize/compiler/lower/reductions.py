@@ -47,7 +47,9 @@ class Along:
         in_memory = [axes[dim] for dim in self.x.order or self.dims if dim in axes]
 
         def body(read: Reader, index: Index) -> Expr:
-            return reduce(kind, term(read, tuple(map(axes.get, range(len(index)), index))), in_memory)
+            return reduce(
+                kind, term(read, tuple(map(axes.get, range(len(index)), index))), in_memory
+            )
 
         return self.call.step(name, self.shape, body, dtype)
 
@@ -82,7 +84,9 @@ class Along:
             if len(index) < len(self.shape):
                 rest = iter(index)
                 zero = sympy.S.Zero
-                index = tuple(zero if k in self.dims else next(rest) for k in range(len(self.shape)))
+                index = tuple(
+                    zero if k in self.dims else next(rest) for k in range(len(self.shape))
+                )
             return read(body, index) if isinstance(body, Array) else body(read, index)
 
         return dropped

@@ -1,0 +1,1 @@
+"""Print a plan as a file that a person would be glad to maintain."""

@@ -1,0 +1,116 @@
+"""Assemble the generated file: kernels, the user's function, and the plumbing last."""
+
+import hashlib
+import inspect
+import subprocess
+from dataclasses import dataclass
+
+from ruff.__main__ import find_ruff_bin
+
+from tritonize.compiler.emit import host
+from tritonize.compiler.emit.interface import Interface, signature_text
+from tritonize.compiler.emit.linker import Linker
+from tritonize.compiler.emit.maps import print_map
+from tritonize.compiler.emit.rows import print_reduction
+from tritonize.compiler.emit.skeleton import Context
+from tritonize.compiler.emit.text import WIDTH, indented
+from tritonize.compiler.plan import Plan
+from tritonize.graph.names import Names
+from tritonize.problem.spec import Carried
+
+_IMPORTS = [
+    *(f"import {module}" for module in ("builtins", "collections", "math", "torch", "triton")),
+    "import triton.language as tl",
+    "from triton.language.extra import libdevice",
+]
+
+
+@dataclass(frozen=True)
+class Face:
+    """How the reference looks to its callers, which the generated file copies."""
+
+    name: str
+    signature: inspect.Signature
+    carried: Carried
+    is_module: bool
+
+
+def print_file(plan: Plan, face: Face, names: Names, linker: Linker) -> tuple[str, list[str]]:
+    """The source, without its docstring; and what it takes, as lines for that docstring."""
+    stem = "forward" if face.is_module else face.name
+    context = Context(plan.graph, names, stem, linker.link, frozenset(linker.names.values()))
+    printed = {
+        kernel: print_reduction(kernel, context) if kernel.inner else [print_map(kernel, context)]
+        for kernel in plan.kernels()
+    }
+    kernels = [variant.source for variants in printed.values() for variant in variants]
+
+    interface = Interface(plan, names, linker.link, stem)
+    signature = signature_text(face.signature, face.is_module)
+    public = interface.outer(f"def {'forward' if face.is_module else face.name}{signature}:")
+    if face.is_module:
+        public = [f"class ModelNew({face.carried.base}):", *indented(public)]
+    work = ["\n".join(public)]
+    registration = []
+    if plan.steps or plan.updates:
+        work.append(interface.inner(host.steps(plan, printed, interface.device)))
+        digest = hashlib.sha256("".join(kernels + work).encode()).hexdigest()[:8]
+        registration.append(interface.operator(digest))
+    records = [
+        f"{name} = collections.namedtuple({name!r}, {list(fields)})"
+        for name, fields in interface.records.items()
+        if name not in face.carried.names
+    ]
+    futures = [line for line in face.carried.imports if line.startswith("from __future__")]
+    parts = [
+        "\n".join(dict.fromkeys([*futures, *_IMPORTS, *face.carried.imports])),
+        *kernels,
+        *linker.sources("device_functions"),
+        *records,
+        face.carried.model,
+        work[0],
+        face.carried.inputs,
+        *linker.sources("plans", "launcher"),
+        *work[1:],
+        *linker.sources("checks", "tracing"),
+        *registration,
+    ]
+    return formatted("\n\n\n".join(filter(None, parts))), _domain(interface)
+
+
+def _domain(interface: Interface) -> list[str]:
+    plan, graph = interface.plan, interface.plan.graph
+    lines = []
+    for buffer, path in interface.paths.items():
+        dtype, rank = str(buffer.dtype).removeprefix("torch."), len(buffer.shape)
+        lines.append(f"{path}: {dtype}, {rank} dimension{'s' * (rank != 1)}, any strides.")
+    lines += [f"{assumption.statement}." for assumption in graph.assumptions]
+    for target in plan.updates.values():
+        lines.append(
+            f"{interface.paths[target.buffer]} is updated in place, and must overlap no input."
+        )
+    if interface.depends_on_autocast:
+        lines.append(f"Autocast must be {graph.autocast or 'off'}.")
+    return lines
+
+
+def formatted(source: str) -> str:
+    """In the usual style, with its imports sorted and the unused ones gone."""
+    options = [
+        "--isolated",
+        "--no-cache",
+        "--quiet",
+        f"--line-length={WIDTH}",
+        "--stdin-filename=k.py",
+    ]
+    for command in (["check", "--select=I001,F401", "--fix-only"], ["format"]):
+        done = subprocess.run(
+            [find_ruff_bin(), *command, *options],
+            input=source,
+            capture_output=True,
+            encoding="utf-8",
+        )
+        if done.returncode:
+            raise RuntimeError(f"The generated source is not valid: {done.stderr}\n{source}")
+        source = done.stdout
+    return source

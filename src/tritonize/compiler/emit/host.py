@@ -1,0 +1,172 @@
+"""The function that allocates buffers, launches kernels and calls PyTorch, in the plan's order."""
+
+import ast
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+
+from tritonize.compat.fake import keyword_names
+from tritonize.compiler.emit.skeleton import Printed
+from tritonize.compiler.emit.text import comment, indented, tidy, tuple_of
+from tritonize.compiler.expr import Buffer
+from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
+from tritonize.graph.nodes import View, leaves
+from tritonize.graph.sizes import number, python
+
+
+def viewed(tensor: str, views: Iterable[View]) -> str:
+    for view in views:
+        if view.kind in ("slice", "select"):
+            dim, start, *rest = view.args
+            place = python(start)
+            if rest:
+                length, step = rest
+                place = f"{place}:{python(start + length * step)}:{python(step) * (step != 1)}"
+            tensor += f"[{':, ' * dim}{place}]"
+        else:
+            tensor += f".{view.kind}({literal(view.args[0]) if view.args else ''})"
+    return tensor
+
+
+def literal(item: Any, device: str = "") -> str:
+    """Source for an argument of an op."""
+    if isinstance(item, Ref):
+        return viewed(item.buffer.name, item.views)
+    if isinstance(item, list | tuple):
+        parts = [literal(part, device) for part in item]
+        return f"[{', '.join(parts)}]" if isinstance(item, list) else tuple_of(parts)
+    if isinstance(item, sympy.Basic):
+        return python(item)
+    if isinstance(item, torch.device):
+        return device
+    return number(item) if isinstance(item, int | float) else repr(item)
+
+
+def names_in(lines: Sequence[str]) -> set[str]:
+    tree = ast.parse("\n".join(lines))
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def size_definitions(plan: Plan, lines: Sequence[str], tensors: Mapping[Buffer, str]) -> list[str]:
+    """Statements that define the sizes which `lines` use, from the inputs' shapes."""
+    used, definitions = names_in(lines), list[str]()
+    for symbol, source in reversed(plan.graph.sources.items()):
+        if symbol.name in used:
+            definitions.insert(0, tidy(f"{symbol} = {python(source)}"))
+            used |= {part.name for part in source.free_symbols}
+    for value, buffer in reversed(plan.inputs.items()):
+        names = [
+            str(size) if str(size) in used and size.is_Symbol else "_"
+            for size in plan.graph.declared[value]
+        ]
+        if set(names) - {"_"}:
+            definitions.insert(0, f"{tuple_of(names)[1:-1]} = {tensors[buffer]}.shape")
+    return definitions
+
+
+def steps(plan: Plan, printed: Mapping[Kernel, list[Printed]], device: str) -> list[str]:
+    lines: list[str] = []
+    kept = {ref.buffer for ref in plan.outputs.values()} | set(plan.updates)
+    kept |= {*plan.inputs.values(), plan.seeds}
+    last_use = {buffer: step for step in plan.steps for buffer in step.writes() | step.reads()}
+    for position, step in enumerate(plan.steps):
+        if isinstance(step, TorchCall):
+            lines += _torch_call(step, plan, device)
+        else:
+            lines += [_allocation(store.buffer, plan, device) for store in step.stores]
+            lines += _launch(printed[step])
+        # Freed at once, a temporary's memory serves the next one.
+        done = sorted(b.name for b, user in last_use.items() if user is step and b not in kept)
+        if done and position < len(plan.steps) - 1:
+            lines.append(f"del {', '.join(done)}")
+    for buffer, target in plan.updates.items():
+        if buffer in plan.in_place:
+            lines.append(f"torch.autograd.graph.increment_version({target.buffer.name})")
+        else:
+            lines.append(tidy(f"{literal(target)}.copy_({buffer.name})"))
+    return lines
+
+
+def _launch(variants: list[Printed]) -> list[str]:
+    if len(variants) == 1:
+        return [variants[0].launch]
+    first, second = variants
+    return [
+        f"if {first.condition}:",
+        *indented([first.launch]),
+        "else:",
+        *indented([second.launch]),
+    ]
+
+
+def _allocation(buffer: Buffer, plan: Plan, device: str) -> str:
+    if buffer in plan.in_place:
+        return tidy(f"{buffer.name} = {literal(plan.updates[buffer])}")
+    order = buffer.order or ()
+    shape, options = literal(buffer.shape), f"dtype={buffer.dtype}, device={device}"
+    if list(order) == sorted(order):
+        return tidy(f"{buffer.name} = torch.empty({shape}, {options})")
+    return tidy(f"{buffer.name} = torch.empty_permuted({shape}, {order}, {options})")
+
+
+def _torch_call(call: TorchCall, plan: Plan, device: str) -> list[str]:
+    node, args = call.node, {name: literal(item, device) for name, item in call.args.items()}
+    names = [item.name if item is not None else "_" for item in call.results]
+    origin = getattr(node.results[0], "origin", None)
+    lines = comment(origin.text) if origin else []
+    if node.op is None:
+        return lines + [tidy(line) for line in _own_op(call, args, names[0], device)]
+
+    # The op writes to copies, since a value of the graph never changes.
+    for name in node.written:
+        copies = [(names.pop(0), literal(ref)) for ref in leaves(call.args[name])]
+        lines += [tidy(f"{copy} = {source}.clone()") for copy, source in copies]
+        listed = ", ".join(copy for copy, _ in copies)
+        args[name] = listed if isinstance(call.args[name], Ref) else f"[{listed}]"
+    keywords = keyword_names(node.op)
+    given = [f"{name}={text}" if name in keywords else text for name, text in args.items()]
+    text = f"torch.ops.{node.op}({', '.join(given)})"
+    if names and node.returns_sequence:
+        text = f"{'*_, ' * bool(node.written)}{tuple_of(names)[1:-1]} = {text}"
+    elif names:
+        text = f"{names[0]} = {text}"
+    return [*lines, tidy(text), *_sizes_from_results(call, plan)]
+
+
+def _own_op(call: TorchCall, args: dict[str, str], name: str, device: str) -> list[str]:
+    """The nodes that capture makes itself, where a kernel cannot take their type or size."""
+    kind = call.node.name
+    if kind == "constant":
+        options = f"dtype={call.results[0].dtype}, device={device}"
+        return [f"{name} = torch.tensor({args['values']}, {options})"]
+    if kind == "item":
+        return [f"{name} = {args['self']}.item()"]
+    if kind == "clone":
+        return [f"{name} = {args['self']}.clone(memory_format=torch.contiguous_format)"]
+    if kind == "view":
+        return [f"{name} = {viewed(args['self'], [call.args['view']])}"]
+    part = viewed(name, [call.args["view"]])
+    return [f"{name} = {args['self']}.clone()", f"{part}.copy_({args['part']})"]
+
+
+def _sizes_from_results(call: TorchCall, plan: Plan) -> list[str]:
+    """Define the sizes that depend on a tensor's values, as that of `x[x > 0]` does."""
+    return [
+        f"{size} = {buffer.name}.shape[{dim}]"
+        for buffer in call.writes()
+        for dim, size in enumerate(buffer.shape)
+        if size.is_Symbol and size in plan.graph.unknown
+    ]
+
+
+def without_unused(lines: list[str]) -> list[str]:
+    """Drop the plain assignments whose name nothing reads."""
+    for k in reversed(range(len(lines))):
+        if match := re.fullmatch(r"\s*(\w+) = [^(]*", lines[k]):
+            rest = "\n".join(line for line in lines[k + 1 :] if not line.lstrip().startswith("#"))
+            if not re.search(rf"\b{match[1]}\b", rest):
+                del lines[k]
+    return lines

@@ -1,0 +1,44 @@
+"""How each primitive is written in Triton. `{name}` is a function that the file carries."""
+
+from tritonize.compiler.expr import Expr
+
+INFIX = {
+    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "quot": "//", "rem": "%"},
+    **{"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"},
+    **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
+}
+
+_IN_LANGUAGE = "abs ceil cos div_rn erf exp exp2 floor log log2 rsqrt sigmoid sin sqrt where"
+_IN_LIBDEVICE = """
+    acos acosh asin asinh atan atan2 atanh copysign cosh erfc erfinv expm1 fmod hypot lgamma log10
+    log1p pow rint sinh tan tanh trunc
+"""
+_CALLS = {
+    **{name: f"tl.{name}" for name in _IN_LANGUAGE.split()},
+    **{name: f"libdevice.{name}" for name in _IN_LIBDEVICE.split()},
+    "signbit": "{sign_bit}",
+    "integer_power": "{integer_power}",
+}
+
+
+def function_for(op: str, is_float: bool) -> str:
+    if op in ("maximum", "minimum"):
+        return f"{{nan_{op}}}" if is_float else f"tl.{op}"
+    return _CALLS[op]
+
+
+def reduction_call(reduction: Expr, value: str, axis: int, keep: bool) -> str:
+    """The reduction of a block."""
+    kind, keyword = reduction.detail[0], ", keep_dims=True" * keep
+    if kind in ("sum", "count") or (kind != "prod" and not reduction.dtype.is_floating_point):
+        return f"tl.{'sum' if kind == 'count' else kind}({value}, axis={axis}{keyword})"
+    combine = "{multiply}" if kind == "prod" else f"{{nan_{kind}imum}}"
+    return f"tl.reduce({value}, {axis}, {combine}{keyword})"
+
+
+def accumulation(reduction: Expr, total: str, value: str) -> str:
+    kind = reduction.detail[0]
+    if kind in ("max", "min"):
+        combine = function_for(f"{kind}imum", reduction.dtype.is_floating_point)
+        return f"{total} = {combine}({total}, {value})"
+    return f"{total} {'*' if kind == 'prod' else '+'}= {value}"

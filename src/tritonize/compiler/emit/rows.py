@@ -1,0 +1,261 @@
+"""Kernels that reduce: with each row in registers, or in a loop over its blocks."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import sympy
+import torch
+
+from tritonize.compiler.addresses import reduces_columns
+from tritonize.compiler.emit.frame import Group
+from tritonize.compiler.emit.primitives import accumulation, reduction_call
+from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
+from tritonize.compiler.emit.statements import Printer, Scope
+from tritonize.compiler.emit.text import indented, tidy, triton_type
+from tritonize.compiler.expr import Expr, const, walk
+from tritonize.compiler.plan import Kernel
+from tritonize.graph.sizes import Size, python
+from tritonize.runtime.plans import fits_registers
+
+_LONGEST_RESIDENT_COLUMN = 256
+
+
+def print_reduction(kernel: Kernel, context: Context) -> list[Printed]:
+    """The variants, the first with the condition that chooses it."""
+    columns = reduces_columns(kernel)
+    looped = _looped_columns if columns else _looped_rows
+    if kernel.split is not None:
+        return [looped(kernel, context)]
+    # Each tensor that is held for the whole row takes its share of the registers.
+    held = [e for e in kernel.find("load") if e.axes >= {*kernel.outer, *kernel.inner}]
+    most = 2**14 >> (sum(max(load.dtype.itemsize, 4) for load in held) > 8)
+    if kernel.cols.is_Integer:
+        cols = int(kernel.cols)
+        fits = cols <= _LONGEST_RESIDENT_COLUMN if columns else fits_registers(cols, most)
+        return [_resident(kernel, context, columns) if fits else looped(kernel, context)]
+    resident = _resident(kernel, context, columns)
+    if columns:
+        resident.condition = tidy(f"{python(kernel.cols)} <= {_LONGEST_RESIDENT_COLUMN}")
+    else:
+        resident.condition = tidy(
+            f"{context.link('fits_registers')}({python(kernel.cols)}, {most})"
+        )
+    return [resident, looped(kernel, context)]
+
+
+def _skeleton(
+    kernel: Kernel, context: Context, columns: bool, masks: Sequence[str | None]
+) -> Skeleton:
+    groups = [Group("row", kernel.outer, masks[0]), Group("col", kernel.inner, masks[1])]
+    # The extent that runs along memory goes last, since its alignment is part of the size class.
+    extents = {"rows": kernel.rows, "cols": kernel.cols}
+    extents = dict(reversed(extents.items())) if columns else extents
+    if kernel.split is not None:
+        groups.append(Group("split", (kernel.split,)))
+        extents = {"splits": kernel.split.size} | extents
+    return Skeleton(kernel, context, groups, extents)
+
+
+def _identity(reduction: Expr) -> Expr:
+    kind, dtype = reduction.detail[0], reduction.dtype
+    if kind not in ("max", "min"):
+        return const(int(kind == "prod"), dtype)
+    if dtype.is_floating_point:
+        return const(-math.inf if kind == "max" else math.inf, dtype)
+    return const(torch.iinfo(dtype).min if kind == "max" else torch.iinfo(dtype).max, dtype)
+
+
+def _masked(printer: Printer, reduction: Expr, scope: Scope, mask: str) -> str:
+    """The block to reduce, with lanes beyond the row made harmless."""
+    value = printer.typed(reduction.args[0], scope)
+    if reduction.detail[0] == "count":
+        return f"({value} & {mask}).to(tl.int32)"
+    return f"tl.where({mask}, {value}, {printer.text(_identity(reduction), scope)})"
+
+
+def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
+    is_tile = bool(kernel.outer)
+    in_cols = "in_cols" if is_tile else "inside"
+    skeleton = _skeleton(kernel, context, columns, ["(row < rows)", in_cols])
+    printer = skeleton.printer
+    down, along = ("[None, :]", "[:, None]") if columns else ("[:, None]", "[None, :]")
+    if is_tile:
+        printer.whole_mask = "inside"
+        skeleton.begin(
+            f"row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS){down}",
+            f"col = tl.arange(0, BLOCK).to(tl.int64){along}",
+            "in_cols = col < cols",
+            "inside = (row < rows) & in_cols",
+        )
+    else:
+        skeleton.begin("col = tl.arange(0, BLOCK).to(tl.int64)", "inside = col < cols")
+
+    def reduce(reduction: Expr, scope: Scope) -> str:
+        block = _masked(printer, reduction, scope, in_cols)
+        text = reduction_call(reduction, block, int(is_tile and not columns), keep=is_tile)
+        return printer.linked(text) + ".to(tl.int64)" * (reduction.detail[0] == "count")
+
+    printer.reduce = reduce
+    printer.store(kernel.stores, skeleton.body)
+    summary = "Holds ROWS whole rows in registers." if is_tile else "Holds the row in registers."
+    kind = "columns" if columns else "rows"
+    return skeleton.finish(kind, f"plan_{kind}", summary, "ROWS", "BLOCK")
+
+
+def _passes(kernel: Kernel, paired: dict[Expr, Expr]) -> list[list[Expr]]:
+    """The reductions that each pass over a row can do. A paired sum rides with its maximum."""
+    level: dict[Expr, int] = {}
+    for expr in walk(store.value for store in kernel.stores):
+        level[expr] = max((level[arg] for arg in expr.args), default=0)
+        level[expr] += expr.op == "reduce" and expr not in paired.values()
+    reductions = kernel.find("reduce")
+    return [
+        [reduction for reduction in reductions if level[reduction] == number]
+        for number in sorted({level[reduction] for reduction in reductions})
+    ]
+
+
+def _exponential_sums(kernel: Kernel) -> dict[Expr, Expr]:
+    """Each `max(x)` that has a `sum(exp(x - max(x)))`, which one pass can compute beside it."""
+    pairs = {}
+    for total in kernel.find("reduce"):
+        (term,) = total.args
+        if total.detail[0] == "sum" and term.op == "exp" and term.args[0].op == "sub":
+            x, peak = term.args[0].args
+            if peak.op == "reduce" and peak.detail[0] == "max" and peak.args[0] is x:
+                pairs[peak] = total
+    return pairs
+
+
+def _loops(
+    skeleton: Skeleton,
+    paired: dict[Expr, Expr],
+    loop: Callable[[Scope, bool], list[str]],
+    accumulator: str | None,
+) -> int:
+    """Emit a loop for each pass and one for the stores, and return how many.
+
+    `loop(scope, backwards)` wraps a body. `accumulator` is the shape of a running block, which is
+    reduced once after the loop; with None, each block is reduced to a scalar as it comes.
+    """
+    kernel, printer, body = skeleton.kernel, skeleton.printer, skeleton.body
+    (col,) = skeleton.frame.touched(kernel.inner)
+    assert col.mask is not None
+    full = [store for store in kernel.stores if store.axes & set(kernel.inner)]
+    passes = _passes(kernel, paired)
+    count = len(passes) + bool(full)
+
+    def new_scope(number: int, roots: list[Expr]) -> Scope:
+        printer.hoist(roots, body, kernel.inner)
+        body.lines.append("")
+        # The next pass starts where this one ends, and so finds its first blocks in L2.
+        eviction = None if count == 1 else "evict_first" if number == count - 1 else "evict_last"
+        return Scope(body, col, eviction=eviction)
+
+    for number, reductions in enumerate(passes):
+        leaders = [reduction for reduction in reductions if reduction not in paired.values()]
+        scope = new_scope(number, [reduction.args[0] for reduction in leaders])
+        printer.prepare([reduction.args[0] for reduction in leaders], scope)
+        for reduction in leaders:
+            name, block = printer.name(reduction), _masked(printer, reduction, scope, col.mask)
+            if reduction in paired:
+                both = f"{name}, {printer.name(paired[reduction])}"
+                update = f"{both} = {{add_exponentials}}({both}, {block})"
+            else:
+                block = block if accumulator else reduction_call(reduction, block, 0, keep=False)
+                update = accumulation(reduction, name, block)
+            scope.add(printer.linked(update), printer.origin(reduction))
+        for reduction in reductions:
+            start, dtype = printer.text(_identity(reduction), body), triton_type(reduction.dtype)
+            body.add(f"{printer.name(reduction)} = tl.full({accumulator or []}, {start}, {dtype})")
+        body.lines += loop(scope, number % 2 == 1)
+        for reduction in reductions:
+            name = body.known[reduction] = printer.name(reduction)
+            if accumulator:
+                body.add(
+                    printer.linked(f"{name} = {reduction_call(reduction, name, 0, keep=True)}")
+                )
+            if reduction in paired:
+                total = printer.name(paired[reduction])
+                body.add(f'{total} = tl.where({name} == -float("inf"), float("nan"), {total})')
+        body.origin = None
+    if full:
+        scope = new_scope(count - 1, [store.value for store in full])
+        printer.store(full, scope)
+        body.lines += loop(scope, count % 2 == 0)
+    printer.store([store for store in kernel.stores if store not in full], body)
+    return count
+
+
+def _blocks(kernel: Kernel, stop: str) -> str:
+    return f"range({stop})" if kernel.split is None else f"range(split, {stop}, splits)"
+
+
+def _in_passes(count: int) -> str:
+    return "in one pass" if count == 1 else f"in {count} passes"
+
+
+def _looped_rows(kernel: Kernel, context: Context) -> Printed:
+    skeleton = _skeleton(kernel, context, False, [None, "inside"])
+    printer, (row, col, *_) = skeleton.printer, skeleton.frame.groups
+    is_split = kernel.split is not None
+    if is_split:
+        skeleton.begin("split = tl.program_id(0) % splits")
+    skeleton.begin(
+        f"row = tl.program_id(0).to(tl.int64){' // splits' * is_split}",
+        "first = row * cols",
+        "blocks = (cols - 1) // BLOCK + 1",
+    )
+    at: Size = (row.variable * kernel.cols if kernel.outer else sympy.S.Zero) + col.variable
+    skeleton.frame.shortcuts[at] = "at"
+
+    def random(seed: str, place: Size) -> str | None:
+        if skeleton.frame.shortcut(place) is None:
+            return None
+        wide = f"{{random_block}}({seed}, {{block_start}}(first, block, BLOCK, PEEL), BLOCK)"
+        return printer.linked(f"({{random_bits}}({seed}, at) if ends else {wide})")
+
+    def loop(scope: Scope, backwards: bool) -> list[str]:
+        lines = ["block = blocks - 1 - block"] * backwards
+        lines.append(
+            printer.linked("at, inside = {row_block}(first, cols, block, BLOCK, PEEL, ends)")
+        )
+        lines += ["col = at - first", *scope.lines]
+        inner = [f"for block in {_blocks(kernel, '1 if ends else blocks')}:", *indented(lines)]
+        return ["for ends in tl.static_range(1 + PEEL):", *indented(inner)]
+
+    printer.random = random
+    passes = _in_passes(_loops(skeleton, _exponential_sums(kernel), loop, accumulator=None))
+    kind = "split_rows" if is_split else "long_rows"
+    summary = (
+        "Programs take turns at each row's blocks." if is_split else f"One program a row, {passes}."
+    )
+    return skeleton.finish(kind, f"plan_{kind}", summary, "BLOCK", "PEEL")
+
+
+def _looped_columns(kernel: Kernel, context: Context) -> Printed:
+    skeleton = _skeleton(kernel, context, True, ["(row < rows)", "in_cols"])
+    skeleton.printer.whole_mask = "inside"
+    is_split = kernel.split is not None
+    tile = "tl.program_id(0)"
+    if is_split:
+        skeleton.begin("across = (rows - 1) // ROWS + 1", f"split = {tile}.to(tl.int64) // across")
+        tile = f"({tile} % across)"
+    skeleton.begin(
+        f"row = {tile}.to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]",
+        "blocks = (cols - 1) // BLOCK + 1",
+    )
+
+    def loop(scope: Scope, backwards: bool) -> list[str]:
+        block = "blocks - 1 - block" if backwards else "block"
+        lines = [
+            f"col = tl.cast({block}, tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]",
+            "in_cols = col < cols",
+            "inside = (row < rows) & in_cols",
+        ]
+        return [f"for block in {_blocks(kernel, 'blocks')}:", *indented(lines + scope.lines)]
+
+    passes = _in_passes(_loops(skeleton, {}, loop, accumulator="[BLOCK, ROWS]"))
+    kind = "split_columns" if is_split else "long_columns"
+    summary = f"Reduces ROWS rows that lie side by side in memory, {passes}."
+    return skeleton.finish(kind, f"plan_{kind}", summary, "ROWS", "BLOCK")

@@ -1,0 +1,108 @@
+"""What every shape of kernel shares: its names, its signature and its launch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from tritonize.compiler.emit.frame import Frame, Group, Parameters
+from tritonize.compiler.emit.statements import Printer, Scope
+from tritonize.compiler.emit.text import docstring, indented, listed, tidy, tuple_of
+from tritonize.compiler.expr import Buffer
+from tritonize.compiler.plan import Kernel
+from tritonize.graph.names import Names
+from tritonize.graph.nodes import Graph
+from tritonize.graph.sizes import Size, python
+
+# The variables that skeletons define.
+_OWN_NAMES = """
+    i numel row rows col cols batch batches tile across down inside in_rows in_cols at first block
+    blocks ends split splits start BLOCK ROWS PEEL CONTIGUOUS VECTOR
+"""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What printing a kernel needs of its file."""
+
+    graph: Graph
+    top_level: Names
+    stem: str
+    link: Callable[[str], str]
+    """Gives the name of a definition from `runtime`, and sees that the file gets it."""
+    carried: frozenset[str]
+    """The names that `link` may give."""
+
+
+@dataclass
+class Printed:
+    """A kernel's source, and the host statement that launches it."""
+
+    source: str
+    launch: str
+    condition: str | None = None
+    """When to choose it over the next variant."""
+
+
+class Skeleton:
+    def __init__(
+        self, kernel: Kernel, context: Context, groups: Sequence[Group], extents: dict[str, Size]
+    ) -> None:
+        self.kernel = kernel
+        self.context = context
+        names = Names([*_OWN_NAMES.split(), *context.carried])
+        self.parameters = Parameters(names, extents=extents)
+        for buffer, _ in sorted(kernel.accesses(), key=lambda access: not any(access[1])):
+            self.parameters.pointer(buffer)
+        self.frame = Frame(groups, self.parameters)
+        self.printer = Printer(kernel, self.frame, context.link)
+        self.body = Scope()
+
+    def begin(self, *statements: str) -> None:
+        self.body.lines += [self.printer.linked(statement) for statement in statements]
+
+    def finish(self, suffix: str, plan: str, summary: str, *settings: str) -> Printed:
+        name = self.context.top_level.fresh(f"{self.context.stem}_{suffix}")
+        given = self.parameters
+        flags = ["CONTIGUOUS: tl.constexpr"] * bool(given.contiguous)
+        floats = [
+            name + ": tl.float64" * (dtype == torch.float64)
+            for (_, dtype), name in given.floats.items()
+        ]
+        constants = [f"{setting}: tl.constexpr" for setting in settings]
+        formals = [*given.pointers.values(), *given.extents, *given.ints.values(), *flags]
+        header = f"def {name}({', '.join([*formals, *floats, *constants])}):"
+        described = docstring([f"{summary} {self._traffic()}"], indent=4)
+        source = "\n".join(["@triton.jit", header, *indented([described, *self.body.lines])])
+        return Printed(source, self._launch(name, plan))
+
+    def _traffic(self) -> str:
+        buffers = list(self.parameters.pointers)
+        reads = [buffer.name for buffer in buffers if buffer in self.kernel.reads()]
+        writes = [buffer.name for buffer in buffers if buffer in self.kernel.writes()]
+        return (
+            f"Reads {listed(reads)}, writes {listed(writes)}."
+            if reads
+            else f"Writes {listed(writes)}."
+        )
+
+    def _launch(self, name: str, plan: str) -> str:
+        given, link = self.parameters, self.context.link
+        ints = [source if isinstance(source, str) else python(source) for source in given.ints]
+        if given.contiguous:
+            ints.append(" and ".join(map(_is_dense, given.contiguous)))
+        parts = [
+            [buffer.name for buffer in given.pointers],
+            [python(extent) for extent in given.extents.values()],
+            ints,
+            [f"float({python(size)})" for size, _ in given.floats],
+        ]
+        while not parts[-1]:
+            parts.pop()
+        return tidy(f"{link('launch')}({name}, {link(plan)}, {', '.join(map(tuple_of, parts))})")
+
+
+def _is_dense(buffer: Buffer) -> str:
+    order = buffer.order or ()
+    permuted = f".permute{order}" if list(order) != sorted(order) else ""
+    return f"{buffer.name}{permuted}.is_contiguous()"

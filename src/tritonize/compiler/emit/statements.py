@@ -1,0 +1,279 @@
+"""Expressions as Triton statements, under the user's names and beside their source lines."""
+
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from tritonize.compiler.arrays import Index, Label
+from tritonize.compiler.emit.frame import Frame, Group
+from tritonize.compiler.emit.primitives import INFIX, function_for
+from tritonize.compiler.emit.text import comment, tidy, triton_type
+from tritonize.compiler.expr import HALVES, TRUE, Buffer, Expr, cast, walk
+from tritonize.compiler.plan import Kernel, Store
+from tritonize.graph.nodes import Origin
+from tritonize.graph.sizes import Axis, Size, axes_in, number
+
+# An unnamed expression longer than this gets a statement of its own.
+_LONGEST = 64
+_WISHES = {"random": "bits", "and": "mask", "where": "chosen", "size": "index", "exp": "exps"}
+
+
+@dataclass
+class Scope:
+    """The body of the kernel, or of a loop over the `own` group."""
+
+    parent: "Scope | None" = None
+    own: Group | None = None
+    lines: list[str] = field(default_factory=list)
+    known: dict[object, str] = field(default_factory=dict)
+    origin: Origin | None = None
+    eviction: str | None = None
+
+    def lookup(self, key: object) -> str | None:
+        return self.known.get(key) or (self.parent and self.parent.lookup(key)) or None
+
+    def add(self, statement: str, origin: Origin | None = None) -> None:
+        if origin and origin.text and origin != self.origin:
+            self.lines += [""] * (self.origin is None and bool(self.lines)) + comment(origin.text)
+            self.origin = origin
+        self.lines.append(tidy(statement))
+
+
+class Printer:
+    def __init__(self, kernel: Kernel, frame: Frame, link: Callable[[str], str]) -> None:
+        self.kernel = kernel
+        self.frame = frame
+        self.link = link
+        self.parameters = frame.parameters
+        self.whole_mask: str | None = None
+        """The conjunction of every group's mask."""
+        self.reduce: Callable[[Expr, Scope], str] | None = None
+        """Set where a reduction is one expression, and not a loop."""
+        self.random: Callable[[str, Size], str | None] = lambda seed, place: None
+        self._names: dict[object, str] = {}
+        self._users: dict[Expr, list[str]] = {}
+        for expr in walk(store.value for store in kernel.stores):
+            for arg in expr.args:
+                self._users.setdefault(arg, []).append(expr.op)
+        self._stored = Counter(store.value for store in kernel.stores)
+
+    def name(self, key: object, wish: str = "value") -> str:
+        """The same in every loop."""
+        if isinstance(key, Expr):
+            source = key.args[0] if key.op == "cast" else key
+            wish = source.detail[0].name if source.op == "load" else _WISHES.get(key.op, wish)
+            wish = _reduction_name(key) if key.op == "reduce" else wish
+            wish = self._label(key).name or wish
+        if key not in self._names:
+            self._names[key] = self.parameters.names.fresh(wish)
+        return self._names[key]
+
+    def origin(self, expr: Expr) -> Origin | None:
+        return self._label(expr).origin
+
+    def _label(self, expr: Expr) -> Label:
+        return self.kernel.labels.get(expr) or Label()
+
+    def prepare(self, roots: Iterable[Expr], scope: Scope) -> None:
+        """Emit the statements that `roots` need: loads first, then in the user's order."""
+        needed = [
+            e for e in walk(roots, stop=lambda e: bool(scope.lookup(e))) if not scope.lookup(e)
+        ]
+        rank: dict[Expr, int] = {}
+        masks = set(walk(expr.args[0] for expr in needed if expr.op == "load"))
+        for expr in needed:
+            origin = None if expr in masks or _is_load(expr) else self.origin(expr)
+            rank[expr] = max([origin.order if origin else 0, *(rank.get(a, 0) for a in expr.args)])
+        length: dict[Expr, int] = {}
+        for expr in sorted(needed, key=rank.__getitem__):
+            length[expr] = 8 + sum(length.get(arg, 4) for arg in expr.args)
+            is_last = not self._users.get(expr)
+            if self._deserves_statement(expr) or (length[expr] > _LONGEST and not is_last):
+                self.define(expr, scope, self.origin(expr) if rank[expr] else None)
+                del length[expr]
+
+    def _deserves_statement(self, expr: Expr) -> bool:
+        users = self._users.get(expr, [])
+        if expr.op == "load" and users == ["cast"] and not self._stored[expr]:
+            return expr.dtype not in HALVES
+        if _is_load(expr) or expr.op in ("reduce", "random"):
+            return True
+        if _is_weak(expr) or (expr.op == "size" and isinstance(expr.detail, Axis)):
+            return False
+        shared = len(users) + self._stored[expr] > 1
+        return shared or bool(self._label(expr).name)
+
+    def define(self, expr: Expr, scope: Scope, origin: Origin | None) -> None:
+        text = self.typed(expr, scope)
+        scope.known[expr] = self.name(expr)
+        scope.add(f"{scope.known[expr]} = {text}", origin)
+
+    def hoist(self, roots: Sequence[Expr], scope: Scope, moving: Iterable[Axis]) -> None:
+        """Emit, ahead of a loop, the parts of `roots` that do not change in it."""
+        axes = set(moving)
+        parts = walk(roots, stop=lambda expr: not expr.axes & axes)
+        fixed = [expr for expr in parts if not expr.axes & axes and not _is_weak(expr)]
+        self.prepare(fixed, scope)
+
+    def text(self, expr: Expr, scope: Scope) -> str:
+        """Source for the value. A number stays a Python number, and takes its partner's type."""
+        if name := scope.lookup(expr):
+            return name
+        op, args = expr.op, expr.args
+        if op == "const":
+            return f"({number(expr.detail)})" if _survives_as_literal(expr) else self._full(expr)
+        if op == "size":
+            if not expr.detail.is_integer:
+                return self.parameters.real(expr.detail, expr.dtype)
+            return self.index(expr.detail, scope)
+        if op == "load":
+            return self._load(expr, scope)
+        if op == "reduce":
+            assert self.reduce is not None
+            return self.reduce(expr, scope)
+        if op == "random":
+            seed = self.text(args[0], scope)
+            place = self.index(expr.detail, scope)
+            place = place if axes_in(expr.detail) else f"tl.cast({place}, tl.int64)"
+            return self.random(seed, expr.detail) or self.call("{random_bits}", seed, place)
+        if op == "cast":
+            return f"{self.typed(args[0], scope)}.to({triton_type(expr.dtype)})"
+        if op == "neg" and expr.dtype.is_floating_point and self._sees_sign_of_zero(expr):
+            return f"(-1.0 * {self.typed(args[0], scope)})"  # Triton's -x is 0 - x
+        if op in ("neg", "not"):
+            return f"({'-' if op == 'neg' else '~'}{self.typed(args[0], scope)})"
+        texts = self._operands(expr, scope)
+        if op in INFIX:
+            return f"({texts[0]} {INFIX[op]} {texts[1]})"
+        return self.call(function_for(op, expr.dtype.is_floating_point), *texts)
+
+    def _sees_sign_of_zero(self, expr: Expr) -> bool:
+        blind = {"exp", "exp2", "add", "sub", "sigmoid", "lt", "le", "gt", "ge", "eq", "ne"}
+        return not blind.issuperset(self._users.get(expr, []))
+
+    def _operands(self, expr: Expr, scope: Scope) -> list[str]:
+        values = expr.args[-2:] if expr.op == "where" else expr.args
+        anchored = not all(map(_is_weak, values))
+        wide = expr.args[-1].dtype in (torch.float32, torch.float64, torch.int32, torch.int64)
+        lenient = expr.op in (*INFIX, "where") or (expr.op in ("maximum", "minimum") and wide)
+        return [
+            self.text(arg, scope)
+            if lenient and (anchored or arg is not values[0]) and arg in values
+            else self.typed(arg, scope)
+            for arg in expr.args
+        ]
+
+    def typed(self, expr: Expr, scope: Scope) -> str:
+        """Source for the value as a Triton tensor of exactly its type."""
+        return self._full(expr, scope) if _is_weak(expr) else self.text(expr, scope)
+
+    def _full(self, expr: Expr, scope: Scope | None = None) -> str:
+        value = number(expr.detail) if expr.op == "const" else self.text(expr, scope or Scope())
+        value = str(int(expr.detail)) if expr.op == "const" and expr.dtype == torch.bool else value
+        if expr.op == "size" and expr.detail.is_integer:
+            return f"tl.cast({value}, {triton_type(expr.dtype)})"
+        return f"tl.full([], {value}, {triton_type(expr.dtype)})"
+
+    def call(self, function: str, *args: str) -> str:
+        return self.linked(f"{function}({', '.join(args)})")
+
+    def linked(self, source: str) -> str:
+        """`source`, with each `{name}` replaced by that function's name in this file."""
+        return source.format_map(_Linking(self.link))
+
+    def index(self, size: Size, scope: Scope) -> str:
+        return self.frame.index(size, lambda axis: self._member(axis, scope))
+
+    def _member(self, axis: Axis, scope: Scope) -> str:
+        if not scope.lookup(axis):
+            group, wish, source = self.frame.member(axis)
+            home = scope if scope.own is group or scope.parent is None else scope.parent
+            home.known[axis] = self.name(axis, wish)
+            home.add(f"{home.known[axis]} = {source}")
+        return self._names[axis]
+
+    def mask(self, axes: Iterable[Axis]) -> list[str]:
+        masks = [group.mask for group in self.frame.touched(axes) if group.mask]
+        return [self.whole_mask] if len(masks) > 1 and self.whole_mask else masks
+
+    def _address(self, buffer: Buffer, index: Index, scope: Scope) -> str:
+        pointer = self.parameters.pointer(buffer)
+        if not (offset := scope.lookup((buffer, index))):
+            offset = self.frame.offset(buffer, index, lambda axis: self._member(axis, scope))
+            if " if CONTIGUOUS " in offset:
+                name = scope.known[buffer, index] = self.name((buffer, index), f"{buffer.name}_at")
+                scope.add(f"{name} = {offset}")
+                offset = name
+        offset = tidy(offset)
+        return pointer if offset == "0" else f"{pointer} + {offset}"
+
+    def _load(self, expr: Expr, scope: Scope) -> str:
+        (buffer, index), (condition,) = expr.detail, expr.args
+        address = self._address(buffer, index, scope)
+        along = self.frame.touched(axis for place in index for axis in axes_in(place))
+        for group in self.frame.touched(expr.axes):
+            address += f" + 0 * {group.name}" * (group not in along)
+        masks = self.mask(expr.axes) + [self.typed(condition, scope)] * (condition is not TRUE)
+        options = f", mask={' & '.join(masks)}" * bool(masks)
+        if scope.eviction and all(group in along for group in self.frame.groups if group.members):
+            options += f', eviction_policy="{scope.eviction}"'
+        return f"tl.load({address}{options})"
+
+    def store(self, stores: Sequence[Store], scope: Scope) -> None:
+        """All values are computed before any is stored, since a store may overwrite an input."""
+        values = [_as_stored(store) for store in stores]
+        self.prepare(values, scope)
+        if len(self.kernel.stores) > 1 and any(store.buffer.strided for store in stores):
+            scope.add("tl.debug_barrier()")
+        for store, value in zip(stores, values, strict=True):
+            address, masks = self._address(store.buffer, store.index, scope), self.mask(store.axes)
+            options = f", mask={' & '.join(masks)}" * bool(masks)
+            scope.add(f"tl.store({address}, {self.typed(value, scope)}{options})", store.origin)
+
+
+class _Linking(dict):
+    def __init__(self, link: Callable[[str], str]) -> None:
+        self.link = link
+
+    def __missing__(self, name: str) -> str:
+        return self.link(name)
+
+
+def _as_stored(store: Store) -> Expr:
+    """A store rounds to a half type by itself."""
+    value = store.value
+    if store.buffer.dtype in HALVES and value.op == "cast":
+        narrow = cast(value, store.buffer.dtype)
+        if narrow.op == "cast" and narrow is value.args[0]:
+            return narrow.args[0]
+    return value
+
+
+def _is_load(expr: Expr) -> bool:
+    widened = expr.op == "cast" and expr.args[0].dtype in HALVES
+    return expr.op == "load" or (widened and expr.args[0].op == "load")
+
+
+def _is_weak(expr: Expr) -> bool:
+    """Whether its source may be a Python number: Triton makes a parameter that is 1 a constant."""
+    return expr.op == "const" or (expr.op == "size" and not expr.axes)
+
+
+def _survives_as_literal(constant: Expr) -> bool:
+    """Triton reads a float literal as float32 if that is in range, and as float64 if not."""
+    value = constant.detail
+    if not constant.dtype.is_floating_point or value != value or abs(value) in (0, float("inf")):
+        return constant.dtype != torch.bool
+    if not 2.0**-126 <= abs(value) <= torch.finfo(torch.float32).max:
+        return False
+    return (
+        constant.dtype != torch.float64 or struct.unpack("f", struct.pack("f", value))[0] == value
+    )
+
+
+def _reduction_name(reduction: Expr) -> str:
+    names = {"sum": "total", "prod": "product", "max": "peak", "min": "least", "count": "count"}
+    return names[reduction.detail[0]]

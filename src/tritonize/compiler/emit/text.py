@@ -1,0 +1,52 @@
+"""Small pieces of Python source."""
+
+import ast
+import textwrap
+from collections.abc import Iterable
+
+import torch
+
+WIDTH = 100
+
+
+def tidy(source: str) -> str:
+    """An expression or statement without the parentheses that it does not need."""
+    return ast.unparse(ast.parse(source))
+
+
+def indented(lines: Iterable[str], levels: int = 1) -> list[str]:
+    return [textwrap.indent(line, "    " * levels) for line in lines]
+
+
+def comment(text: str) -> list[str]:
+    """Any text as comment lines, with room to be indented three times."""
+    printable = ["".join(c if c.isprintable() else " " for c in line) for line in text.split("\n")]
+    wrapped = (textwrap.wrap(line, WIDTH - 14, subsequent_indent="    ") for line in printable)
+    return [f"# {line}" for lines in wrapped for line in lines]
+
+
+def docstring(paragraphs: Iterable[str], indent: int = 0) -> str:
+    """Any text as a docstring. Each line of a paragraph is wrapped on its own."""
+
+    def wrap(line: str) -> str:
+        line = line.replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
+        line = "".join(c if c.isprintable() else " " for c in line)
+        hanging = "  " * line.startswith("- ")
+        return textwrap.fill(line, WIDTH - indent - 6, subsequent_indent=hanging)
+
+    text = "\n\n".join("\n".join(map(wrap, part.split("\n"))) for part in paragraphs if part)
+    return f'"""{text}\n"""' if "\n" in text or text.endswith('"') else f'"""{text}"""'
+
+
+def tuple_of(items: Iterable[str]) -> str:
+    parts = list(items)
+    return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+
+
+def listed(words: Iterable[str]) -> str:
+    *most, last = words
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def triton_type(dtype: torch.dtype) -> str:
+    return "tl.int1" if dtype == torch.bool else str(dtype).replace("torch", "tl")

@@ -1,0 +1,56 @@
+"""The compiler's front door: a problem in, source out."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from tritonize.compiler.emit.file import Face, print_file
+from tritonize.compiler.emit.linker import Linker
+from tritonize.compiler.lower import LOWERINGS
+from tritonize.compiler.partition import partition
+from tritonize.graph.arguments import signature_of
+from tritonize.graph.capture import capture
+from tritonize.graph.costs import compulsory_bytes
+from tritonize.problem.carried import carried_source
+from tritonize.problem.load import Problem
+
+
+@dataclass(frozen=True)
+class Generated:
+    source: str
+    """The file, without its docstring."""
+    domain: list[str]
+    """What it takes, a sentence a line."""
+    torch_ops: list[str]
+    kernels: int
+    compulsory_bytes: int
+    """What any implementation must read and write for the example."""
+
+
+def generate(problem: Problem) -> Generated:
+    carried = carried_source(problem)
+    reference = problem.reference("meta")
+    function = reference.forward if isinstance(reference, torch.nn.Module) else reference
+    face = Face(problem.name, signature_of(function), carried, problem.is_module)
+    theirs = {face.name, *face.signature.parameters, *carried.names}
+    linker = Linker(theirs)
+    with _deep_recursion():
+        graph = capture(problem, LOWERINGS, taken={*carried.names, *linker.names.values()})
+        plan = partition(graph, graph.names)
+        torch_ops, kernels = plan.torch_ops, len(list(plan.kernels()))
+        source, domain = print_file(plan, face, graph.names, linker)
+    return Generated(source, domain, torch_ops, kernels, compulsory_bytes(graph))
+
+
+@contextlib.contextmanager
+def _deep_recursion() -> Iterator[None]:
+    """Inlining recurses once for each op in a chain."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, 20_000))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)

@@ -1,0 +1,127 @@
+"""Shape the computation of an array into one kernel, and merge kernels that share their axes."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from tritonize.compiler.arrays import Array, NotInlinedError, Reader
+from tritonize.compiler.expr import Buffer, Expr, cast, sizes_of, walk, working
+from tritonize.compiler.plan import Kernel, Store
+from tritonize.graph.sizes import (
+    Axis,
+    Div,
+    Mod,
+    Size,
+    flatten,
+    new_axis,
+    product,
+    quotient,
+    same,
+    unflatten,
+)
+
+
+def kernel_for(array: Array, buffer: Buffer, read: Reader) -> Kernel:
+    """The kernel that fills `buffer`. Raises NotInlinedError for reductions that do not fit it."""
+    index = tuple(map(new_axis, array.shape))
+    axes = tuple(index[dim] for dim in buffer.order or () if index[dim] != 0)
+    store = Store(buffer, index, read.compute(array, index), array.origin)
+    kernel = Kernel(axes, (), (store,), read.labels)
+    while split := _split_an_axis(kernel):
+        kernel = split
+    return _in_rows(kernel, array) if kernel.find("reduce") else kernel
+
+
+def _split_an_axis(kernel: Kernel) -> Kernel | None:
+    """Where an axis is divided by a factor of its size, two axes need no division."""
+    sizes = [size for e in walk(s.value for s in kernel.stores) for size in sizes_of(e)]
+    for division in (atom for size in sizes for atom in sorted(size.atoms(Div, Mod), key=str)):
+        axis, divisor = division.args
+        if isinstance(axis, Axis) and (count := quotient(axis.size, divisor)) is not None:
+            break
+    else:
+        return None
+    high, low = new_axis(count), new_axis(divisor)
+
+    def spliced(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+        parts = [part for old in axes for part in ((high, low) if old == axis else (old,))]
+        return tuple(part for part in parts if part != 0)
+
+    return kernel.rewritten({axis: high * divisor + low}, over=spliced, outer=spliced(kernel.outer))
+
+
+def _in_rows(kernel: Kernel, target: Array) -> Kernel:
+    """Make every reduction run over the same inner axes, once for each row."""
+    reductions = kernel.find("reduce")
+
+    def owners(exprs: Sequence[Expr]) -> list[Array]:
+        return [owner for expr in exprs if (owner := kernel.labels[expr].owner)]
+
+    if nested := [r for r in reductions if not r.axes <= set(kernel.outer)]:
+        raise NotInlinedError(owners(nested))
+    anchor = max(reversed(reductions), key=lambda r: (owners([r]) == [target], len(r.axes)))
+    is_target = owners([anchor]) == [target]
+    outer = tuple(axis for axis in kernel.outer if axis in anchor.axes or is_target)
+    inner = tuple(axis for axis in kernel.outer if axis not in outer) or anchor.detail[1]
+
+    renamed: dict[Axis, Size] = {}
+    misfits = []
+    for reduction in reductions:
+        mapping = _onto(reduction.detail[1], inner)
+        if mapping is None or (reduction.axes != set(outer) and reduction is not anchor):
+            misfits.append(reduction)
+        renamed |= mapping or {}
+    if misfits:
+        raise NotInlinedError(owners(misfits))
+    return kernel.rewritten(renamed, over=lambda axes: inner, outer=outer, inner=inner)
+
+
+def _matched(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] | None:
+    """Pair each axis with another of the same size. Any such pairing covers every point once."""
+    free, pairs = list(others), {}
+    for axis in axes:
+        partner = next((other for other in free if same(other.size, axis.size)), None)
+        if partner is None:
+            return None
+        free.remove(partner)
+        pairs[axis] = partner
+    return None if free else pairs
+
+
+def _onto(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] | None:
+    sizes, other_sizes = [axis.size for axis in axes], [axis.size for axis in others]
+    if (pairs := _matched(axes, others)) is not None or not same(
+        product(sizes), product(other_sizes)
+    ):
+        return pairs
+    return dict(zip(axes, unflatten(flatten(others, other_sizes), sizes), strict=True))
+
+
+def merged(first: Kernel, second: Kernel) -> Kernel | None:
+    """One kernel that does the work of both, if they share memory traffic and their axes agree."""
+    if not second.reads() & (first.reads() | first.writes()):
+        return None
+    host, guest = (second, first) if second.inner and not first.inner else (first, second)
+    if guest.inner:
+        rows, cols = _matched(guest.outer, host.outer), _matched(guest.inner, host.inner)
+        renamed = None if rows is None or cols is None else rows | cols
+    else:
+        renamed = _matched(guest.outer, host.outer + host.inner)
+        renamed = _matched(guest.outer, host.outer) if renamed is None else renamed
+    if renamed is None:
+        return None
+    moved = guest.rewritten(renamed, over=lambda axes: host.inner)
+    first, second = (moved, host) if guest is first else (host, moved)
+
+    # What the first stores, the second takes from registers, and so only at the same index.
+    stored = {store.buffer: store for store in first.stores}
+    forwarded = {}
+    for load in second.find("load"):
+        buffer, index = load.detail
+        if buffer in stored:
+            if stored[buffer].index != index:
+                return None
+            forwarded[load] = cast(stored[buffer].value, buffer.dtype)
+            forwarded[cast(load, working(buffer.dtype))] = stored[buffer].value
+    second = second.rewritten({}, forwarded)
+    labels = second.labels | first.labels
+    return dataclasses.replace(host, stores=first.stores + second.stores, labels=labels)

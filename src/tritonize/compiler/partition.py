@@ -1,0 +1,194 @@
+"""Decide what is stored. Everything else is inlined into the kernels that need it."""
+
+import dataclasses
+from typing import Any
+
+import sympy
+import torch
+
+from tritonize.compiler.arrays import Array, NotInlinedError, Reader, UnsupportedError
+from tritonize.compiler.expr import Buffer
+from tritonize.compiler.kernels import kernel_for, merged
+from tritonize.compiler.lower import lower
+from tritonize.compiler.lower.layout import source_index
+from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
+from tritonize.compiler.splitting import is_starved, split, takes_one_pass
+from tritonize.graph.names import Names
+from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
+from tritonize.graph.views import shape_after
+
+# How far back a kernel looks for one to join, and how large that may grow.
+_LOOKBACK = 8
+_MOST_STORES = 12
+
+
+def partition(graph: Graph, names: Names) -> Plan:
+    builder = _Builder(graph, names)
+    for node in graph.nodes:
+        builder.add(node)
+    plan = builder.plan
+    for output in leaves(graph.result):
+        if isinstance(output, Output) and output.base not in plan.inputs:
+            plan.outputs[output.base] = builder.ref(output.base, "out")
+    for mutation in graph.mutations:
+        target = plan.inputs[mutation.target]
+        buffer = builder.stored(builder.arrays[mutation.value], f"new_{target.name}", rename=True)
+        plan.updates[buffer] = Ref(target, mutation.views)
+    _drop_unread_stores(plan)
+    _update_in_place(plan)
+    plan.steps = [
+        part
+        for step in plan.steps
+        for part in (split(step, graph, names) if _wants_split(step, graph) else [step])
+    ]
+    return plan
+
+
+def _wants_split(step: Any, graph: Graph) -> bool:
+    return isinstance(step, Kernel) and bool(step.inner) and is_starved(step, graph)
+
+
+class _Builder:
+    def __init__(self, graph: Graph, names: Names) -> None:
+        self.graph = graph
+        self.names = names
+        self.plan = Plan(graph, {})
+        self.arrays: dict[Value, Array] = {}
+        self.buffers: dict[Array, Buffer] = {}
+        self.views: dict[Value, tuple[Value, View]] = {}
+        self.inlined: set[Array] = set()
+        for item in graph.inputs:
+            if isinstance(item.value, Value):
+                self.plan.inputs[item.value] = self._given(item.value, item.name, item.dense)
+
+    def add(self, node: Node) -> None:
+        if node.name == "view":
+            self.views[node.results[0]] = node.args["self"], node.args["view"]
+        try:
+            self.arrays.update(zip(node.results, lower(node, self.arrays, self._seed), strict=True))
+        except UnsupportedError:
+            args = map_leaves(node.args, lambda x: self.ref(x) if isinstance(x, Value) else x)
+            wish = node.name.partition(".")[0].rpartition(":")[2]
+            results = [
+                self._given(x, self.names.fresh(x.name or wish)) if isinstance(x, Value) else x
+                for x in node.results
+            ]
+            self.plan.steps.append(TorchCall(node, args, results))
+
+    def _given(self, value: Value, name: str, dense: bool = True) -> Buffer:
+        """A tensor whose strides someone else chooses."""
+        array = self.arrays[value] = Array(value.shape, value.dtype, None, value.order, name)
+        order = value.order if dense else None
+        buffer = self.buffers[array] = Buffer(name, value.shape, value.dtype, order, strided=True)
+        return buffer
+
+    def _seed(self) -> Array:
+        if self.plan.seeds is None:
+            self.plan.seeds = Buffer(self.names.fresh("seeds"), (sympy.S.Zero,), torch.int64, (0,))
+        seeds = self.plan.seeds
+        (place,) = seeds.shape
+        seeds.shape = (place + 1,)
+        whole = Array((sympy.S.Infinity,), torch.int64, None)
+        self.buffers[whole] = seeds
+        return Array((), torch.int64, lambda read, index: read(whole, [place]), name="seed")
+
+    def ref(self, value: Value, wish: str = "temporary") -> Ref:
+        """`value` as a tensor. A view of something that is stored anyway costs no kernel."""
+        if self.arrays[value] not in self.buffers and value in self.views:
+            base, view = self.views[value]
+            if view.kind not in ("slice", "select") or self._is_at_hand(base):
+                inner = self.ref(base, value.name or wish)
+                return Ref(inner.buffer, (*inner.views, view))
+        return Ref(self.stored(self.arrays[value], wish))
+
+    def _is_at_hand(self, value: Value) -> bool:
+        viewed = value in self.views and self._is_at_hand(self.views[value][0])
+        return viewed or self.arrays[value] in self.buffers
+
+    def stored(self, array: Array, wish: str = "temporary", rename: bool = False) -> Buffer:
+        if array in self.buffers:
+            return self.buffers[array]
+        name = self.names.fresh(wish if rename else array.name or wish)
+        buffer = Buffer(
+            name, array.shape, array.dtype, array.order or tuple(range(len(array.shape)))
+        )
+        while True:
+            read = Reader(self.buffers, self.inlined)
+            try:
+                kernel = kernel_for(array, buffer, read)
+                self._require_enough_rows(kernel, array)
+                break
+            except NotInlinedError as error:
+                for needed in error.arrays:
+                    self.stored(needed)
+        self.inlined.update(read.reads)
+        self.buffers[array] = buffer
+        self._place(kernel)
+        return buffer
+
+    def _can_run(self, kernel: Kernel) -> bool:
+        """Only a kernel of one pass can be split, so a starved one must not have more."""
+        return not kernel.inner or takes_one_pass(kernel) or not is_starved(kernel, self.graph)
+
+    def _require_enough_rows(self, kernel: Kernel, target: Array) -> None:
+        if not self._can_run(kernel):
+            owners = (kernel.labels[reduction].owner for reduction in kernel.find("reduce"))
+            raise NotInlinedError(owner for owner in owners if owner and owner is not target)
+
+    def _place(self, kernel: Kernel) -> None:
+        steps, reads = self.plan.steps, kernel.reads()
+        for k in reversed(range(len(steps))[-_LOOKBACK:]):
+            step = steps[k]
+            if isinstance(step, Kernel) and len(step.stores) < _MOST_STORES:
+                both = merged(step, kernel)
+                if both and self._can_run(both):
+                    steps[k] = both
+                    return
+            if step.writes() & reads or (isinstance(step, TorchCall) and _defines_symbols(step)):
+                break
+        steps.append(kernel)
+
+
+def _defines_symbols(call: TorchCall) -> bool:
+    """Whether later kernels may need a number, or a size, that only this call can tell."""
+    known = {s for x in leaves(call.node.args) for n in _sizes(x) for s in n.free_symbols}
+    return any(size.free_symbols - known for x in call.node.results for size in _sizes(x))
+
+
+def _sizes(item: Any) -> tuple[Any, ...]:
+    return item.shape if isinstance(item, Value) else (item,) * isinstance(item, sympy.Basic)
+
+
+def _drop_unread_stores(plan: Plan) -> None:
+    """A value that was stored for a kernel which then joined its producer is never loaded."""
+    needed = {ref.buffer for ref in plan.outputs.values()} | set(plan.updates)
+    kept = []
+    for step in reversed(plan.steps):
+        if isinstance(step, Kernel):
+            stores = tuple(store for store in step.stores if store.buffer in needed)
+            step = dataclasses.replace(step, stores=stores)
+        if isinstance(step, TorchCall) or step.stores:
+            needed |= step.reads()
+            kept.append(step)
+    plan.steps = kept[::-1]
+
+
+def _update_in_place(plan: Plan) -> None:
+    """Store straight into an input if each element's old value is last read where it is written."""
+    for k, step in enumerate(plan.steps):
+        for store in step.stores if isinstance(step, Kernel) else ():
+            target = plan.updates.get(store.buffer)
+            if target is None or any(target.buffer in s.reads() for s in plan.steps[k + 1 :]):
+                continue
+            shapes = [target.buffer.shape]
+            for view in target.views:
+                shapes.append(shape_after(view, shapes[-1]))
+            index = store.index
+            for view, source, shape in reversed(
+                list(zip(target.views, shapes, shapes[1:], strict=False))
+            ):
+                index = source_index(view, index, shape, source)
+            assert isinstance(step, Kernel)
+            if all(at == index for buffer, at in step.accesses() if buffer is target.buffer):
+                store.buffer.strided = True
+                plan.in_place.add(store.buffer)

@@ -1,0 +1,124 @@
+"""A plan: the kernels and PyTorch calls that compute a graph, in order."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from tritonize.compiler.arrays import Index, Label
+from tritonize.compiler.expr import Buffer, Expr, rewrite, walk
+from tritonize.graph.nodes import Graph, Node, Origin, Value, View, leaves
+from tritonize.graph.sizes import Axis, Size, axes_in, product
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    index: Index
+    value: Expr
+    origin: Origin | None
+
+    @property
+    def axes(self) -> frozenset[Axis]:
+        return frozenset().union(*map(axes_in, self.index))
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Each point of the `outer` axes is a row. Every reduction runs over all the `inner` axes."""
+
+    outer: tuple[Axis, ...]
+    inner: tuple[Axis, ...]
+    stores: tuple[Store, ...]
+    labels: dict[Expr, Label]
+    split: Axis | None = None
+    """Set if several programs share each row. Each stores its part at this index."""
+
+    @property
+    def rows(self) -> Size:
+        return product(axis.size for axis in self.outer)
+
+    @property
+    def cols(self) -> Size:
+        return product(axis.size for axis in self.inner)
+
+    def find(self, op: str) -> list[Expr]:
+        return [expr for expr in walk(store.value for store in self.stores) if expr.op == op]
+
+    def accesses(self) -> list[tuple[Buffer, Index]]:
+        """The loads, then the stores."""
+        stored = [(store.buffer, store.index) for store in self.stores]
+        return [load.detail for load in self.find("load")] + stored
+
+    def reads(self) -> set[Buffer]:
+        return {load.detail[0] for load in self.find("load")}
+
+    def writes(self) -> set[Buffer]:
+        return {store.buffer for store in self.stores}
+
+    def rewritten(
+        self,
+        axes: Mapping[Axis, Size],
+        replaced: Mapping[Expr, Expr] | None = None,
+        over: Callable[[tuple[Axis, ...]], tuple[Axis, ...]] = lambda axes: axes,
+        **changes: Any,
+    ) -> Self:
+        new = rewrite([store.value for store in self.stores], axes, replaced, over)
+        stores = tuple(
+            Store(s.buffer, tuple(i.xreplace(axes) for i in s.index), new[s.value], s.origin)
+            for s in self.stores
+        )
+        labels: dict[Expr, Label] = {}
+        for old, label in self.labels.items():
+            known = labels.setdefault(new.get(old, old), dataclasses.replace(label))
+            known.name = known.name or label.name
+        return dataclasses.replace(self, stores=stores, labels=labels, **changes)
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A buffer, seen through views that PyTorch makes."""
+
+    buffer: Buffer
+    views: tuple[View, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class TorchCall:
+    """An op that is left to PyTorch. Its arguments hold Refs in place of tensors."""
+
+    node: Node
+    args: dict[str, Any]
+    results: list[Any]
+
+    def reads(self) -> set[Buffer]:
+        return {item.buffer for item in leaves(self.args) if isinstance(item, Ref)}
+
+    def writes(self) -> set[Buffer]:
+        return {item for item in self.results if isinstance(item, Buffer)}
+
+
+Step = Kernel | TorchCall
+
+
+@dataclass(eq=False)
+class Plan:
+    graph: Graph
+    inputs: dict[Value, Buffer]
+    steps: list[Step] = field(default_factory=list)
+    outputs: dict[Value, Ref] = field(default_factory=dict)
+    updates: dict[Buffer, Ref] = field(default_factory=dict)
+    """The new contents of inputs, and where they belong."""
+    in_place: set[Buffer] = field(default_factory=set)
+    """The updates that kernels write straight to the input. The others are copied at the end."""
+    seeds: Buffer | None = None
+    """One seed for each random op, drawn from PyTorch's generator."""
+
+    def kernels(self) -> Iterator[Kernel]:
+        return (step for step in self.steps if isinstance(step, Kernel))
+
+    @property
+    def torch_ops(self) -> list[str]:
+        calls = [step.node for step in self.steps if isinstance(step, TorchCall)]
+        names = [node.name.partition(".")[0] for node in calls if node.name != "view"]
+        return list(dict.fromkeys(name if "::" in name else f"aten::{name}" for name in names))

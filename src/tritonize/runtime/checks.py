@@ -1,0 +1,61 @@
+"""Refuse the arguments that a generated file was not written for."""
+
+from typing import Any
+
+import torch
+import triton
+
+INTERPRETED = triton.knobs.runtime.interpret
+
+
+def check_tensor(name: str, tensor: Any, dtype: torch.dtype, ndim: int, beside: Any = None) -> None:
+    if not isinstance(tensor, torch.Tensor) or tensor.dtype != dtype:
+        found = getattr(tensor, "dtype", type(tensor).__name__)
+        raise TypeError(f"{name} must be a tensor of {dtype}, not {found}")
+    if tensor.ndim != ndim:
+        raise ValueError(f"{name} must have {ndim} dimensions, not {tensor.ndim}")
+    if beside is not None and tensor.device != beside.device:
+        raise ValueError(f"{name} must be on {beside.device}, not {tensor.device}")
+    if not (tensor.is_cuda or INTERPRETED or tensor.is_meta):
+        raise ValueError(f"{name} must be on a GPU, or else set TRITON_INTERPRET=1")
+
+
+def check_autocast(device: torch.device, dtype: torch.dtype | None) -> None:
+    if device.type != "meta":
+        enabled = torch.is_autocast_enabled(device.type)
+        if (torch.get_autocast_dtype(device.type) if enabled else None) != dtype:
+            raise ValueError(f"autocast must be {dtype or 'off'}, as when this file was generated")
+
+
+def check_writable(name: str, tensor: torch.Tensor, **others: torch.Tensor) -> None:
+    """The kernels assume that writing an element changes no other."""
+    if any(
+        size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    ):
+        raise ValueError(f"{name} is written to, so it must not be an expanded tensor")
+    for other_name, other in others.items():
+        if may_overlap(tensor, other):
+            raise ValueError(f"{name} is written to, so it must not overlap {other_name}")
+
+
+def may_overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if a.untyped_storage() is not b.untyped_storage() or not (a.numel() and b.numel()):
+        return False
+
+    def reach(tensor: torch.Tensor, period: float) -> int:
+        steps = [step * tensor.element_size() for step in tensor.stride()]
+        spans = [
+            (n - 1) * step for n, step in zip(tensor.shape, steps, strict=True) if step % period
+        ]
+        return sum(spans) + tensor.element_size()
+
+    # Slices of one tensor interleave, so compare them also within each of its strides.
+    gap = b.storage_offset() * b.element_size() - a.storage_offset() * a.element_size()
+    return not any(
+        reach(a, period) <= gap % period and reach(b, period) <= -gap % period
+        for period in [float("inf"), *(step * a.element_size() for step in a.stride() if step)]
+    )
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

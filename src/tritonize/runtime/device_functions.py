@@ -1,0 +1,86 @@
+# mypy: allow-untyped-defs
+"""Triton functions that generated kernels call."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def nan_maximum(a, b):
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def nan_minimum(a, b):
+    return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def multiply(a, b):
+    return a * b
+
+
+@triton.jit
+def sign_bit(x):
+    bits = x.to(tl.int64 if x.dtype == tl.float64 else tl.int32, bitcast=True)
+    return bits < 0
+
+
+@triton.jit
+def integer_power(base, exponent):
+    """By squaring. A negative exponent gives 0 unless the base is 1 or -1, as in PyTorch."""
+    base, exponent = tl.broadcast(base, exponent)
+    result = tl.where((exponent < 0) & (tl.abs(base) != 1), 0, 1).to(tl.int64)
+    for bit in range(63):
+        result *= tl.where((exponent >> bit) & 1 != 0, base, 1)
+        base *= base
+    return result
+
+
+@triton.jit
+def block_start(first, block, BLOCK: tl.constexpr, PEEL: tl.constexpr):
+    return ((first + 15) // 16 * 16 if PEEL else first) + tl.cast(block, tl.int64) * BLOCK
+
+
+@triton.jit
+def row_block(first, cols, block, BLOCK: tl.constexpr, PEEL: tl.constexpr, ENDS: tl.constexpr):
+    """The positions and mask of one block of the row that starts at position `first`.
+
+    Wide loads need aligned addresses. With PEEL, the blocks cover only the aligned middle of the
+    row, and one call with ENDS covers the few elements before and after it.
+    """
+    end = first + cols
+    if ENDS:
+        lane = tl.arange(0, 32)
+        middle = tl.minimum((first + 15) // 16 * 16, end)
+        at = tl.where(lane < 16, first + lane, tl.maximum(end // 16 * 16, middle) + lane - 16)
+        inside = at < tl.where(lane < 16, middle, end)
+    else:
+        lane = tl.arange(0, BLOCK)
+        start = block_start(first, block, BLOCK, PEEL)
+        left = tl.minimum(end - start, BLOCK).to(tl.int32)
+        at = start + lane
+        inside = lane < (left // 16 * 16 if PEEL else left)
+    return at, inside
+
+
+@triton.jit
+def add_exponentials(peak, total, x):
+    """Take block `x` into a running maximum, and a running sum of `exp(x - maximum)`."""
+    new_peak = nan_maximum(peak, tl.reduce(x, 0, nan_maximum))
+    shift = tl.where(new_peak == -float("inf"), 0.0, new_peak)
+    return new_peak, total * tl.exp(peak - shift) + tl.sum(tl.exp(x - shift), 0)
+
+
+@triton.jit
+def random_bits(seed, at):
+    """32 bits for each position. Each Philox counter serves four neighbours."""
+    a, b, c, d = tl.randint4x(seed, at >> 2)
+    return tl.where(at & 2 == 0, tl.where(at & 1 == 0, a, b), tl.where(at & 1 == 0, c, d))
+
+
+@triton.jit
+def random_block(seed, start, BLOCK: tl.constexpr):
+    """`random_bits` of BLOCK positions from a multiple of 4, for a quarter of the work."""
+    a, b, c, d = tl.randint4x(seed, start // 4 + tl.arange(0, BLOCK // 4))
+    return tl.interleave(tl.interleave(a, c), tl.interleave(b, d))

@@ -1,0 +1,68 @@
+"""Launch a kernel with less overhead than `kernel[grid](...)`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+
+# Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
+TUNED: dict[tuple, dict[str, int]] = {}
+
+LAUNCHES: dict[tuple, tuple] = {}
+
+# Calling a compiled kernel directly is not a public interface, so other versions do not.
+DIRECT_LAUNCH = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
+
+
+def launch(
+    kernel: Any,
+    plan: Callable,
+    tensors: tuple,
+    extents: tuple,
+    ints: tuple = (),
+    floats: tuple = (),
+) -> None:
+    """Run `kernel` on the current stream of its tensors' device."""
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    device = tensors[0].get_device()
+    key = (kernel.fn, device, extents, ints, *[pointer % 16 for pointer in pointers])
+    known = LAUNCHES.get(key)
+    if known is None or device != torch._C._cuda_getDevice():
+        first_launch(key, kernel, plan, tensors, extents, ints, floats)
+        return
+    run, programs, handles, constants = known
+    stream = torch._C._cuda_getCurrentRawStream(device)
+    run(programs, 1, 1, stream, *handles, *pointers, *extents, *ints, *floats, *constants)
+
+
+def first_launch(
+    key: tuple,
+    kernel: Any,
+    plan: Callable,
+    tensors: tuple,
+    extents: tuple,
+    ints: tuple,
+    floats: tuple,
+) -> None:
+    device = tensors[0].device
+    on_gpu = device.type == "cuda"
+    gpu = torch.cuda.get_device_name(device) if on_gpu else None
+    tuned = TUNED.get((kernel.__name__, gpu, size_class(extents)), {})
+    programs, config = plan(tensors[0].element_size(), *extents, **tuned)
+    if programs == 0:
+        return
+    grid = (0 if device.type == "meta" else programs,)
+    with torch.cuda.device(device.index if on_gpu else -1):
+        compiled = kernel[grid](*tensors, *extents, *ints, *floats, **config)
+    if on_gpu and DIRECT_LAUNCH and hasattr(compiled, "packed_metadata"):
+        if len(LAUNCHES) >= 4096:
+            LAUNCHES.clear()
+        handles = (compiled.function, compiled.packed_metadata, None, None, None)
+        constants = [config[name] for name in kernel.arg_names if name in config]
+        LAUNCHES[key] = (compiled.run, programs, handles, constants)
+
+
+def size_class(extents: tuple) -> tuple:
+    """Each extent, up to the next power of two; and whether the last one allows wide loads."""
+    return (*map(triton.next_power_of_2, extents), extents[-1] % 16 == 0)
