@@ -135,13 +135,15 @@ def _span(name: str, tensor: Any) -> _Span:
 
 def _guarded(access: Callable, verb: str, pointers_at: int, mask_at: int | None) -> Callable:
     def checked(*args: Any, **kwargs: Any) -> Any:
-        triton_schedule.spend()
         if verb == "atomic":
             triton_schedule.synchronize()
         pointers = args[pointers_at]
         addresses = pointers.data
-        if mask_at is not None and not args[mask_at].data.all():
-            addresses = addresses[np.broadcast_to(args[mask_at].data, addresses.shape)]
+        triton_schedule.spend(1 + addresses.size // 2048)
+        # A descriptor's mask is a bare array, whose `data` is a buffer.
+        mask = None if mask_at is None else np.asarray(args[mask_at].data)
+        if mask is not None and not mask.all():
+            addresses = addresses[np.broadcast_to(mask, addresses.shape)]
         if _spans and addresses.size:
             width = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
             _check_addresses(addresses, width, verb)

@@ -21,14 +21,18 @@ def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launc
     call, wanted = calls.differentiable(call, recipe.trial.gradients)
     tuned: set[str] = set()
 
-    def make() -> None:
-        with configured(recipe.trial.config) as tuners, loaded.problem.running(device):
+    def make(others: str) -> None:
+        with configured(recipe.trial.config) as tuners, loaded.problem.running(others):
             result = call.function(*call.args)
             if wanted:
                 calls.backward(result, wanted, recipe)
         tuned.update(tuners.configs)
 
-    return record_launches(make), tuned
+    try:
+        return record_launches(lambda: make(device)), tuned
+    except RuntimeError:
+        # It may read a small tensor of its own, such as a seed, which must then be real.
+        return record_launches(lambda: make("cpu")), tuned
 
 
 class Ahead:

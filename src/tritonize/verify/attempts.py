@@ -43,19 +43,20 @@ def death(error: WorkerError) -> Failure:
 class Attempts:
     def __init__(self, judge: Remote, runner: Remote, timeout: float) -> None:
         self.judge, self.runner, self.timeout = judge, runner, timeout
-        self._share = True
+        self._share = runner.worker.isolate  # A process cannot open its own shared memory.
 
     def one(self, recipe: Recipe, budget: float = math.inf, counts: bool = True) -> Outcome:
         return self._finish(recipe, self._start(recipe, budget), counts)
 
-    def each(self, recipes: Sequence[Recipe], budget: float) -> Iterator[Outcome]:
+    def each(self, recipes: Sequence[Recipe], budgets: Sequence[float]) -> Iterator[Outcome]:
         """The outcomes in order. The candidate runs the next trial while one is being judged."""
         ahead: Future[Run] | None = None
-        for recipe, following in zip(recipes, [*recipes[1:], None], strict=False):
-            pending, ahead = ahead or self._start(recipe, budget), None
+        for index, recipe in enumerate(recipes):
+            following = recipes[index + 1] if index + 1 < len(recipes) else None
+            pending, ahead = ahead or self._start(recipe, budgets[index]), None
             run = self._wait(pending)
             if following and not (run.fatal or run.failure or recipe.large or following.large):
-                ahead = self._start(following, budget)
+                ahead = self._start(following, budgets[index + 1])
             outcome = self._finish(recipe, pending, counts=True)
             if ahead and outcome.failure and self._wait(ahead).fatal:
                 outcome.run.fatal = True

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy
 import torch
 
 from tritonize.problem.devices import building
@@ -181,12 +182,13 @@ def backward(
     result: Any, wanted: dict[str, torch.Tensor], recipe: Recipe
 ) -> dict[str, torch.Tensor]:
     """The gradients for a seeded cotangent, whose values every dtype holds exactly."""
-    generator = torch.Generator().manual_seed(recipe.trial.seed + 1)
+    # From NumPy, which the modes that change torch's precision do not reach.
+    generator = numpy.random.default_rng(recipe.trial.seed)
     outputs, cotangents = [], []
     for output in leaves(result):
         if not (isinstance(output, torch.Tensor) and inexact(output)):
             continue
-        noise = torch.randn(output.shape[::-1], generator=generator, device="cpu").bfloat16()
+        noise = torch.from_numpy(generator.integers(-63, 64, (1, *output.shape[::-1])) / 32)[0]
         noise = noise.to(output.device, output.dtype).permute(*reversed(range(output.dim())))
         if output.requires_grad:
             outputs.append(output)

@@ -24,41 +24,42 @@ class Checker:
     """
 
     def __init__(self, spec: ProblemSpec, gpu: bool, isolate: bool = True) -> None:
-        self.spec, self.gpu, self.isolate = spec, gpu, isolate
-        self._stack = contextlib.ExitStack()
-        self._folder = tempfile.mkdtemp(prefix="tritonize-check-")
-        self._stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
-        self._ahead: Remote | None = None
-        try:
-            self._start()
-        except BaseException:
-            self.close()
-            raise
+        self.gpu, self.isolate = gpu, isolate
+        with contextlib.ExitStack() as self._stack:
+            self._folder = tempfile.mkdtemp(prefix="tritonize-check-")
+            self._stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
+            compiling, interpreting = {"TRITON_INTERPRET": "0"}, {"TRITON_INTERPRET": "1"}
+            self._judge = self._remote("judge:Judge", isolate, {})
+            # The interpreter spoils a process for compiling, so it always gets one of its own.
+            self._runner = self._remote(
+                "runner:Runner", isolate or not gpu, compiling if gpu else interpreting
+            )
+            self._ahead = None if gpu else self._remote("ahead:Ahead", True, compiling)
+            self.turn_to(spec)
+            self._stack = self._stack.pop_all()
 
-    def _start(self) -> None:
-        self._judge = self._remote("judge:Judge", self.isolate, {}, self.spec, self.gpu)
-        if self.isolate:
-            self._judge.submit("prepare")
-        spec: ProblemSpec | None = self.spec
-        if not self.isolate and not self.gpu:
-            # The interpreter spoils a process for compiling, so it still gets one of its own.
-            from tritonize.verify.portable import portable
-
-            spec = portable(self.spec)
-        apart = self.isolate or not self.gpu
-        mode = {"TRITON_INTERPRET": "0" if self.gpu else "1"}
-        self._runner = self._remote("runner:Runner", apart, mode, spec, self.gpu, self._folder)
-        if not self.gpu:
-            self._ahead = self._remote("ahead:Ahead", True, {"TRITON_INTERPRET": "0"}, spec)
-
-    def _remote(self, kind: str, isolate: bool, env: dict[str, str], *args: Any) -> Remote:
+    def _remote(self, kind: str, isolate: bool, env: dict[str, str]) -> Remote:
         # Small tensors gain nothing from threads, and idle ones spin on cores that others need.
         threads = {"OMP_NUM_THREADS": "4" if self.gpu else "1", "OPENBLAS_NUM_THREADS": "1"}
-        worker = Worker(env | threads if isolate else {}, isolate)
-        self._stack.callback(worker.close)
-        remote = Remote(worker, f"tritonize.verify.{kind}", *args)
+        remote = Remote(
+            Worker(env | threads if isolate else {}, isolate), f"tritonize.verify.{kind}"
+        )
         self._stack.callback(remote.close)
         return remote
+
+    def turn_to(self, spec: ProblemSpec) -> None:
+        """Go on to another problem in the same processes, which saves their start."""
+        self.spec = spec
+        self._judge.build(spec, self.gpu)
+        if self.isolate:
+            self._judge.submit("prepare")
+        elif not self.gpu:
+            from tritonize.verify.portable import portable  # It needs torch, as isolate=False does.
+
+            spec = portable(spec)
+        self._runner.build(spec, self.gpu, self._folder)
+        if self._ahead:
+            self._ahead.build(spec)
 
     def __enter__(self) -> Self:
         return self
@@ -87,7 +88,6 @@ class Checker:
             return Verdict(verdict="unverifiable", failures=[failure])
         for remote in (self._judge, self._runner, self._ahead):
             if remote is not None:
-                remote.built.result()
                 remote.revive()  # The last candidate may have ended the process.
         verdict = Examination(self._judge, self._runner, self._ahead, candidate, options).verdict()
         verdict.method.seconds = time.monotonic() - start

@@ -52,6 +52,8 @@ def settled(
 ) -> tuple[str, Score]:
     """The worst of these values and its score, with as much evidence as the outcome needs."""
     name, worst = "", Score()
+    if not values:
+        return name, worst
     for effort in range(1 if rule.given else len(EFFORTS) - oracle.recipe.large):
         if effort == len(EFFORTS) - 1 and worst.value >= 2:
             break
@@ -60,7 +62,7 @@ def settled(
             if key in evidence:
                 evidence[key].floor = floor
         scores = [(key, score(x, evidence[key], rule)) for key, x in values.items()]
-        name, worst = max(scores, key=lambda pair: pair[1].value, default=("", Score()))
+        name, worst = max(scores, key=lambda pair: pair[1].value)
         if worst.value <= 1:
             break
     return name, worst

@@ -97,15 +97,11 @@ class Examination:
         ]
         real: list[Recipe] = self.judge.call("real_size")
         usual = self.judge.call("recipe", starts[0])
-        if self.ahead:
-            example, timeout = self.judge.call("example"), 5 * self.options.timeout
-            self._compiling = self.ahead.submit(
-                "compile", self.candidate, example, usual, self.options, timeout=timeout
-            )
-        elif usual:
+        if usual and not self.ahead:
             self._precompile([*real, usual, *self.judge.call("recipes", usual.trial)])
 
         first = self._first(starts)
+        self._compile(first.recipe)
         budget = max(_TRIAL_BUDGET, 3 * first.run.work // first.run.configs)
         recipes = self.judge.call("recipes", first.recipe.trial)
         if first.recipe != usual:
@@ -127,7 +123,7 @@ class Examination:
 
     def _first(self, starts: list[Trial]) -> Outcome:
         """The first trial that the candidate takes. The others are laid out around it."""
-        last = None
+        raising = []
         for index, trial in enumerate(starts):
             if recipe := self.judge.call("recipe", trial):
                 endless = recipe.elements <= _SMALL and (index > 0 or len(starts) == 1)
@@ -135,18 +131,23 @@ class Examination:
                 self._record(outcome)
                 if outcome.passed:
                     return outcome
-                last = outcome if outcome.run.raised else last
-                if last and last.run.raised and last.run.raised.kind == "unsupported":
-                    break
+                if outcome.run.raised:
+                    raising.append((outcome.run.raised, outcome))
+                    if outcome.run.raised.kind == "unsupported":
+                        break
+        raised, cause = min(
+            raising, key=lambda pair: pair[0].kind == "refusal", default=(None, None)
+        )
+        self._limits = {k: limit for k, limit in self._limits.items() if limit.kind == "refusal"}
+        self._compile(cause.recipe if cause else None)
         self._compiled()
-        raised = last and last.run.raised
-        if last and raised and raised.kind in ("compile", "exception"):
-            self._conclude(Failure(check=raised.kind, detail=raised.detail), last)
-        if raised and raised.kind == "unsupported":
-            detail = (
-                f"Triton's interpreter cannot run the candidate, so it needs a GPU. {raised.detail}"
-            )
-            self._conclude(Failure(check="no-gpu", detail=detail))
+        if raised and raised.kind != "refusal":
+            if raised.kind == "exception" or (
+                raised.kind == "compile" and not self.method.compiled_for
+            ):
+                self._conclude(Failure(check=raised.kind, detail=raised.detail), cause)
+            detail = "Triton's interpreter cannot run the candidate, so it needs a GPU."
+            self._conclude(Failure(check="no-gpu", detail=f"{detail} {raised.detail}"))
         why = (
             f"The candidate refuses them: {raised.detail}" if raised else "Run the check on a GPU."
         )
@@ -154,7 +155,14 @@ class Examination:
         self._conclude(Failure(check="untested", detail=detail))
 
     def _run(self, recipes: Sequence[Recipe], budget: float) -> None:
-        for done, outcome in enumerate(self.attempts.each(recipes, budget), 1):
+        # Other values on a long axis are worth less than the long axis itself.
+        sizes = [recipe.trial.sizes for recipe in recipes]
+        again = [
+            n in sizes[1:i] and n != sizes[0] and max(n, default=0) > _SMALL
+            for i, n in enumerate(sizes)
+        ]
+        budgets = [budget / 3 if repeated else budget for repeated in again]
+        for done, outcome in enumerate(self.attempts.each(recipes, budgets), 1):
             trial = outcome.recipe.trial
             if outcome.run.too_long and outcome.recipe.elements <= 64 and trial.order == "forward":
                 outcome = self.attempts.one(outcome.recipe)  # That is no honest work: let it hang.
@@ -166,7 +174,7 @@ class Examination:
     def _precompile(self, recipes: Sequence[Recipe]) -> None:
         if not self.method.interpreted:
             try:
-                self.runner.call("precompile", recipes, timeout=5 * self.options.timeout)
+                self.runner.call("precompile", recipes, timeout=2 * self.options.timeout)
             except WorkerError as error:
                 self._conclude(death(error))
 
@@ -194,6 +202,14 @@ class Examination:
             recipes = self.judge.call("recipes", first, True)
             self._precompile(recipes)
             self._run(recipes, 2 * budget)
+
+    def _compile(self, small: Recipe | None) -> None:
+        if self.ahead:
+            self.ahead.built.result()
+            arguments = self.candidate, self.judge.call("example"), small, self.options
+            self._compiling = self.ahead.submit(
+                "compile", *arguments, timeout=5 * self.options.timeout
+            )
 
     def _compiled(self) -> None:
         if self._compiling is None:
@@ -227,7 +243,8 @@ class Examination:
     def _record(self, outcome: Outcome) -> None:
         run, trial, result = outcome.run, outcome.recipe.trial, self.result
         result.kernels = list(dict.fromkeys([*result.kernels, *run.kernels]))
-        if trial.layout == "example" and not trial.gradients and 0 not in trial.sizes:
+        tuning = trial.config is None and run.configs > 1  # The autotuner makes copies of its own.
+        if trial.layout == "example" and not (trial.gradients or tuning or 0 in trial.sizes):
             result.torch_ops = list(dict.fromkeys([*result.torch_ops, *run.torch_ops]))
         self._note(outcome.ruling.note)
         self._note(run.skipped and f"{run.skipped}.")
@@ -255,7 +272,8 @@ class Examination:
             self._note(f"The interpreter could not run some trials: {raised.detail}")
             return
         as_example = trial.sizes == self.plan.example and trial.layout == "example"
-        if trial.other_scalars or trial.gradients:
+        # Whether a kernel compiles is for the compiler to say, and not for the interpreter.
+        if trial.other_scalars or trial.gradients or (self.ahead and raised.kind == "compile"):
             as_example = False
         if self.options.own:
             excused = raised.stated and (trial.other_scalars or trial.sizes not in self._taken)

@@ -28,9 +28,11 @@ def explained(
     index = [int(i) for i in torch.unravel_index(torch.tensor(score.index), actual.shape)]
     got, expected = (tensor[tuple(index)].item() for tensor in (actual, evidence.native))
     where = f"{name}{index}" if index else name
+    digits = 17 if actual.itemsize == 8 or not actual.is_floating_point() else 8
     among = f"{score.wrong:,} of {count:,} elements of {name}"
     detail = (
-        f"{where} is {got:.8g} and should be {expected:.8g} (allowed error {score.allowed:.2g})."
+        f"{where} is {got:.{digits}g} and should be {expected:.{digits}g} "
+        f"(allowed error {score.allowed:.2g})."
     )
     if count > 1:
         detail = f"{among} {'is' if score.wrong == 1 else 'are'} wrong: {detail}"
@@ -54,16 +56,12 @@ def explained(
 
 def _pattern(wrong: torch.Tensor) -> tuple[str, str]:
     """A sentence on where the wrong elements lie, and the cause that it suggests."""
-    if wrong.numel() == 1:
-        return "", ""
-    if wrong.all():
-        return "Every element is wrong.", ""
     for axis in reversed(range(wrong.dim())):
         size = wrong.shape[axis]
         others = [other for other in range(wrong.dim()) if other != axis]
         hit = (wrong.any(others) if others else wrong).nonzero().flatten()
         first, last, along = int(hit[0]), int(hit[-1]), f"along axis {axis}"
-        if len(hit) == size:
+        if len(hit) == size or size < 5:
             continue
         run = last - first + 1 == len(hit)
         block = first & -first
@@ -100,7 +98,7 @@ def _cause(actual: torch.Tensor, evidence: Evidence, wrong: torch.Tensor, ops: s
         return "An overflow, inf - inf, 0 / 0, or a read of memory that was never written."
     if not got.any():
         return "The wrong elements are all zero: they are masked off, or never added to."
-    if len(got) > 3 and torch.equal(*(bits(t.float()).sort().values for t in (got, expected))):
+    if len(got) > 1 and torch.equal(*(bits(t.float()).sort().values for t in (got, expected))):
         return "The right values are in the wrong places: an index or a stride is wrong."
     if len(got) > 3 and got.isfinite().all() and expected.isfinite().all():
         ratio, gap = got / expected, got - expected

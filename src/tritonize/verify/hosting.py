@@ -12,14 +12,21 @@ _keys = itertools.count()
 
 
 class Remote:
-    """Builds `kind(*args)` in a worker at once, and again whenever the worker has been replaced."""
+    """An instance of the class "package.module:Class", in a worker."""
 
-    def __init__(self, worker: Worker, kind: str, *args: Any) -> None:
-        self.worker, self._key, self._recipe = worker, next(_keys), (kind, args)
-        self.revive()
+    def __init__(self, worker: Worker, kind: str) -> None:
+        self.worker, self._kind, self._key = worker, kind, next(_keys)
+
+    def build(self, *args: Any) -> None:
+        """Make a new instance in place of the last, without waiting for it."""
+        self._args = args
+        self.built = self.worker.submit(f"{__name__}:_build", self._key, self._kind, args, True)
 
     def revive(self) -> None:
-        self.built = self.worker.submit(f"{__name__}:_build", self._key, *self._recipe)
+        """Make it again if the worker has been replaced."""
+        self.built = self.worker.submit(
+            f"{__name__}:_build", self._key, self._kind, self._args, False
+        )
 
     def submit(self, method: str, *args: Any, timeout: float | None = None) -> Future[Any]:
         return self.worker.submit(f"{__name__}:_call", self._key, method, args, timeout=timeout)
@@ -33,7 +40,9 @@ class Remote:
         _hosted.pop(self._key, None)
 
 
-def _build(key: int, kind: str, args: tuple[Any, ...]) -> None:
+def _build(key: int, kind: str, args: tuple[Any, ...], anew: bool) -> None:
+    if anew:
+        _hosted.pop(key, None)
     if key not in _hosted:
         _hosted[key] = pkgutil.resolve_name(kind)(*args)
 

@@ -33,10 +33,7 @@ class Judge:
     def __init__(self, spec: ProblemSpec, gpu: bool) -> None:
         self.gpu, self.problem = gpu, load_problem(spec)
         # Small trials run on the CPU, where a bad index is an exception and not a broken context.
-        # Autocast means something else there, though.
-        self.space = Space(
-            self.problem, "cuda" if gpu and self.problem.settings.autocast else "cpu"
-        )
+        self.space = Space(self.problem)
         self._oracles: OrderedDict[Trial, Oracle | None] = OrderedDict()
         self._error: Exception | None = None
         self._random: set[str] = set()
@@ -198,11 +195,15 @@ class Judge:
             return self._oracles[key]
         oracle = None
         try:
-            oracle = Oracle(self.problem, recipe, "cuda" if recipe.large else self.space.device)
+            if not recipe.large:
+                oracle = Oracle(self.problem, recipe, self.space.device)
+            # Autocast means something else on the CPU, where the input has now proved safe.
+            if recipe.large or (self.gpu and self.problem.settings.autocast):
+                oracle = Oracle(self.problem, recipe, "cuda")
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
-            self._error = error
+            oracle, self._error = None, error
         # Writing to an expanded tensor is as undefined as a cast that overflows.
         if oracle and key.values not in _GIVEN:
             overlaps = oracle.mutated and key.layout.startswith("expanded")

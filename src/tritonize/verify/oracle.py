@@ -22,7 +22,6 @@ EFFORTS = ((0, 0), (1, 1), (8, 4), (32, 4))
 """Jittered inputs and pairs of nudges. More only widens the tolerance, so a pass ends the climb."""
 
 _HALVES = (torch.bfloat16, torch.float16)
-_WITHOUT_JITTER = ("ties", "zeros")
 _UNORDERED_TIES = {"sort", "topk", "median", "mode", "kthvalue"}
 
 
@@ -135,10 +134,8 @@ class Oracle:
         return values if shapes[0] == shapes[1] else None
 
     def _jitter(self, evidence: dict[str, Evidence]) -> None:
-        call = self.fresh()
-        if self.recipe.trial.values not in _WITHOUT_JITTER:
-            generator = torch.Generator(self.device).manual_seed(self._jitters)
-            call = call.mapped(lambda tensor: _jittered(tensor, generator))
+        generator = torch.Generator(self.device).manual_seed(self._jitters)
+        call = self.fresh().mapped(lambda tensor: _jittered(tensor, generator))
         half = next((dtype for dtype in _HALVES if dtype in self.survey.dtypes), None)
         modes = Coarse(half, self.problem.settings.tf32), sdpa_kernel(SDPBackend.MATH)
         exact = self._attempt(lambda: self._exact(call.copy(self.device), Exact()))

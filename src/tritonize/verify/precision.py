@@ -110,9 +110,7 @@ class Nudged(Exact):
         noise = torch.empty(tensor.shape, dtype=torch.float32, device=tensor.device)
         noise.uniform_(-0.5, 0.5, generator=generator)
         noise += 0.5 * noise.sign()
-        moved = (
-            torch.empty_like(tensor).copy_(tensor).addcmul_(tensor, noise, value=self.sign * size)
-        )
+        moved = tensor * noise.double().mul_(self.sign * size).add_(1)
         # A probability stays one: some ops assert it.
         return (
             moved

@@ -6,17 +6,17 @@ from typing import Any
 
 from tritonize.records.verdict import Failure
 from tritonize.verify.attempts import Attempts, Outcome
-from tritonize.verify.trial import Plan, Trial, smaller
+from tritonize.verify.trial import FEW_DRAWS, Plan, Trial, smaller
 
 _SECONDS = 8.0
 _LEAST_BUDGET = 2000
 
 _NEEDS_VALUES = {
-    "negative": "It shows on negative values: a masked load's `other`, or a start value, may be 0.",
+    "negative": "It shows on negative values: a masked load's `other`, or the way of rounding.",
     "uniform": "It shows on values of one sign, whose sum grows large.",
     "tiny": "It shows on small values, where an epsilon matters.",
     "large": "It shows on large values: an overflow, or a formula that holds only near 0.",
-    "offset": "It shows when the mean is far from 0: cancellation, as in E[x^2] - E[x]^2.",
+    "offset": "It shows on a mean far from 0: overflow, or cancellation as in E[x^2] - E[x]^2.",
     "ties": "It shows on ties and exact zeros: a comparison has the wrong strictness.",
     "sparse": "It shows on exact zeros.",
     "zeros": "It shows on exact zeros.",
@@ -49,29 +49,38 @@ def shrunk(outcome: Outcome, attempts: Attempts, plan: Plan) -> tuple[Outcome, F
             needed.update(changes.keys() - {"only"})
         return outcome is other
 
+    found = outcome
     plain = Trial((), plan.values)
     for field in ("later", "order", "config", "other_scalars"):
         if field != "config" or outcome.run.configs > 1:
             fails_with(**{field: getattr(plain, field)})
+    if plan.random:
+        fails_with(draws=FEW_DRAWS)
+    if outcome.recipe.trial.layout.startswith("expanded"):  # It may be the ties that matter.
+        fails_with(layout="example", only=None, values="ties")
+        needed -= {"layout", "values"}
     fails_with(layout="example", only=None)
     fails_with(values=plan.values)
-    sizes = outcome.recipe.trial.sizes
-    limits = []
+
+    sizes, edges = outcome.recipe.trial.sizes, []
     for axis in sorted(range(len(sizes)), key=lambda axis: sizes[axis]):
-        sizes = outcome.recipe.trial.sizes
-        # From 2, since at 1 strides mean nothing and another fault may take this one's place.
-        for size in smaller(sizes[axis])[1:]:
+        sizes, passes = outcome.recipe.trial.sizes, 0
+        for size in smaller(sizes[axis]):
+            needed.discard("sizes")
             if fails_with(sizes=(*sizes[:axis], size, *sizes[axis + 1 :])):
-                if size > 16:
-                    limits.append(
-                        f"It first shows when {plan.names[axis]} is past {size // 2 + 1}."
-                    )
                 break
-    assert outcome.failure is not None
-    return outcome, _with_cause(outcome, needed, limits)
+            passes = size if "sizes" in needed else passes
+        if passes > 16:
+            edges.append(f"It passes when {plan.names[axis]} is {passes}.")
+
+    failure = _with_cause(outcome, needed)
+    if not failure.pattern and found.failure and found.failure.pattern:
+        edges.insert(0, f"On {found.recipe.description}: {found.failure.pattern}")
+    failure.pattern = " ".join(filter(None, [failure.pattern, *edges]))
+    return outcome, failure
 
 
-def _with_cause(outcome: Outcome, needed: set[str], limits: list[str]) -> Failure:
+def _with_cause(outcome: Outcome, needed: set[str]) -> Failure:
     assert outcome.failure is not None
     failure, trial = outcome.failure.model_copy(), outcome.recipe.trial
     if "later" in needed and failure.check != "aliasing":
@@ -99,7 +108,6 @@ def _with_cause(outcome: Outcome, needed: set[str], limits: list[str]) -> Failur
         )
     elif "other_scalars" in needed:
         failure.cause = "It is right for the example's scalar arguments: one of them is ignored."
-    elif "values" in needed and trial.values in _NEEDS_VALUES:
+    elif "values" in needed and trial.values in _NEEDS_VALUES and failure.check != "statistics":
         failure.cause = _NEEDS_VALUES[trial.values]
-    failure.pattern = " ".join(filter(None, [failure.pattern, *limits]))
     return failure

@@ -14,7 +14,7 @@ class Survey(OpMode):
         self.largest = 0
         """The most elements in any tensor."""
         self.work = 0
-        """The elements of all results."""
+        """The elements of all operands and results."""
         self.reduction = 1
         """At least the length of the longest sum."""
         self.has_empty = False
@@ -30,7 +30,7 @@ class Survey(OpMode):
         self.seeded |= torch.Tag.nondeterministic_seeded in op.tags
         self.dtypes.update(t.dtype for t in given + made if t.is_floating_point() or t.is_complex())
         self.largest = max([self.largest, *map(_stored, given + made)])
-        self.work += sum(map(_stored, made))
+        self.work += sum(map(_stored, given + made))
         if op.is_view or torch.Tag.pointwise in op.tags:
             self.has_empty |= any(not tensor.numel() for tensor in made)
         elif given and made:

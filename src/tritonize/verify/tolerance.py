@@ -34,11 +34,12 @@ class Evidence:
         self.moved: torch.Tensor | None = None
 
     def add_error(self, error: torch.Tensor) -> None:
-        error.square_()
+        error = error.contiguous().square_()
         self.squares = error if self.squares is None else self.squares.add_(error)
         self.draws += 1
 
     def add_move(self, move: torch.Tensor) -> None:
+        move = move.contiguous()
         self.moved = move if self.moved is None else torch.maximum(self.moved, move, out=move)
 
     def lower_quartile(self) -> float:

@@ -152,5 +152,6 @@ class Ruling:
 
 def smaller(size: int) -> list[int]:
     """The sizes to try when shrinking a failure: just past each possible block size."""
-    ladder = [1, 2, 3, *(2**power + 1 for power in range(2, size.bit_length()))]
+    # Not 1, where strides mean nothing and another fault may take this one's place.
+    ladder = [2, 3, *(2**power + 1 for power in range(2, size.bit_length()))]
     return [step for step in ladder if step < size]
