@@ -12,6 +12,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses import fake_tensor
 from torch.fx.experimental import symbolic_shapes
+from torch.fx.experimental.sym_node import SymNode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 Op = Any
@@ -42,6 +43,7 @@ class FakeWorld:
             shape_env=self._env, allow_non_fake_inputs=True, allow_fallback_kernels=False
         )
         self._count = 0
+        self._fixed: list[sympy.Basic] = []
         self._interceptor: Any = None
 
     @contextlib.contextmanager
@@ -85,14 +87,26 @@ class FakeWorld:
         with _disable_current_modes(), self._mode, enable_python_dispatcher(), self.unguarded():
             return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
-    def unguarded(self) -> contextlib.AbstractContextManager:
-        """Let PyTorch decide by the example's sizes without recording that it did."""
-        return self._env.suppress_guards()
+    @contextlib.contextmanager
+    def unguarded(self) -> Iterator[None]:
+        """Let PyTorch branch on the example's sizes without recording that it did.
+
+        A symbol that it turns into a plain int is still recorded: the int may reach a shape.
+        """
+        original = SymNode.guard_int
+
+        def guard_int(node: Any, *args: Any) -> int:
+            value = original(node, *args)
+            self._fixed.append(sympy.Eq(node._expr, value))
+            return value
+
+        with self._env.suppress_guards(), mock.patch.object(SymNode, "guard_int", guard_int):
+            yield
 
     def guards(self) -> list[sympy.Basic]:
         """What PyTorch has assumed of the symbols."""
         equal = [sympy.Eq(*pair, evaluate=False) for pair in self._env.replacements.items()]
-        return [guard.expr for guard in self._env.guards] + equal
+        return [guard.expr for guard in self._env.guards] + equal + self._fixed
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import torch
 
@@ -16,18 +15,7 @@ from tritonize.graph.capture import capture
 from tritonize.graph.costs import compulsory_bytes
 from tritonize.problem.carried import carried_source
 from tritonize.problem.load import Problem
-
-
-@dataclass(frozen=True)
-class Generated:
-    source: str
-    """The file, without its docstring."""
-    domain: list[str]
-    """What it takes, a sentence a line."""
-    torch_ops: list[str]
-    kernels: int
-    compulsory_bytes: int
-    """What any implementation must read and write for the example."""
+from tritonize.records.generated import Generated
 
 
 def generate(problem: Problem) -> Generated:
@@ -42,7 +30,10 @@ def generate(problem: Problem) -> Generated:
         plan = partition(graph, graph.names)
         torch_ops, kernels = plan.torch_ops, len(list(plan.kernels()))
         source, domain = print_file(plan, face, graph.names, linker)
-    return Generated(source, domain, torch_ops, kernels, compulsory_bytes(graph))
+    name = "ModelNew" if face.is_module else face.name
+    return Generated(
+        name, source, domain, torch_ops, kernels, compulsory_bytes(graph), linker.names
+    )
 
 
 @contextlib.contextmanager

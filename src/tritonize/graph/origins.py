@@ -60,7 +60,7 @@ def _stack() -> Iterator[FrameType]:
 
 @functools.lru_cache(maxsize=1024)
 def _statement(source: str, line: int) -> tuple[int, str]:
-    """The first line and the text of the simple statement that covers `line`."""
+    """The first line and the text of the simple statement, or lambda, that covers `line`."""
     lines = source.split("\n")
     first = last = line
     for start, end in _spans(source):
@@ -78,5 +78,6 @@ def _spans(source: str) -> list[tuple[int, int]]:
     return [
         (node.lineno, node.end_lineno or node.lineno)
         for node in ast.walk(tree)
-        if isinstance(node, ast.stmt) and not hasattr(node, "body")
+        if isinstance(node, ast.Lambda)
+        or (isinstance(node, ast.stmt) and not hasattr(node, "body"))
     ]

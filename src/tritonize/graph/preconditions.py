@@ -39,6 +39,13 @@ def _cat(symbols: Symbols, node: Node) -> None:
                 symbols.require_equal(size, shape[dim])
 
 
+def _stack(symbols: Symbols, node: Node) -> None:
+    first, *others = node.args["tensors"]
+    for tensor in others:
+        for size, other in zip(tensor.shape, first.shape, strict=True):
+            symbols.require_equal(size, other)
+
+
 def _normalized(symbols: Symbols, node: Node) -> None:
     wanted = node.args["normalized_shape"]
     for tensor in _tensors(node.args):
@@ -98,6 +105,7 @@ _RULES: dict[str, Callable[[Symbols, Node], None]] = {
     **dict.fromkeys(["max.other", "min.other"], _broadcast),
     **dict.fromkeys(["zeros", "ones", "full", "empty", "rand", "randn", "arange"], _sizes_exist),
     "cat": _cat,
+    "stack": _stack,
     "index_put": _masked,
     "unfold": _window,
 }

@@ -69,7 +69,7 @@ class Recorder:
         def method(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
             with self.world.unguarded():
                 result = original(tensor, *args, **kwargs)
-            if result is tensor and not args and not kwargs:
+            if result is tensor and not (self.depth or args or kwargs):
                 result, slot = torch.ops.aten.alias(tensor), self.slot(tensor)
                 self.bind(result, Slot(slot.root, (*slot.views, View("contiguous", ())), True))
             return result

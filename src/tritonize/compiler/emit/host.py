@@ -1,7 +1,6 @@
 """The function that allocates buffers, launches kernels and calls PyTorch, in the plan's order."""
 
 import ast
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -160,13 +159,3 @@ def _sizes_from_results(call: TorchCall, plan: Plan) -> list[str]:
         for dim, size in enumerate(buffer.shape)
         if size.is_Symbol and size in plan.graph.unknown
     ]
-
-
-def without_unused(lines: list[str]) -> list[str]:
-    """Drop the plain assignments whose name nothing reads."""
-    for k in reversed(range(len(lines))):
-        if match := re.fullmatch(r"\s*(\w+) = [^(]*", lines[k]):
-            rest = "\n".join(line for line in lines[k + 1 :] if not line.lstrip().startswith("#"))
-            if not re.search(rf"\b{match[1]}\b", rest):
-                del lines[k]
-    return lines

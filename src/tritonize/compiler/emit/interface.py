@@ -12,7 +12,7 @@ import torch
 from tritonize.compat.fake import obeys_autocast
 from tritonize.compiler.emit import host
 from tritonize.compiler.emit.host import literal, viewed
-from tritonize.compiler.emit.text import indented, tidy, tuple_of
+from tritonize.compiler.emit.text import indented, tidy, tuple_of, without_unused
 from tritonize.compiler.expr import HALVES, Buffer
 from tritonize.compiler.plan import Plan, Ref, TorchCall
 from tritonize.graph.names import Names
@@ -76,20 +76,17 @@ class Interface:
             steps = [f"with torch.autocast({self.device}.type, enabled=False):", *indented(steps)]
         lines = [*steps, tidy(f"return {tuple_of(map(literal, self.returned.values()))}")]
         device = self._first_device(own or ({plan.seeds: plan.seeds.name} if plan.seeds else {}))
-        lines = [*host.size_definitions(plan, lines, own), f"{self.device} = {device}", *lines]
-        for target in plan.updates.values():
-            others = [f"{b.name}={b.name}" for b in self.paths if b is not target.buffer]
-            name = self.paths[target.buffer]
-            lines.insert(
-                0,
-                tidy(
-                    f"{self.link('check_writable')}({name!r}, {literal(target)}, {', '.join(others)})"
-                ),
-            )
+        lines = [*map(self._writable, plan.updates.values()), f"{self.device} = {device}", *lines]
+        lines = [*host.size_definitions(plan, lines, own), *lines]
         launch = self.link("launch")
         formals = [*(name for _, name, _ in self._parameters()), f"{launch}={launch}"]
         header = f"def {self.run}({', '.join(formals)}):"
-        return "\n".join([header, *indented(host.without_unused(lines))])
+        return "\n".join([header, *indented(without_unused(lines, [self.device]))])
+
+    def _writable(self, target: Ref) -> str:
+        arguments = [repr(self.paths[target.buffer]), literal(target)]
+        arguments += [f"{b.name}={b.name}" for b in self.paths if b is not target.buffer]
+        return tidy(f"{self.link('check_writable')}({', '.join(arguments)})")
 
     def operator(self, digest: str) -> str:
         """The statement that makes `run` known to autograd and torch.compile."""
@@ -204,7 +201,8 @@ def _refusal(assumption: Assumption) -> list[str]:
         text = f"{assumption.statement.replace('{', '{{').replace('}', '}}')}; got {shown}"
         # A path with quotes in it cannot stand inside an f-string before Python 3.12.
         message = message if set("'\"\\") & set(shown) else f"f{text!r}"
-    return [f"if {assumption.broken}:", f"    raise ValueError({message})"]
+    error = "TypeError" if assumption.broken.startswith("not isinstance") else "ValueError"
+    return [f"if {assumption.broken}:", f"    raise {error}({message})"]
 
 
 def signature_text(signature: inspect.Signature, method: bool) -> str:

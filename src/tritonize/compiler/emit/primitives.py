@@ -1,5 +1,7 @@
 """How each primitive is written in Triton. `{name}` is a function that the file carries."""
 
+import torch
+
 from tritonize.compiler.expr import Expr
 
 INFIX = {
@@ -19,6 +21,10 @@ _CALLS = {
     "signbit": "{sign_bit}",
     "integer_power": "{integer_power}",
 }
+
+
+def triton_type(dtype: torch.dtype) -> str:
+    return "tl.int1" if dtype == torch.bool else str(dtype).replace("torch", "tl")
 
 
 def function_for(op: str, is_float: bool) -> str:

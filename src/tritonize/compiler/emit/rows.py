@@ -8,10 +8,10 @@ import torch
 
 from tritonize.compiler.addresses import reduces_columns
 from tritonize.compiler.emit.frame import Group
-from tritonize.compiler.emit.primitives import accumulation, reduction_call
+from tritonize.compiler.emit.primitives import accumulation, reduction_call, triton_type
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
 from tritonize.compiler.emit.statements import Printer, Scope
-from tritonize.compiler.emit.text import indented, tidy, triton_type
+from tritonize.compiler.emit.text import indented, tidy
 from tritonize.compiler.expr import Expr, const, walk
 from tritonize.compiler.plan import Kernel
 from tritonize.graph.sizes import Size, python

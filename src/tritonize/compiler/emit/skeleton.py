@@ -7,7 +7,7 @@ import torch
 
 from tritonize.compiler.emit.frame import Frame, Group, Parameters
 from tritonize.compiler.emit.statements import Printer, Scope
-from tritonize.compiler.emit.text import docstring, indented, listed, tidy, tuple_of
+from tritonize.compiler.emit.text import docstring, indented, listed, tidy, tuple_of, without_unused
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.plan import Kernel
 from tritonize.graph.names import Names
@@ -73,7 +73,8 @@ class Skeleton:
         formals = [*given.pointers.values(), *given.extents, *given.ints.values(), *flags]
         header = f"def {name}({', '.join([*formals, *floats, *constants])}):"
         described = docstring([f"{summary} {self._traffic()}"], indent=4)
-        source = "\n".join(["@triton.jit", header, *indented([described, *self.body.lines])])
+        lines = without_unused(self.body.lines, _OWN_NAMES.split())
+        source = "\n".join(["@triton.jit", header, *indented([described, *lines])])
         return Printed(source, self._launch(name, plan))
 
     def _traffic(self) -> str:

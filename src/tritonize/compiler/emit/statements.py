@@ -9,8 +9,8 @@ import torch
 
 from tritonize.compiler.arrays import Index, Label
 from tritonize.compiler.emit.frame import Frame, Group
-from tritonize.compiler.emit.primitives import INFIX, function_for
-from tritonize.compiler.emit.text import comment, tidy, triton_type
+from tritonize.compiler.emit.primitives import INFIX, function_for, triton_type
+from tritonize.compiler.emit.text import comment, tidy
 from tritonize.compiler.expr import HALVES, TRUE, Buffer, Expr, cast, walk
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.graph.nodes import Origin

@@ -1,10 +1,9 @@
 """Small pieces of Python source."""
 
 import ast
+import re
 import textwrap
-from collections.abc import Iterable
-
-import torch
+from collections.abc import Container, Iterable
 
 WIDTH = 100
 
@@ -48,5 +47,14 @@ def listed(words: Iterable[str]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
-def triton_type(dtype: torch.dtype) -> str:
-    return "tl.int1" if dtype == torch.bool else str(dtype).replace("torch", "tl")
+def without_unused(lines: Iterable[str], names: Container[str]) -> list[str]:
+    """Drop the assignments to any of `names` that nothing after them reads."""
+    kept: list[str] = []
+    words: set[str] = set()
+    for line in reversed(list(lines)):
+        target = re.match(r"\s*(\w+) = ", line)
+        if not target or target[1] not in names or target[1] in words:
+            kept.append(line)
+            code = "" if line.lstrip().startswith("#") else line[target.end() if target else 0 :]
+            words.update(re.findall(r"(?<![\w.])\w+\b(?!=[^=])", code))
+    return kept[::-1]

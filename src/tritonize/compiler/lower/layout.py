@@ -92,6 +92,20 @@ def _cat(call: Call, tensors: list[Array], dim: int) -> Body:
     return body
 
 
+def _stack(call: Call, tensors: list[Array], dim: int) -> Body:
+    dim %= len(call.shape)
+
+    def body(read: Reader, index: Index) -> Expr:
+        # The parts do not vary along `dim`, so each is loaded once for all of it.
+        within = (*index[:dim], *index[dim + 1 :])
+        *others, result = (cast(read(x, within), call.working) for x in tensors)
+        for k, value in reversed(list(enumerate(others))):
+            result = where(apply("eq", position(index[dim]), k), value, result)
+        return result
+
+    return body
+
+
 _BORDERS: dict[str, Callable[[Size, Size], Size]] = {
     "reflect": lambda i, n: Pick(i, 0, -i, Pick(i, n, i, 2 * n - 2 - i)),
     "replicate": lambda i, n: Pick(i, 0, 0, Pick(i, n, i, n - 1)),
@@ -179,6 +193,7 @@ LOWERINGS: dict[str, Lowering] = {
     "view": _view,
     "update": _update,
     "cat": _cat,
+    "stack": _stack,
     "pad": _pad,
     "constant_pad_nd": lambda call, x, widths, value: _pad(call, x, widths, "constant", value),
     "roll": _roll,

@@ -1,0 +1,105 @@
+"""The Python face of tritonize."""
+
+import functools
+import importlib.util
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+
+from tritonize.errors import TritonizeError
+from tritonize.problem.live import adopt, live_spec
+from tritonize.problem.spec import Settings
+from tritonize.records.optimization import Optimization
+from tritonize.report.optimization import optimization_report
+from tritonize.search import optimize as search
+from tritonize.search import writing
+from tritonize.targets import target_named
+
+
+class Optimized:
+    """A generated file, called as the reference was.
+
+    It has the fields of `evidence` as attributes too: `verdict`, `recommendation`, `timing`.
+    """
+
+    def __init__(self, reference: Callable[..., Any], source: str, evidence: Optimization) -> None:
+        self.source = source
+        self.evidence = evidence
+        name = f"tritonize_{writing.checksum(source)}"
+        if name not in sys.modules:  # torch.compile looks a function's module up there
+            path = writing.stored_by_content(Path(_folder().name), source)
+            spec = importlib.util.spec_from_file_location(name, path)
+            assert spec is not None and spec.loader is not None
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            sys.modules[name] = module
+        target = getattr(sys.modules[name], evidence.name)
+        self.function: Callable[..., Any] = (
+            adopt(target, reference) if isinstance(reference, torch.nn.Module) else target
+        )
+        """The generated function, or a module that shares the reference's parameters."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Optimization.model_fields:
+            raise AttributeError(f"'Optimized' object has no attribute {name!r}")
+        return getattr(self.evidence, name)
+
+    def __repr__(self) -> str:
+        return _rendered(self.evidence)
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
+        """Write the file. Without `force`, only tritonize's own unedited output is replaced."""
+        path = Path(path).expanduser()
+        writing.write(path, self.source, force)
+        self.evidence.output = str(path)
+        return path
+
+
+def optimize(
+    fn_or_module: Callable[..., Any],
+    example_inputs: Any,
+    *,
+    tf32: bool = False,
+    autocast: torch.dtype | str | None = None,
+    target: str = "sm_90",
+    seed: int = 0,
+    isolate: bool = True,
+) -> Optimized:
+    """Turn a function or module into a checked, tuned Triton file.
+
+    `example_inputs` is a list with one item for each argument. `target` is what to compile for
+    when there is no GPU. With `isolate=False` the work is done in this process, and nothing is
+    pickled. Raises InputError for bad input, and TritonizeError if the file fails its check.
+    """
+    spec = live_spec(fn_or_module, example_inputs, _settings(tf32, autocast), isolate)
+    outcome = search.optimize(spec, isolate=isolate, target=target_named(target).name, seed=seed)
+    if outcome.record.verdict != "correct":
+        raise TritonizeError(_rendered(outcome.record))
+    return Optimized(fn_or_module, outcome.source, outcome.record)
+
+
+def _settings(tf32: bool, autocast: torch.dtype | str | None) -> Settings:
+    return Settings(tf32, str(autocast).removeprefix("torch.") if autocast else None)
+
+
+def _rendered(record: Optimization) -> str:
+    console = Console(width=100, color_system=None, force_jupyter=False, markup=False)
+    with console.capture() as capture:
+        for part in optimization_report(record):
+            console.print(part)
+    return capture.get().rstrip()
+
+
+@functools.cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    """Holds the files of live results until the process ends."""
+    return tempfile.TemporaryDirectory(prefix="tritonize-")

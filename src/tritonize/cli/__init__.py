@@ -1,0 +1,42 @@
+"""The `tritonize` command. Commands import their work late, so that `--help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tritonize import __version__
+from tritonize.cli.optimize import optimize
+from tritonize.errors import InputError, TritonizeError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(optimize)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tritonize {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """PyTorch code in; a readable, checked, tuned Triton file out, with the evidence."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="tritonize")
+    except TritonizeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,40 @@
+"""The arguments and options that mean the same in every command."""
+
+from typing import Annotated
+
+import typer
+
+from tritonize.problem.spec import ProblemSpec, Settings
+
+Reference = Annotated[
+    str, typer.Argument(metavar="REF", help="The PyTorch code: file.py, or file.py:name.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="SPEC",
+        help="An example argument, in place of get_inputs(); repeat it for each. "
+        "As in 'bf16[4096,1024]', 'i64[4096]:0..50257' or 0.5.",
+    ),
+]
+Tf32 = Annotated[bool, typer.Option("--tf32", help="The reference allows TF32 in matmuls.")]
+Autocast = Annotated[
+    str | None,
+    typer.Option(metavar="DTYPE", help="The reference runs under autocast: bf16 or fp16."),
+]
+Eval = Annotated[bool, typer.Option("--eval", help="Put the module in eval mode.")]
+Target = Annotated[
+    str, typer.Option(metavar="GPU", help="What to compile for when there is no GPU here.")
+]
+Seed = Annotated[int, typer.Option(min=0, help="The seed of the checker's inputs.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16"}
+
+
+def problem_spec(
+    reference: str, inputs: list[str] | None, tf32: bool, autocast: str | None, evaluating: bool
+) -> ProblemSpec:
+    dtype = autocast and _DTYPES.get(autocast, autocast.removeprefix("torch."))
+    return ProblemSpec.parse(reference, inputs, Settings(tf32, dtype, evaluating))

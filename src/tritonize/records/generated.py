@@ -1,0 +1,19 @@
+"""What a generator hands on."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Generated:
+    name: str
+    """The function or class that the file offers."""
+    source: str
+    """The file, without its docstring."""
+    domain: list[str]
+    """What it takes, a sentence a line."""
+    torch_ops: list[str]
+    kernels: int
+    compulsory_bytes: int
+    """What any implementation must read and write for the example."""
+    runtime_names: dict[str, str]
+    """The file's name for each definition of `runtime`, which differs if the user took ours."""

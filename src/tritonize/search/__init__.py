@@ -1,0 +1,1 @@
+"""Generate, tune, check and time; then write the file."""

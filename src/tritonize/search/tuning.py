@@ -1,0 +1,158 @@
+"""Time a short list of configurations for each kernel of a generated file."""
+
+import functools
+import itertools
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import torch
+
+from tritonize.launches.compile import precompile
+from tritonize.launches.record import Launch, record_launches
+from tritonize.measure.timer import device_times
+from tritonize.records.optimization import TunedKernel
+from tritonize.runtime.launcher import size_class
+from tritonize.runtime.plans import covering
+
+Config = dict[str, int]
+
+_SECONDS_A_KERNEL = 0.25
+# A smaller gain may be noise, and the default is known to suit the whole size class.
+_LEAST_GAIN = 0.005
+
+
+def _blocks(*pairs: tuple[int, int]) -> Callable[..., Iterable[Config]]:
+    return lambda *extents: [{"BLOCK": block, "num_warps": warps} for block, warps in pairs]
+
+
+def _tiles(*shapes: tuple[int, int, int]) -> Callable[..., Iterable[Config]]:
+    """Each is (elements, length along memory, warps). A tile that is too long grows taller."""
+
+    def configs(batches: int, rows: int, cols: int) -> Iterable[Config]:
+        for area, length, warps in shapes:
+            block = covering(cols, length)
+            yield {"ROWS": covering(rows, area // block), "BLOCK": block, "num_warps": warps}
+
+    return configs
+
+
+def _columns(*extents: int) -> Iterable[Config]:
+    for area, length, warps in itertools.product([2048, 8192], [32, 64, 128, 256], [4, 8]):
+        across = covering(extents[-1], length)
+        yield {"ROWS": across, "BLOCK": area // across, "num_warps": warps}
+
+
+def _resident(rows: int, cols: int) -> Iterable[Config]:
+    block = covering(cols, 2**15)
+    for each, warps in itertools.product([8, 16, 32, 64], [1, 2, 4, 8, 16, 32]):
+        count = each * warps * 32 // block
+        if count == 1 or (1 < count <= rows and warps in (4, 8)):
+            yield {"ROWS": count, "num_warps": warps}
+
+
+CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
+    "plan_flat": _blocks(
+        (512, 4), (1024, 4), (1024, 8), (2048, 4), (2048, 8), (4096, 8), (8192, 8)
+    ),
+    "plan_tiles": _tiles(
+        *[(1024, 128, 4), (1024, 1024, 4), (2048, 128, 4), (2048, 256, 8), (2048, 2048, 4)],
+        *[(4096, 256, 8), (4096, 512, 8), (4096, 1024, 4)],
+    ),
+    "plan_transpose": _tiles(
+        *[(1024, 32, 4), (2048, 32, 4), (2048, 64, 4), (4096, 64, 4), (4096, 64, 8)],
+        *[(8192, 64, 8), (8192, 128, 8), (16384, 128, 8), (16384, 128, 16)],
+    ),
+    "plan_rows": _resident,
+    "plan_columns": lambda cols, rows: _resident(rows, cols),
+    "plan_long_rows": _blocks(
+        *[(1024, 4), (2048, 4), (4096, 4), (4096, 8), (8192, 8), (8192, 16)],
+        *[(16384, 16), (16384, 32), (32768, 32)],
+    ),
+    "plan_split_rows": _blocks((1024, 2), (2048, 2), (2048, 4), (4096, 4), (8192, 4), (8192, 8)),
+    "plan_long_columns": _columns,
+    "plan_split_columns": _columns,
+}
+"""By plan: from a launch's extents to what is worth trying beside the plan's default."""
+
+
+@dataclass
+class _Site:
+    """One launch of the file, with the tensors that it really had."""
+
+    kernel: Any
+    plan: Callable[..., tuple[int, Config]]
+    args: tuple[Any, ...]
+    extents: tuple[int, ...]
+
+    def run(self, tuned: Config) -> None:
+        programs, config = self.plan(self.args[0].element_size(), *self.extents, **tuned)
+        self.kernel[(programs,)](*self.args, **config)
+
+    def distinct(self, candidates: Iterable[Config]) -> list[Config]:
+        """The default first, then the candidates that come to something else."""
+        found: dict[frozenset, Config] = {}
+        for tuned in [{}, *candidates]:
+            _, config = self.plan(self.args[0].element_size(), *self.extents, **tuned)
+            found.setdefault(frozenset(config.items()), tuned)
+        return list(found.values())
+
+
+def tune(
+    module: ModuleType, names: dict[str, str], call: Callable[[], object]
+) -> list[TunedKernel]:
+    """`call` runs the file's function once. `names` are the file's names for the runtime's."""
+    sites = _sites(module, names, call)
+    plans = {name: plan for plan, name in names.items()}
+    trials = [site.distinct(CANDIDATES[plans[site.plan.__name__]](*site.extents)) for site in sites]
+    launches: list[Launch] = []
+    for site, configs in zip(sites, trials, strict=True):
+        for config in configs:
+            launches += record_launches(functools.partial(site.run, config))
+    precompile(launches)
+    return [_fastest(site, configs) for site, configs in zip(sites, trials, strict=True)]
+
+
+def _sites(module: ModuleType, names: dict[str, str], call: Callable[[], object]) -> list[_Site]:
+    """The launches are made, since later ones and PyTorch's calls may depend on their results."""
+    sites = []
+
+    def note(
+        key: Any, kernel: Any, plan: Any, tensors: tuple, extents: tuple, *rest: tuple
+    ) -> None:
+        if plan(tensors[0].element_size(), *extents)[0]:
+            args = (*tensors, *extents, *itertools.chain(*rest))
+            sites.append(_Site(kernel, plan, args, extents))
+            sites[-1].run({})
+
+    with mock.patch.object(module, names["first_launch"], note):
+        call()
+    return sites
+
+
+def _fastest(site: _Site, configs: list[Config]) -> TunedKernel:
+    thunks = {}
+    for k, config in enumerate(configs):
+        try:
+            site.run(config)
+        except Exception:  # too much shared memory, say
+            if not config:
+                raise
+        else:
+            thunks[k] = functools.partial(site.run, config)
+    times = device_times(thunks, _SECONDS_A_KERNEL)
+    medians = {k: statistics.median(samples) for k, samples in times.items()}
+    best = min(medians, key=lambda k: medians[k] * (1 + _LEAST_GAIN * bool(k)))
+    _, config = site.plan(site.args[0].element_size(), *site.extents, **configs[best])
+    return TunedKernel(
+        kernel=site.kernel.__name__,
+        gpu=torch.cuda.get_device_name(),
+        size_class=size_class(site.extents),
+        config={name: value for name, value in config.items() if not isinstance(value, bool)},
+        tried=len(medians),
+        device_us=medians[best],
+        default_us=medians[0],
+    )

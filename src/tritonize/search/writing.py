@@ -1,0 +1,117 @@
+"""Finish a generated file, and write it without ever losing someone's work."""
+
+import hashlib
+import os
+import re
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+from tritonize import __version__
+from tritonize.compiler.emit.text import docstring
+from tritonize.errors import InputError
+from tritonize.records.generated import Generated
+from tritonize.records.optimization import Optimization, TunedKernel
+from tritonize.records.timing import Timing
+
+_STAMP = re.compile(r"(.*\n)# Written by tritonize \S+, format 1, checksum (\w+)\n*", re.DOTALL)
+
+
+def with_table(generated: Generated, tuned: Sequence[TunedKernel]) -> str:
+    """The source, with the measured configurations in its table."""
+    lines = []
+    for entry in tuned:
+        key = ", ".join([repr(entry.kernel), repr(entry.gpu), str(entry.size_class)])
+        pairs = [f'        "{name}": {value},\n' for name, value in entry.config.items()]
+        lines += [f"    ({key}): {{\n".replace("'", '"'), *pairs, "    },\n"]
+    table = f"\n{generated.runtime_names['TUNED']} = {{"
+    return generated.source.replace(
+        f"{table}}}", f"{table}\n{''.join(lines)}}}" if lines else f"{table}}}"
+    )
+
+
+def finished(source: str, record: Optimization, origin: str) -> str:
+    """The file: its evidence, the source as it was checked, and a checksum of both."""
+    takes = "\n".join(
+        ["It takes other sizes than the example's:", *(f"- {x}" for x in record.domain)]
+    )
+    paragraphs = [
+        f"{record.name}: {origin} as Triton kernels. Forward only.",
+        takes if record.domain else "",
+        f"Left to PyTorch: {', '.join(record.torch_ops)}." if record.torch_ops else "",
+        record.checked().summary(),
+        _measured(record.timing) if record.timing else "Not timed, and not tuned.",
+    ]
+    text = f"{docstring(paragraphs)}\n\n{source}\n"
+    return f"{text}# Written by tritonize {__version__}, format 1, checksum {checksum(text)}\n"
+
+
+def _measured(timing: Timing) -> str:
+    lines = [
+        f"Measured at the example's size on an {timing.gpu}, with torch {timing.torch_version} "
+        f"and Triton {timing.triton_version}, from a cold L2 cache:"
+    ]
+    for contender in timing.contenders:
+        if contender.device_us:
+            share = contender.share_of_copy or 0
+            of_copy = f", {share:.0%} of copy bandwidth" * (share >= 0.005)
+            lines.append(f"- {contender.name}: {contender.device_us.median:,.1f} us{of_copy}")
+    return "\n".join([*lines, timing.reason])
+
+
+def checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def require_writable(path: Path, force: bool, reference: Path | None = None) -> None:
+    """Raise InputError unless writing `path` would replace nothing but our own unedited output."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the file to write.")
+    if not path.absolute().parent.is_dir():
+        raise InputError(f"{path}: the folder {path.parent} does not exist. Make it first.")
+    if not os.access(path.resolve().parent, os.W_OK):
+        raise InputError(f"{path}: the folder is not writable. Name another file.")
+    if not path.exists():
+        return
+    if reference and path.samefile(reference):
+        raise InputError(f"{path} is the reference itself. Name another file to write.")
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file. Name another file to write.")
+    if force:
+        return
+    try:
+        # Git and editors may change line endings and add a byte order mark, which is no edit.
+        text = path.read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Name another file, or pass --force.") from None
+    stamp = _STAMP.fullmatch(text)
+    if not stamp or stamp[2] != checksum(stamp[1]):
+        edited = "# Written by tritonize" in text
+        why = "was edited after tritonize wrote it" if edited else "was not written by tritonize"
+        raise InputError(f"{path} {why}. Name another file, or pass --force to replace it.")
+
+
+def write(path: Path, text: str, force: bool = False, reference: Path | None = None) -> None:
+    """Readers see the old file or the new one, never a part."""
+    require_writable(path, force, reference)
+    target = path.resolve()
+    partial = target.with_name(f".tritonize-{secrets.token_hex(4)}.tmp")
+    try:
+        with partial.open("x", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
+    except OSError as error:
+        raise InputError(f"{path} could not be written: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def stored_by_content(folder: Path, source: str) -> Path:
+    """Kernels must be in a real file, since `triton.jit` reads their source from it."""
+    path = folder / f"candidate_{checksum(source)}.py"
+    write(path, source, force=True)
+    return path

@@ -1,0 +1,120 @@
+"""In-place updates, aliasing and version counters match the reference."""
+
+import pytest
+import torch
+
+from compiling_programs import assert_matches, compiled, tensor, transposed
+
+
+def scale(x, y):
+    return x.mul_(2).add_(y)
+
+
+def write_a_row(x, y):
+    x[1] = y[0] * 2
+
+
+def shift_right(x, y):
+    x[:, 1:] = x[:, :-1] + y[:, 1:]
+
+
+def swap(x, y):
+    old = x.clone()
+    x.copy_(y)
+    y.copy_(old)
+
+
+def normalize(x, y):
+    x /= x.abs().sum(1, keepdim=True)
+    return x * y
+
+
+def two_slices(x, y):
+    x[0] += y[0]
+    x[:, 0] = 5
+    return x.sum(0)
+
+
+def into_out(x, y):
+    torch.add(y, 1, out=x)
+
+
+def old_value_outlives(x, y):
+    before = x.sum(0)
+    x.zero_()
+    return before @ y.t()
+
+
+def momentum_step(x, y):
+    y.mul_(0.9).add_(x.sin())
+    x.sub_(y, alpha=0.1)
+
+
+@pytest.mark.parametrize(
+    "program, copies",
+    [
+        (scale, False),
+        (write_a_row, False),
+        (shift_right, True),
+        (swap, True),
+        (normalize, False),
+        (two_slices, True),
+        (into_out, False),
+        (old_value_outlives, False),
+        (momentum_step, False),
+    ],
+)
+def test_updates(program, copies):
+    result = compiled(program, tensor(4, 6), tensor(4, 6))
+    assert_matches(result.call, program, tensor(5, 37), tensor(5, 37))
+    assert_matches(result.call, program, tensor(2, 2500), tensor(2, 2500), tolerance=1e-4)
+    assert result.source.split("def run_")[1].split("\n\n\n")[0].count(".copy_(") == copies
+
+
+def test_an_updated_input_is_returned_itself_and_its_version_moves():
+    x, y = tensor(4, 6), tensor(4, 6)
+    versions = x._version, y._version
+    assert compiled(scale, x, y).call(x, y) is x
+    assert x._version > versions[0]
+    assert y._version == versions[1]
+
+
+def test_views_of_an_input_stay_views():
+    result = compiled(lambda x: (x[1:].t(), x + 1), tensor(4, 6))
+    x = tensor(5, 7)
+    view, _ = result.call(x)
+    assert (view.data_ptr(), view.stride()) == (x[1:].data_ptr(), (1, 7))
+
+
+def test_results_that_share_memory_still_do():
+    def program(x):
+        y = x + 1
+        return y, y[0], y
+
+    whole, row, again = compiled(program, tensor(4, 6)).call(tensor(3, 5))
+    assert again is whole
+    assert row.data_ptr() == whole.data_ptr()
+
+
+def test_contiguous_copies_only_when_pytorch_would():
+    call = compiled(lambda x: x.t().contiguous(), tensor(4, 6)).call
+    x = transposed(tensor(4, 6))
+    assert call(x).data_ptr() == x.data_ptr()
+    x = tensor(4, 6)
+    assert call(x).data_ptr() != x.data_ptr()
+
+
+def test_overlapping_arguments_are_refused_and_disjoint_slices_are_not():
+    call = compiled(scale, tensor(4, 6), tensor(4, 6)).call
+    x = tensor(4, 12)
+    with pytest.raises(ValueError, match="x is written to, so it must not overlap y"):
+        call(x[:, :6], x[:, 5:11])
+    with pytest.raises(ValueError, match="expanded"):
+        call(x[:1, :6].expand(4, 6), tensor(4, 6))
+    expected = x[:, :6] * 2 + x[:, 6:]
+    torch.testing.assert_close(call(x[:, :6], x[:, 6:]), expected)
+
+
+def test_the_result_keeps_a_channels_last_layout():
+    x = tensor(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    assert compiled(lambda x: x.relu() + 1, x).call(x).stride() == x.stride()

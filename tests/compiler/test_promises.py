@@ -1,0 +1,269 @@
+"""What every generated file promises its callers."""
+
+import collections
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from compiling_programs import DEVICE, assert_matches, assert_same, compiled, imported, tensor
+from tritonize.problem.spec import Settings
+
+Pair = collections.namedtuple("Pair", ["low", "high"])
+
+
+def scaled_softmax(x, scale=0.5):
+    return (x * scale).softmax(-1)
+
+
+def accumulate(total, x):
+    total += x
+    return total * 2
+
+
+class Block(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear = torch.nn.Linear(width, width)
+        self.norm = torch.nn.LayerNorm(width)
+        self.gain = 2.0
+        self.register_buffer("calls", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x):
+        self.calls += 1
+        hidden = self.linear(x).relu() * self.gain
+        return self.norm(hidden + x) if self.training else hidden
+
+
+@pytest.fixture(scope="module")
+def softmax():
+    return compiled(scaled_softmax, tensor(4, 6))
+
+
+def test_it_stands_alone_and_passes_ruff(softmax):
+    assert "import tritonize" not in softmax.source
+    assert "from tritonize" not in softmax.source
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", softmax.module.__file__]
+    assert subprocess.run(command).returncode == 0
+
+
+def test_it_keeps_the_signature_and_takes_other_scalars(softmax):
+    x = tensor(3, 9)
+    assert_same(softmax.call(x), scaled_softmax(x))
+    assert_same(softmax.call(scale=3, x=x), scaled_softmax(x, 3))
+
+
+def test_it_keeps_the_users_names_and_lines():
+    def program(prices):
+        doubled = prices * 2  # twice """ {over} \ \N
+        return doubled.exp() + doubled
+
+    source = compiled(program, tensor(5)).source
+    assert "# doubled = prices * 2" in source
+    assert "\n    doubled = prices * 2.0\n" in source
+
+
+def test_the_users_names_may_be_ours():
+    def max(launch, min, rows, device):
+        inside = launch + min
+        tl = (inside * rows).softmax(0)
+        return tl + device
+
+    args = [tensor(7), tensor(7), tensor(7), 1.5]
+    assert_matches(compiled(max, *args).call, max, *args)
+
+
+def test_containers_as_arguments_and_results():
+    def program(pair, options, count):
+        a, b = pair
+        return {"sum": [a + b * options["gain"], count + 1], "ends": Pair(a.min(), None)}
+
+    result = compiled(program, (tensor(4), tensor(4)), {"gain": 2.0}, 3)
+    assert_matches(result.call, program, (tensor(9), tensor(9)), {"gain": -1.0}, 5)
+    with pytest.raises(ValueError, match="pair must have 2 items"):
+        result.call((tensor(4),), {"gain": 2.0}, 3)
+
+
+def test_what_capture_assumed_is_stated_and_checked():
+    def program(x, y, mode):
+        return x.view(-1, 4).sum(1) + y[0] if mode == "sum" else x
+
+    result = compiled(program, tensor(8), tensor(3), "sum")
+    assert "x.shape[0] must be a multiple of 4." in result.domain
+    for args, message in [
+        ((tensor(9), tensor(3), "sum"), r"x.shape\[0\] must be a multiple of 4; got 9"),
+        ((tensor(8), tensor(0), "sum"), r"y.shape\[0\] must be at least 1"),
+        ((tensor(8), tensor(3), "max"), "mode must be 'sum'"),
+        ((tensor(8).half(), tensor(3), "sum"), "x must be a tensor of torch.float32"),
+        ((tensor(8), tensor(3, 1), "sum"), "y must have 1 dimensions"),
+        ((tensor(8), tensor(3).to("meta"), "sum"), "y must be on"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            result.call(*args)
+
+
+def test_a_branch_on_a_size_becomes_a_check():
+    call = compiled(lambda x: x + 1 if x.shape[0] > 1 else x - 1, tensor(4)).call
+    with pytest.raises(ValueError, match="at least 2"):
+        call(tensor(1))
+
+
+def test_a_batch_of_one_is_not_baked_in():
+    def program(x, bias):
+        return x + bias
+
+    assert_matches(
+        compiled(program, tensor(1, 6), tensor(6)).call, program, tensor(5, 3), tensor(3)
+    )
+    broadcast = compiled(program, tensor(4, 6), tensor(1, 6)).call
+    assert_matches(broadcast, program, tensor(5, 3), tensor(1, 3))
+
+
+def test_a_module_keeps_its_constructor_state_and_mode():
+    result = compiled(Block(8).to(DEVICE), tensor(4, 8))
+    reference, ours = Block(12).to(DEVICE), result.module.ModelNew(12).to(DEVICE)
+    ours.load_state_dict(reference.state_dict())
+    ours.gain = reference.gain = 3.0
+    x = tensor(5, 12)
+    assert_same(ours(x).detach(), reference(x).detach())
+    assert ours.calls.item() == 1
+    with pytest.raises(ValueError, match=r"self\.training must be True"):
+        ours.eval()(x)
+
+
+def test_autocast_is_part_of_the_problem():
+    def program(x):
+        return (x @ x.t()).relu() + 1
+
+    x = tensor(4, 8)
+    plain = compiled(program, x).call
+    mixed = compiled(program, x, settings=Settings(autocast="bfloat16")).call
+    with torch.autocast(DEVICE, torch.bfloat16):
+        assert_same(mixed(x), program(x))
+        with pytest.raises(ValueError, match="autocast must be off"):
+            plain(x)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, torch.compile], ids=["eager", "compiled"])
+def test_it_runs_with_grad_and_raises_in_backward(softmax, wrap):
+    wrap = wrap if wrap is not torch.compile else lambda f: torch.compile(f, backend="aot_eager")
+    x = tensor(3, 9).requires_grad_()
+    out = wrap(lambda x: softmax.call(x * 2))(x)
+    assert_same(out.detach(), scaled_softmax(x * 2).detach())
+    with pytest.raises(RuntimeError, match="--backward"):
+        out.sum().backward()
+
+
+def test_a_detached_result_has_no_gradient_to_drop():
+    call = compiled(lambda x: (x.detach() * 2, x + 1, x > 0), tensor(4)).call
+    assert [out.requires_grad for out in call(tensor(4).requires_grad_())] == [False, True, False]
+
+
+def test_an_update_under_no_grad_may_change_a_parameter():
+    @torch.no_grad()
+    def step(weight, grad):
+        weight -= 0.5 * grad
+
+    weight = torch.nn.Parameter(torch.ones(5, device=DEVICE))
+    compiled(step, tensor(4), tensor(4)).call(weight, torch.ones_like(weight))
+    assert weight.tolist() == [0.5] * 5
+    assert weight.is_leaf
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)])
+def test_two_files_in_one_full_graph(softmax, backend):
+    again, other = imported(softmax.source), compiled(accumulate, tensor(2, 3), tensor(2, 3))
+
+    def model(total, x):
+        return other.call(total, softmax.call(x + 1) + again.scaled_softmax(x, 2.0))
+
+    fast = torch.compile(model, fullgraph=True, backend=backend)
+    for shape in [(3, 9), (5, 11), (2, 17)]:
+        x, total = tensor(*shape), tensor(*shape)
+        expected = total + scaled_softmax(x + 1) + scaled_softmax(x, 2.0)
+        assert_same(fast(total, x), expected * 2)
+        assert_same(total, expected)
+
+
+def test_a_tracer_records_the_kernel(softmax):
+    graph = make_fx(lambda x: softmax.call(x))(tensor(3, 9))
+    x = tensor(3, 9)
+    assert_same(graph(x), scaled_softmax(x))
+
+
+@pytest.mark.gpu
+def test_a_cpu_tensor_is_refused(softmax):
+    with pytest.raises(ValueError, match="x must be on a GPU"):
+        softmax.call(torch.randn(3, 9))
+
+
+@pytest.mark.gpu
+def test_a_cached_launch_respects_alignment_and_scalars(softmax):
+    room = tensor(4 * 64 + 8)
+    for offset, scale in [(0, 1.0), (0, 2.0), (1, 2.0), (4, 3.0), (0, 1.0)]:
+        x = room[offset : offset + 256].view(4, 64)
+        assert_same(softmax.call(x, scale), scaled_softmax(x, scale))
+    assert softmax.module.LAUNCHES
+
+
+@pytest.mark.gpu
+def test_an_unknown_triton_takes_the_ordinary_launch(softmax):
+    module = imported(softmax.source)
+    module.DIRECT_LAUNCH = False
+    x = tensor(3, 9)
+    for _ in range(2):
+        assert_same(module.scaled_softmax(x), scaled_softmax(x))
+    assert not module.LAUNCHES
+
+
+@pytest.mark.gpu
+def test_it_runs_on_the_current_stream_without_waiting(softmax):
+    x, stream = torch.zeros(64, 64, device="cuda"), torch.cuda.Stream()
+    softmax.call(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10**9)
+        x[:, 0] = 100
+        out = softmax.call(x)
+        assert not stream.query()
+    stream.synchronize()
+    assert_same(out, scaled_softmax(x))
+
+
+@pytest.mark.gpu
+def test_cuda_graphs_replay_it_with_fresh_random_numbers():
+    x = tensor(1000)
+    call = compiled(lambda x: (x * 2, torch.rand_like(x)), x).call
+    call(x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        doubled, noise = call(x)
+    graph.replay()
+    before = noise.clone()
+    x.add_(1)
+    graph.replay()
+    assert_same(doubled, x * 2)
+    assert not torch.equal(noise, before)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_it_runs_on_its_inputs_device(softmax):
+    x = tensor(3, 9).to("cuda:1")
+    for _ in range(2):
+        assert_same(softmax.call(x), scaled_softmax(x))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "program",
+    [lambda x: x + 1, lambda x: x.t().contiguous(), lambda x: x.amax(1), lambda x: x.amax(0)],
+)
+@pytest.mark.parametrize("shape", [(2**16 + 1, 2**15), (2, 2**30 + 3), (1, 2**31 + 5)])
+def test_offsets_do_not_wrap(program, shape):
+    x = torch.randint(100, shape, dtype=torch.int8, device="cuda")
+    x[-1, -1] = 120
+    call = compiled(program, torch.empty(64, 64, dtype=torch.int8, device="cuda")).call
+    assert torch.equal(call(x), program(x))
+    assert torch.equal(call(x.t()), program(x.t()))
