@@ -37,6 +37,8 @@ def death(error: WorkerError) -> Failure:
             detail=detail,
             cause="A loop never ends, or programs wait for each other.",
         )
+    if error.kind == "limit":
+        return Failure(check="crash", detail=f"The candidate passed a limit: {error.cause}.")
     return Failure(check="crash", detail=f"The candidate ended its process: {error.cause}.")
 
 

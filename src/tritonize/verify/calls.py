@@ -11,22 +11,12 @@ import torch
 
 from tritonize.problem.devices import building
 from tritonize.problem.load import Problem
+from tritonize.problem.pickling import is_dense
 from tritonize.problem.tensors import copied, map_tensors
 from tritonize.verify.trees import leaves, named_leaves, rebuilt
 from tritonize.verify.trial import Recipe
 
 Change = Callable[[torch.Tensor], torch.Tensor]
-
-# Source, so that a repro script can hold it too. Random buffers are random already, and others,
-# such as masks and tables, have a structure that a kernel may rely on.
-RANDOMIZE = """\
-parameters = dict(reference.named_parameters())
-for name, value in reference.state_dict().items():
-    if getattr(value, "dtype", torch.bool).is_floating_point and value.numel():
-        if name in parameters or value.min() == value.max():
-            noise = torch.rand(value.shape).to(value.device) - 0.5
-            value.copy_(torch.where(value == 0, noise, value.double() * (1 + noise)))
-"""
 
 
 @dataclass
@@ -108,10 +98,28 @@ def build(problem: Problem, recipe: Recipe, device: str, place: Change | None = 
     reference = resized(problem, recipe).reference(origin, trial.seed)
     if isinstance(reference, torch.nn.Module):
         if device != "meta":
-            with building(origin, trial.seed):
-                exec(RANDOMIZE, {"torch": torch, "reference": reference})
+            _randomize(reference, torch.Generator(origin).manual_seed(trial.seed + 1))
         reference = reference if origin == device else copied(reference, device)
     return Call(reference, tuple(args), argument_names(problem))
+
+
+def _randomize(module: torch.nn.Module, generator: torch.Generator) -> None:
+    """Ones and zeros hide skipped work. Signs are kept, so that a variance stays positive.
+
+    A buffer that is not constant is left alone: a kernel may rely on the form of a mask or table.
+    """
+    parameters = dict(module.named_parameters())
+    for name, value in module.state_dict().items():
+        if not (isinstance(value, torch.Tensor) and is_dense(value) and value.is_floating_point()):
+            continue
+        wide = value.float() if value.itemsize < 4 else value
+        if (
+            value.numel()
+            and 0 not in value.stride()
+            and (name in parameters or wide.min() == wide.max())
+        ):
+            noise = torch.rand(value.shape, generator=generator, device=value.device) - 0.5
+            value.copy_(torch.where(wide == 0, noise, wide * (1 + noise)))
 
 
 def _generated(

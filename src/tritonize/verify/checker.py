@@ -12,8 +12,12 @@ from tritonize.records.verdict import Failure, Verdict
 from tritonize.targets import target_named
 from tritonize.verify.examination import Examination
 from tritonize.verify.hosting import Remote
+from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.trial import Candidate, Options
-from tritonize.worker import Worker
+from tritonize.worker import Limits, Worker
+from tritonize.worker.limits import machine_memory
+
+_MOST_OUTPUT = 16 << 20
 
 
 class Checker:
@@ -82,10 +86,17 @@ class Checker:
         target_named(options.target)
         if any(not (value is None or value >= 0) for value in (options.rtol, options.atol)):
             raise InputError("A tolerance cannot be negative. Leave it out to have it derived.")
+        if not (options.timeout > 0 and (options.memory is None or options.memory > 0)):
+            raise InputError("The limits on time and memory must be above zero.")
         if not self.gpu and (options.require_gpu or options.sanitize):
             need = "compute-sanitizer needs one" if options.sanitize else "one was required"
             failure = Failure(check="no-gpu", detail=f"There is no CUDA GPU here, and {need}.")
             return Verdict(verdict="unverifiable", failures=[failure])
+        if options.sanitize:
+            find_sanitizer()
+        memory = int(options.memory * 2**30) if options.memory else machine_memory() * 3 // 4
+        for foreign in filter(None, (self._runner, self._ahead)):
+            foreign.worker.limits = Limits(memory, _MOST_OUTPUT)
         for remote in (self._judge, self._runner, self._ahead):
             if remote is not None:
                 remote.revive()  # The last candidate may have ended the process.

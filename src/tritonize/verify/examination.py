@@ -6,11 +6,12 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tritonize.records.verdict import Check, Failure, Limit, Method, Verdict
 from tritonize.verify.attempts import Attempts, Outcome, death
 from tritonize.verify.hosting import Remote
+from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.shrinking import shrunk
 from tritonize.verify.trial import Candidate, Options, Plan, Recipe, Ruling, Trial
 from tritonize.worker import WorkerError
@@ -57,7 +58,7 @@ class Examination:
         self.result = Verdict(verdict="correct", method=self.method)
         self.deadline = time.monotonic() + _SECONDS
         self._limits: dict[str, Limit] = {}
-        self._taken: set[tuple[int, ...]] = {self.plan.example}
+        self._passed: list[Recipe] = []
         self._too_long = 0
         self._compiling: Future[Ruling] | None = None
 
@@ -85,11 +86,7 @@ class Examination:
         return result
 
     def _examine(self) -> None:
-        try:
-            failure = self.runner.call("load", self.candidate, timeout=self.options.timeout)
-        except WorkerError as error:
-            failure = death(error)
-        if failure:
+        if failure := self._on_runner("load", self.candidate):
             self._conclude(failure)
         sizes = [self.plan.example] if self.options.exact_shapes else self.plan.starts
         starts = [
@@ -112,6 +109,10 @@ class Examination:
         self._gradients(first.recipe.trial, budget)
         self.deadline = math.inf
         self._run(real, _START_BUDGET)
+        if self.method.interpreted:
+            self._overflow()
+        if self.options.sanitize:
+            self._sanitize()
         self._compiled()
         self._decoration(first.recipe)
         if answer := self.judge.call("trivial_answer"):
@@ -173,10 +174,7 @@ class Examination:
 
     def _precompile(self, recipes: Sequence[Recipe]) -> None:
         if not self.method.interpreted:
-            try:
-                self.runner.call("precompile", recipes, timeout=2 * self.options.timeout)
-            except WorkerError as error:
-                self._conclude(death(error))
+            self._on_runner("precompile", recipes, patience=2)
 
     def _configurations(self, first: Outcome, recipes: list[Recipe], budget: float) -> None:
         """Every autotune configuration on the first trial's sizes, and on many blocks."""
@@ -224,6 +222,33 @@ class Examination:
             self._conclude(ruling.failure)
         self.method.compiled_for = self.options.target if ruling.compared else None
 
+    def _overflow(self) -> None:
+        """Only our own files promise sizes that far beyond the example's."""
+        for recipe in self.judge.call("huge"):
+            access = self._on_runner("wrapped_access", recipe)
+            if access and (self.options.own or recipe.trial.sizes == self.plan.example):
+                cause = "An offset is computed in 32 bits: cast the program id to tl.int64."
+                where = recipe.description.split(", zeros")[0]
+                self._conclude(
+                    Failure(check="overflow", detail=f"{access}.", trial=where, cause=cause)
+                )
+            if access:
+                line = access.partition(": ")[0]
+                self._note(f"{line}: an offset wraps beyond 2^31 elements. The example has fewer.")
+                return
+
+    def _sanitize(self) -> None:
+        recipes = [recipe for recipe in self._passed if not recipe.large]
+        if failure := self._on_runner("sanitize", find_sanitizer(), recipes, patience=10):
+            self._conclude(failure)
+        self._note(f"compute-sanitizer found nothing in {len(recipes)} trials.")
+
+    def _on_runner(self, method: str, *args: Any, patience: float = 1) -> Any:
+        try:
+            return self.runner.call(method, *args, timeout=patience * self.options.timeout)
+        except WorkerError as error:
+            self._conclude(death(error))
+
     def _decoration(self, recipe: Recipe) -> None:
         """Does the result depend on any kernel? Our own files say what they leave to PyTorch."""
         ops = ", ".join(self.result.torch_ops)
@@ -261,7 +286,7 @@ class Examination:
             self._conclude(failure, outcome)
         if outcome.passed:
             self.method.worst_score = max(self.method.worst_score, outcome.ruling.score)
-            self._taken.add(trial.sizes)
+            self._passed.append(outcome.recipe)
         if run.raised:
             self._raised(outcome)
 
@@ -276,7 +301,8 @@ class Examination:
         if trial.other_scalars or trial.gradients or (self.ahead and raised.kind == "compile"):
             as_example = False
         if self.options.own:
-            excused = raised.stated and (trial.other_scalars or trial.sizes not in self._taken)
+            taken = {self.plan.example, *(recipe.trial.sizes for recipe in self._passed)}
+            excused = raised.stated and (trial.other_scalars or trial.sizes not in taken)
         else:
             excused = not (self.options.strict or as_example)
             excused &= not trial.gradients or self.method.gradients or raised.kind == "refusal"

@@ -14,9 +14,9 @@ _BAND = 4096
 _NAN, _NONSENSE = 0xFFF5 - 0x10000, 0x5B5B
 """Repeated, the first is a NaN in every float type; the second an unlikely integer, and no bool."""
 
-_UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
-_FILLED = {"zeros", "ones", "full"}
-_FILLED |= {form for name in _FILLED for form in (f"{name}_like", f"new_{name}")}
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+FILLED = {"zeros", "ones", "full"}
+FILLED |= {form for name in FILLED for form in (f"{name}_like", f"new_{name}")}
 _CHORES = {"fill", "zero", "_local_scalar_dense", "_unsafe_view", "record_stream", "resize", "set"}
 
 
@@ -58,7 +58,7 @@ class Guards:
         old = tensor.untyped_storage()
         if old not in self._moved:
             self._moved[old] = self._fenced(tensor, "an input", keep=True)
-        return _on(self._moved[old], tensor)
+        return on_storage(self._moved[old], tensor)
 
     def forget_originals(self) -> None:
         self._moved.clear()
@@ -66,7 +66,7 @@ class Guards:
     def allocated(self, tensor: torch.Tensor, keep: bool) -> torch.Tensor:
         if not is_dense(tensor) or not tensor.numel() or tensor.is_meta:
             return tensor
-        return _on(self._fenced(tensor, "a new tensor", keep), tensor)
+        return on_storage(self._fenced(tensor, "a new tensor", keep), tensor)
 
     def _fenced(self, tensor: torch.Tensor, role: str, keep: bool) -> torch.UntypedStorage:
         size = tensor.untyped_storage().nbytes()
@@ -92,8 +92,8 @@ class Guards:
         return None
 
 
-def _on(storage: torch.UntypedStorage, like: torch.Tensor) -> torch.Tensor:
-    tensor = torch.empty(0, dtype=like.dtype, device=like.device)
+def on_storage(storage: torch.UntypedStorage, like: torch.Tensor) -> torch.Tensor:
+    tensor = torch.empty(0, dtype=like.dtype, device=storage.device)
     return tensor.set_(storage, like.storage_offset(), like.shape, like.stride())
 
 
@@ -123,10 +123,8 @@ class Watch(OpMode):
 
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         result, name = op(*args, **kwargs), op_name(op)
-        if name in _UNINITIALISED | _FILLED:
-            return (
-                result if "out" in kwargs else self.guards.allocated(result, keep=name in _FILLED)
-            )
+        if name in UNINITIALISED | FILLED:
+            return result if "out" in kwargs else self.guards.allocated(result, keep=name in FILLED)
         made = operands(result)
         # Drawing a seed is a chore too.
         seed = torch.Tag.nondeterministic_seeded in op.tags and all(t.numel() <= 2 for t in made)

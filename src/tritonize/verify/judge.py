@@ -98,6 +98,15 @@ class Judge:
             return []
         return [recipe for trial in trials if (recipe := self.recipe(trial))]
 
+    def huge(self) -> list[Recipe]:
+        """Sizes past 2^31 elements: the example's if they are, else one size at a time grown."""
+        if self._plan.values in _GIVEN:
+            return []
+        return [
+            self.space.recipe(Trial(sizes, "zeros"))
+            for sizes in plan.past_32_bits(self.space, self.options.exact_shapes)
+        ]
+
     def rule(self, recipe: Recipe, observation: bytes, counts: bool = True) -> Ruling:
         """`counts` is off for runs that are no evidence for the candidate, as when shrinking."""
         try:
@@ -121,7 +130,7 @@ class Judge:
         return self._trivial.survivor
 
     def repro(self, recipe: Recipe, candidate: Candidate, failure: Failure) -> str:
-        return repro_script(self.problem, candidate, recipe, failure, self.gpu)
+        return repro_script(self.problem, candidate, recipe, failure, self.options, self.gpu)
 
     def _rule(self, recipe: Recipe, seen: Observation, counts: bool) -> Ruling:
         oracle = self._oracle(recipe)

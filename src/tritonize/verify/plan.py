@@ -209,3 +209,18 @@ def gradient_trials(space: Space, first: Trial, exact: bool) -> list[Trial]:
 def near_example(space: Space) -> Sizes:
     """The example's sizes, made odd: as many programs as the real thing, and partial blocks."""
     return tuple(n - 1 - n % 2 if n > 64 else n for n in space.example)
+
+
+def past_32_bits(space: Space, exact: bool) -> list[Sizes]:
+    """The example if it is that large; else each size in turn, grown until the example is."""
+    elements = space.elements(space.example)
+    if elements > 2**31:
+        return [space.example]
+    factor = (2**31 + 2**24) / max(elements, 1)
+    grown = [
+        tuple(int(n * factor) + 1 if a == axis else n for a, n in enumerate(space.example))
+        for axis in range(0 if exact else min(len(space.symbols), 4))
+    ]
+    return [
+        sizes for sizes in grown if 2**31 < space.elements(sizes) < 2**33 and space.measure(sizes)
+    ]

@@ -9,45 +9,59 @@ from tritonize.problem.spec import CandidateSpec
 from tritonize.problem.synthetic import UnwritableError, expression
 from tritonize.records.verdict import Failure
 from tritonize.verify.trees import leaves, rebuilt
-from tritonize.verify.trial import Candidate, Recipe
+from tritonize.verify.trial import Candidate, Options, Recipe, Trial
 
-_DEFAULTS = {"order": "forward", "config": 0, "later": False, "gradients": False, "draws": 1}
+_HOW = ("seed", "order", "config", "later", "gradients", "draws")
+_OPTIONS = ("strict", "own", "rtol", "atol")
 
 
 def repro_script(
-    problem: Problem, candidate: Candidate, recipe: Recipe, failure: Failure, gpu: bool
+    problem: Problem,
+    candidate: Candidate,
+    recipe: Recipe,
+    failure: Failure,
+    options: Options,
+    gpu: bool,
 ) -> str:
     """The inputs in plain PyTorch, then one call that runs both sides as the checker did."""
     trial, spec = recipe.trial, problem.spec
-    device = "cuda" if gpu else "cpu"
     lines = textwrap.wrap(failure.detail, 98, initial_indent="# ", subsequent_indent="# ")
-    lines += ["import torch", "", "from tritonize.testing import replay", ""]
+    if not spec.path or not isinstance(candidate, CandidateSpec):
+        lines.append("# Define or import your `reference` and `candidate` first.")
+    lines += ["import torch", "", "from tritonize.verify.replay import replay", ""]
     if trial.values in ("example", "make_inputs"):
-        args = repr(trial.values).replace("'", '"')
+        args = expression(trial.values) if spec.path else "example_inputs"
     else:
-        lines.append(f"torch.manual_seed({trial.seed})")
-        lines += ['torch.set_default_device("cuda")'] * recipe.large
-        lines += recipe.fill.splitlines()
-        lines += [f"{x} = {x}.cuda()" for x in dict.fromkeys(recipe.names.values()) if gpu]
-        lines += recipe.views.splitlines()
+        fill = recipe.fill.splitlines()
+        if recipe.large and fill:
+            fill = ['with torch.device("cuda"):', *(f"    {line}" for line in fill)]
+        elif gpu:
+            fill += [f"{x} = {x}.cuda()" for x in dict.fromkeys(recipe.names.values())]
+        lines += [f"torch.manual_seed({trial.seed})", *fill, *recipe.views.splitlines()]
         args = _arguments(problem, recipe)
 
-    reference = _located(spec.path, spec.name) if spec.path else "reference"
-    other = (
+    keywords = {
+        "device": gpu and "cuda",
+        "init_args": recipe.init_args,
+        "inputs": spec.inputs,
+        "settings": {name: value for name, value in vars(spec.settings).items() if value},
+        "options": _unusual(options, Options(), _OPTIONS),
+    }
+    keywords = {name: value for name, value in keywords.items() if value}
+    keywords |= _unusual(trial, Trial(()), _HOW + ("layout",) * trial.gradients)
+    items = [
+        _located(spec.path, spec.name) if spec.path else "reference",
         _located(candidate.path, candidate.name)
         if isinstance(candidate, CandidateSpec)
-        else "candidate"
-    )
-    keywords = {"seed": trial.seed, "device": device, "init_args": recipe.init_args}
-    keywords |= {
-        k: getattr(trial, k) for k, usual in _DEFAULTS.items() if getattr(trial, k) != usual
-    }
-    keywords |= {k: v for k, v in vars(spec.settings).items() if v} | {
-        "inputs": spec.inputs or None
-    }
-    given = [f"{k}={_written(v)}" for k, v in keywords.items() if v is not None or k == "config"]
-    lines += ["replay(", *(f"    {item}," for item in (reference, other, args, *given)), ")"]
-    return "\n".join(lines) + "\n"
+        else "candidate",
+        args,
+        *(f"{name}={_written(value)}" for name, value in keywords.items()),
+    ]
+    return "\n".join([*lines, "replay(", *(f"    {item}," for item in items), ")", ""])
+
+
+def _unusual(record: object, usual: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: vars(record)[name] for name in names if vars(record)[name] != vars(usual)[name]}
 
 
 def _located(path: os.PathLike[str], name: str | None) -> str:
@@ -55,6 +69,8 @@ def _located(path: os.PathLike[str], name: str | None) -> str:
 
 
 class _Source(str):
+    """Text that `repr` leaves without quotes, inside whatever holds it."""
+
     def __repr__(self) -> str:
         return str(self)
 

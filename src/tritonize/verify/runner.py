@@ -20,7 +20,7 @@ from tritonize.launches.interpreter import OverBudget, mend, scheduled
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.verdict import Failure
-from tritonize.verify import calls, transfer
+from tritonize.verify import calls, overflow, sanitizer, transfer
 from tritonize.verify.ahead import launches_of
 from tritonize.verify.calls import Call, Observation
 from tritonize.verify.candidates import Loaded
@@ -116,6 +116,13 @@ class Runner:
         except Exception:
             return Run()
         return Run(transfer.packed(seen, False, self.folder, False, []), kernels=self._launched)
+
+    def wrapped_access(self, recipe: Recipe) -> str | None:
+        with configured(0):
+            return overflow.wrapped_access(self.loaded, recipe)
+
+    def sanitize(self, tool: str, recipes: Sequence[Recipe]) -> Failure | None:
+        return sanitizer.sanitize(tool, self.problem.spec, self.candidate, recipes, self.device)
 
     def release(self) -> None:
         """Give back the GPU memory of a large trial, which the judge or a timer will need."""

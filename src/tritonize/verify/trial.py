@@ -45,6 +45,8 @@ class Options:
     """What to compile for where there is no GPU."""
     timeout: float = 60.0
     """Seconds for one call of the candidate, compilation included."""
+    memory: float | None = None
+    """GiB for the candidate's process; by default three quarters of the machine's."""
     shrink: bool = True
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tritonize.errors import TritonizeError
 
-Kind = Literal["exception", "crash", "exit", "timeout"]
+Kind = Literal["exception", "crash", "exit", "timeout", "limit"]
 
 
 class WorkerError(TritonizeError):

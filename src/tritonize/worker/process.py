@@ -13,6 +13,7 @@ from collections.abc import Mapping
 
 from tritonize.worker.channel import Message, receive, send
 from tritonize.worker.errors import WorkerError
+from tritonize.worker.limits import Limits, resident_bytes, without_secrets
 
 TAIL_BYTES = 8192
 START_SECONDS = 300.0
@@ -31,11 +32,13 @@ class Child:
     """A Python process that imports torch, then answers one request at a time."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
+        inherited = without_secrets(os.environ)
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            env=inherited,
             process_group=0,
         )
         self._channel, theirs = socket.socketpair()
@@ -46,13 +49,14 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, "PYTHONIOENCODING": "utf-8:backslashreplace", **env},
+                env={**inherited, "PYTHONIOENCODING": "utf-8:backslashreplace", **env},
                 pass_fds=[theirs.fileno()],
                 process_group=self._guard.pid,
             )
         self._ready = False
         self._killing = threading.Lock()
         self._tail = b""
+        self._printed = 0
         self._reader = threading.Thread(target=self._keep_tail, daemon=True)
         self._reader.start()
 
@@ -64,17 +68,17 @@ class Child:
     def output(self) -> str:
         return self._tail.decode(errors="replace")
 
-    def exchange(self, request: Message, timeout: float | None) -> Message:
+    def exchange(self, request: Message, timeout: float | None, limits: Limits) -> Message:
         """The reply to `request`. Without one, the child is ended and WorkerError says why."""
         limit: float | None = START_SECONDS
         try:
             if not self._ready:
-                self._reply(limit)
+                self._reply(limit, Limits())
                 self._ready = True
-            limit = timeout
+            limit, self._printed = timeout, 0
             self._channel.settimeout(None)
             send(self._channel, request)
-            return self._reply(limit)
+            return self._reply(limit, limits)
         except TimeoutError:
             self.kill()
             cause = f"no answer within {limit:g} s, so the worker was stopped"
@@ -103,7 +107,7 @@ class Child:
         self.kill()
         self._channel.close()
 
-    def _reply(self, timeout: float | None) -> Message:
+    def _reply(self, timeout: float | None, limits: Limits) -> Message:
         deadline = None if timeout is None else time.monotonic() + timeout
         with selectors.DefaultSelector() as selector:
             selector.register(self._channel, selectors.EVENT_READ)
@@ -113,14 +117,27 @@ class Child:
                     raise EOFError
                 if deadline is not None and time.monotonic() > deadline:
                     raise TimeoutError
+                self._enforce(limits)
+        self._enforce(limits)
         self._channel.settimeout(None if timeout is None else max(timeout, 1))
         return receive(self._channel)
+
+    def _enforce(self, limits: Limits) -> None:
+        if limits.output_bytes and self._printed > limits.output_bytes:
+            excess = f"printed more than {limits.output_bytes / 2**20:g} MiB"
+        elif limits.memory_bytes and resident_bytes(self._process.pid) > limits.memory_bytes:
+            excess = f"took more than {limits.memory_bytes / 2**30:.3g} GiB of memory"
+        else:
+            return
+        self.kill()
+        raise WorkerError("limit", f"the worker {excess}, so it was stopped", output=self.output)
 
     def _keep_tail(self) -> None:
         assert self._process.stdout is not None
         with self._process.stdout as pipe:
             while chunk := os.read(pipe.fileno(), 1 << 16):
                 self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+                self._printed += len(chunk)
 
     def _death(self) -> WorkerError:
         status, output = self._process.returncode, self.output

@@ -10,6 +10,7 @@ from typing import Any, Self
 from tritonize.errors import TritonizeError
 from tritonize.worker.channel import Message, decode, encode
 from tritonize.worker.errors import WorkerError, as_failure
+from tritonize.worker.limits import Limits
 from tritonize.worker.process import Child
 from tritonize.worker.serve import resolve
 
@@ -21,7 +22,8 @@ class Worker:
     """Runs calls one after another in a child process, whose module state lasts between calls.
 
     The child starts at once and imports torch while the caller goes on; `env` is added to its
-    environment. A call raises the TritonizeError that it raised in the child, or else WorkerError.
+    environment, from which secrets are left out. A call raises the TritonizeError that it raised
+    in the child, or else WorkerError.
     After a crash, an exit, a timeout or a broken CUDA context the next call gets a fresh child.
 
     With `isolate=False` each call runs in this process when it is submitted, with no time limit.
@@ -30,6 +32,8 @@ class Worker:
     def __init__(self, env: Mapping[str, str] | None = None, isolate: bool = True) -> None:
         self.env = dict(env or {})
         self.isolate = isolate
+        self.limits = Limits()
+        """May be replaced at any time, and holds from the next call on."""
         self._closed = False
         self._lock = threading.Lock()
         self._calls: queue.SimpleQueue[tuple[Future[Any], Message, float | None] | None]
@@ -96,7 +100,7 @@ class Worker:
             if not self._closed and not self._child.alive:
                 self._child.close()
                 self._child = Child(self.env)
-        value, failure, healthy = decode(self._child.exchange(request, timeout))
+        value, failure, healthy = decode(self._child.exchange(request, timeout, self.limits))
         if not healthy:
             self._child.kill()
         if failure is None:

@@ -1,0 +1,53 @@
+"""What a child may use, and what it is not told. These guard against accidents, not attacks."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+_SECRET_NAME = re.compile(
+    r"(KEY|KEY_ID|TOKEN|_PASS|_PWD|_PAT|_DSN|_JWT)(_?\d+)?$"
+    r"|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|API_?KEY|ACCESS_KEY|PRIVATE"
+    r"|(^|_)(AUTH|AUTHORIZATION|TOKEN|BEARER)(_|$)|CONNECTION_STRING",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(
+    r"://[^/\s]+@|PRIVATE KEY-----|^(sk-|gh[pousr]_|hf_|xox.-|AKIA)[\w-]{16,}"
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A child that passes one of these is stopped."""
+
+    memory_bytes: int | None = None
+    """Resident memory. Address space says nothing: CUDA alone reserves terabytes."""
+    output_bytes: int | None = None
+    """What one call prints."""
+
+
+def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    """All but the variables whose name or value looks like a key, a token or a password."""
+    return {
+        name: value
+        for name, value in env.items()
+        if not (_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
+    }
+
+
+def machine_memory() -> int:
+    """The bytes that this machine has, or that this container may use."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with contextlib.suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+def resident_bytes(pid: int) -> int:
+    """0 where the system does not say."""
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except (OSError, IndexError):
+        return 0

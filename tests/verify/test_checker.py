@@ -1,0 +1,264 @@
+"""Options, limits, and the verdicts that are neither plainly right nor plainly wrong."""
+
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from verify.faults import AXPY_OUT, AXPY_START, WRONG, ZOO, Fault, specs
+
+from tritonize.errors import InputError
+from tritonize.problem.live import live_spec
+from tritonize.verify import sanitizer
+from tritonize.verify.candidates import live_candidate
+from tritonize.verify.checker import Checker
+from tritonize.verify.trial import Recipe, Trial
+
+interpreter_only = pytest.mark.skipif(torch.cuda.is_available(), reason="tests the lack of a GPU")
+
+MAP = """
+@triton.jit
+def kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    i = {first} * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + i, mask=i < n)
+    tl.store(out_ptr + i, {kernel}, mask=i < n)
+
+def reference(x):
+    return {reference}
+
+def candidate(x):
+    x = x.contiguous()
+    out = torch.empty_like(x)
+    kernel[(triton.cdiv(x.numel(), 4096),)](x, out, x.numel(), {block})
+    return out
+
+def get_inputs():
+    return [torch.randn({size}, dtype=torch.{dtype})]
+"""
+
+
+def mapping(reference="x + 1", kernel="x + 1", first="tl.program_id(0)", **others):
+    others = {"size": 10**6, "block": 4096, "dtype": "float32"} | others
+    return MAP.format(reference=reference, kernel=kernel, first=first, **others)
+
+
+@pytest.fixture
+def check_axpy(checker_for, tmp_path):
+    """Checks the zoo's axpy with a line put first."""
+
+    def check(line, before=AXPY_START, **options):
+        fault = Fault(
+            "axpy", str(len(list(tmp_path.iterdir()))), {before: f"    {line}\n{before}"}, ""
+        )
+        return checker_for(specs("axpy")[0]).check(fault.written(tmp_path), **options)
+
+    return check
+
+
+def test_importing_the_checker_does_not_import_torch():
+    code = "import sys, tritonize.verify.checker; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_refusal_is_a_limit_unless_strict(check_axpy):
+    line = "assert x.is_contiguous(), 'no views'"
+    verdict = check_axpy(line)
+    (limit,) = verdict.limits
+    assert verdict.correct and limit.kind == "refusal" and "no views" in limit.detail
+    assert check_axpy(line, strict=True).failures[0].check == "refusal"
+
+
+def test_an_accident_is_told_from_a_refusal(check_axpy):
+    assert [limit.kind for limit in check_axpy("1 / len(x)").limits] == ["exception"]
+
+
+@pytest.mark.parametrize(
+    ("line", "checks"),
+    [
+        ("if len(x) < 2: raise ValueError('too short')", []),
+        ("if x.stride(0) > 1: raise ValueError('strided')", ["refusal"]),
+        ("if len(x) == 10**6: raise ValueError('the example')", ["refusal"]),
+        ("assert len(x)", ["refusal"]),
+        ("1 / len(x)", ["exception"]),
+    ],
+)
+def test_our_own_files_may_refuse_sizes_and_nothing_else(line, checks, check_source):
+    source = mapping(first="tl.program_id(0).to(tl.int64)")
+    verdict = check_source(source.replace("    x = x.con", f"    {line}\n    x = x.con"), own=True)
+    assert [failure.check for failure in verdict.failures] == checks
+    assert checks or verdict.limits[0].kind == "refusal"
+
+
+@interpreter_only
+def test_only_our_own_files_answer_for_sizes_past_32_bits(check_source):
+    assert check_source(mapping(), own=True).failures[0].check == "overflow"
+    verdict = check_source(mapping())
+    assert verdict.correct and "wraps beyond 2^31" in verdict.method.notes[0]
+
+
+def test_a_baked_size_is_kept_while_the_others_shrink(checker_for, tmp_path):
+    fault = Fault("softmax_rows", "baked", {"cols > 8192": "cols != 2048"}, "")
+    verdict = checker_for(specs("softmax_rows")[0]).check(fault.written(tmp_path))
+    assert verdict.correct and verdict.method.trials > 20 and verdict.limits
+
+
+def test_exact_shapes(check_source):
+    source = mapping(size=5000).replace("x.numel(), 4096)\n", "5000, 4096)\n")
+    assert check_source(source).verdict == "wrong"
+    verdict = check_source(source, exact_shapes=True)
+    assert verdict.correct and verdict.method.real_size
+
+
+def test_given_tolerances_are_stated(check_axpy):
+    verdict = check_axpy("alpha *= 1.001", atol=0.5)
+    assert verdict.correct and verdict.method.tolerance == "given: rtol=0, atol=0.5"
+    with pytest.raises(InputError, match="negative"):
+        check_axpy("pass", rtol=-1)
+
+
+def test_a_result_that_hardly_depends_on_the_input_is_unverifiable(check_source):
+    verdict = check_source(mapping("torch.zeros_like(x) + 5", "5.0"))
+    assert (verdict.verdict, verdict.failures[0].check) == ("unverifiable", "insensitive")
+    assert "a constant" in verdict.failures[0].detail
+
+
+def test_a_plain_copy_is_verifiable(check_source):
+    assert check_source(mapping("x.clone()", "x")).correct
+
+
+def test_work_left_to_pytorch_is_listed(check_axpy):
+    verdict = check_axpy("y, alpha = y * alpha, 1.0", before=AXPY_OUT)
+    assert verdict.correct and verdict.torch_ops == ["mul"] and verdict.kernels == ["axpy"]
+
+
+def test_a_write_between_the_elements_of_a_view(checker_for, tmp_path):
+    stray = "tl.store(x_ptr + i * stride + 1, 0.0, (i < n) & (stride == 2))"
+    edits = {"    tl.store(": f"    {stray}\n    tl.store("}
+    verdict = checker_for(specs("scale_in_place")[0]).check(
+        Fault("scale_in_place", "gaps", edits, "").written(tmp_path)
+    )
+    assert "between the elements" in verdict.failures[0].detail
+
+
+def test_offsets_that_wrap_at_the_real_size(check_source):
+    huge = {"size": 2**31 + 5000, "dtype": "float16"}
+    assert check_source(mapping(first="tl.program_id(0).to(tl.int64)", **huge)).correct
+    verdict = check_source(mapping(**huge))
+    assert verdict.failures[0].check in ("overflow", "out-of-bounds", "unwritten", "values")
+    assert verdict.method.interpreted == (verdict.failures[0].check == "overflow")
+
+
+@interpreter_only
+def test_what_only_the_compiler_refuses(check_source):
+    thin = "tl.zeros([2, 2], tl.float32)"
+    (failure,) = check_source(mapping(kernel=f"x + 1 + tl.sum(tl.dot({thin}, {thin}))")).failures
+    assert failure.check == "compile" and "sm_90" in failure.detail
+
+
+@interpreter_only
+def test_a_tile_that_does_not_fit_the_target(checker_for, tmp_path):
+    edits = {"TILE=64": "TILE=64, num_stages=9"}
+    candidate = Fault("matmul_descriptors", "deep", edits, "").written(tmp_path)
+    (failure,) = (
+        checker_for(specs("matmul_descriptors")[0]).check(candidate, target="sm_89").failures
+    )
+    assert failure.check == "compile" and "sm_89 allows 101,376" in failure.detail
+
+
+@interpreter_only
+def test_what_the_interpreter_cannot_run_needs_a_gpu(check_source):
+    asm = 'tl.inline_asm_elementwise("abs.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)'
+    verdict = check_source(mapping("x.abs()", asm))
+    assert (verdict.verdict, verdict.failures[0].check) == ("unverifiable", "no-gpu")
+
+
+@interpreter_only
+def test_without_a_gpu_the_verdict_says_so(check_axpy):
+    verdict = check_axpy("pass")
+    assert "never run on a GPU" in verdict.summary() and "real size" in verdict.method.needs_gpu[0]
+    for option in ("require_gpu", "sanitize"):
+        assert check_axpy("pass", **{option: True}).verdict == "unverifiable"
+
+
+def test_the_script_of_a_failure_reproduces_it(checker_for, tmp_path):
+    fault = next(fault for fault in WRONG if fault.name == "transposed input")
+    candidate = fault.written(tmp_path)
+    (failure,) = checker_for(specs(fault.kernel)[0]).check(candidate, seed=5).failures
+    assert "x float16[2, 2]" in failure.trial and "seed 5" in failure.trial
+    assert len(failure.repro.splitlines()) < 25
+    mended = failure.repro.replace(str(candidate.path), str(ZOO / f"{fault.kernel}.py"))
+    script = tmp_path / "repro.py"
+    script.write_text(f"{mended}print('mended')\n{failure.repro}")
+    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    ran = subprocess.run([sys.executable, script], capture_output=True, text=True, env=env)
+    assert ran.stdout == "mended\n" and f"AssertionError: {failure.detail[:60]}" in ran.stderr
+
+
+def test_live_callables_and_one_that_cannot_be_pickled():
+    @triton.autotune([triton.Config({"BLOCK": 1024}), triton.Config({"BLOCK": 2048})], key=[])
+    @triton.jit
+    def scale(x_ptr, weight_ptr, out_ptr, n, BLOCK: tl.constexpr):
+        i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out_ptr + i, tl.load(x_ptr + i, i < n) * tl.load(weight_ptr), i < n)
+
+    class Reference(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(()))
+
+        def forward(self, x):
+            return x * self.weight
+
+    class Candidate(Reference):
+        def forward(self, x):
+            out = x.new_empty(x.shape)
+            grid = lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)  # noqa: E731
+            scale[grid](x.contiguous(), self.weight, out, len(x))
+            return out
+
+    reference = Reference()
+    reference.lock = threading.Lock()
+    spec = live_spec(reference, [torch.randn(3000)], isolate=False)
+    with Checker(spec, torch.cuda.is_available(), isolate=False) as checker:
+        verdict = checker.check(live_candidate(Candidate()))
+    assert verdict.correct and verdict.kernels == ["scale"], verdict.failures
+    assert reference.weight == 1 and reference.weight.requires_grad
+
+
+MEMCHECK = """\
+tritonize trial: x float32[7]
+========= Invalid __global__ read of size 4 bytes
+=========     at axpy+0x130 in axpy.py:20
+=========     by thread (7,0,0) in block (0,0,0)
+=========     Saved host backtrace up to driver entry point at kernel launch time
+========= ERROR SUMMARY: 1 error"""
+
+
+@pytest.mark.parametrize(
+    ("output", "check"), [(MEMCHECK, "sanitizer"), ("Error: no device", "untested")]
+)
+def test_the_sanitizers_report_is_read(output, check, tmp_path):
+    tool = tmp_path / "compute-sanitizer"
+    tool.write_text(f"#!/bin/sh\ncat <<'END'\n{output}\nEND\n")
+    tool.chmod(0o755)
+    recipe = Recipe(Trial(()), "", "", {}, {}, None, "", 0)
+    failure = sanitizer.sanitize(str(tool), *specs("axpy"), [recipe], "cpu")
+    assert failure.check == check
+    if check == "sanitizer":
+        assert failure.detail.endswith("axpy.py:20 by thread (7,0,0) in block (0,0,0).")
+        assert failure.trial == "x float32[7]"
+
+
+@pytest.mark.gpu
+def test_the_sanitizer_sees_a_stray_read(checker_for, tmp_path):
+    try:
+        sanitizer.find_sanitizer()
+    except InputError:
+        pytest.skip("needs compute-sanitizer")
+    stray = Fault("axpy", "stray", {"x_ptr + i, mask=inside": "x_ptr + i"}, "")
+    verdict = checker_for(specs("axpy")[0]).check(stray.written(tmp_path), sanitize=True)
+    assert [failure.check for failure in verdict.failures] == ["sanitizer"]

@@ -1,0 +1,123 @@
+"""What probing learns about a reference's inputs."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tritonize.errors import InputError
+from tritonize.problem.live import live_spec
+from tritonize.problem.spec import ProblemSpec
+from tritonize.verify import calls
+from tritonize.verify.judge import Judge
+from tritonize.verify.trial import Trial
+
+
+def judge_of(function, *inputs):
+    return Judge(live_spec(function, inputs, isolate=False), gpu=False)
+
+
+def ties(judge):
+    return sorted(sorted(slot.name for slot, _, _ in s.slots) for s in judge.space.symbols)
+
+
+def every_call(judge):
+    plan = judge.plan()
+    recipes = judge.recipes(Trial(plan.starts[0], plan.values))
+    return [calls.build(judge.problem, recipe, "cpu") for recipe in recipes]
+
+
+def meta(*shape):
+    return torch.empty(shape, device="meta")
+
+
+def test_equal_sizes_are_tied_only_where_the_reference_needs_it():
+    judge = judge_of(lambda a, b: a @ b, meta(4096, 4096), meta(4096, 4096))
+    assert ties(judge) == [["a.shape[0]"], ["a.shape[1]", "b.shape[0]"], ["b.shape[1]"]]
+
+
+def test_sizes_in_a_ratio_or_one_apart_move_together():
+    def gated(x, bias, edges):
+        return (x[:, 0::2] * x[:, 1::2] + bias) / edges.diff()[:, None]
+
+    judge = judge_of(gated, meta(1000, 512), meta(256), meta(1001))
+    shapes = {tuple(arg.shape for arg in call.args) for call in every_call(judge)}
+    assert len({x[0] for x, _, _ in shapes}) > 5 and len({x[1] for x, _, _ in shapes}) > 5
+    assert all(x == (edges[0] - 1, 2 * bias[0]) for x, bias, edges in shapes)
+
+
+def test_a_size_that_must_divide_stays_a_multiple():
+    judge = judge_of(lambda x: x.view(len(x), 8, -1).sum(1), meta(100, 4096))
+    widths = {call.args[0].shape[1] for call in every_call(judge)}
+    assert all(width % 8 == 0 for width in widths) and any(width % 16 for width in widths)
+
+
+def test_an_axis_argument_is_no_size():
+    judge = judge_of(lambda x, dim: x.sum(dim), meta(2, 64, 64), 2)
+    assert {call.args[1] for call in every_call(judge)} == {2}
+
+
+def test_trials_cover_awkward_sizes_and_layouts():
+    inputs = [call.args[0] for call in every_call(judge_of(lambda x: x + 1, meta(4096, 4096)))]
+    for axis in (0, 1):
+        assert {0, 1, 257, 4096, 4099, 40_009} <= {x.shape[axis] for x in inputs}
+    assert {0, 1, 2} <= {x.stride(1) for x in inputs} and any(
+        x.stride(0) == 1 < len(x) for x in inputs
+    )
+    assert any(x.data_ptr() % 16 and x.shape[1] % 16 == 0 for x in inputs)
+    assert any(x.isnan().any() for x in inputs) and any(x.isinf().any() for x in inputs)
+
+
+def test_targets_stay_integers_in_range():
+    targets = torch.randint(0, 5, (64,))  # Far from the bound, which only probing can find.
+    judge = judge_of(lambda x, t: F.cross_entropy(x, t), torch.randn(64, 1000), targets)
+    made = [call.args for call in every_call(judge) if call.args[1].numel()]
+    assert len(made) > 40
+    assert all(t.dtype == torch.int64 and 0 <= t.min() <= t.max() < x.shape[1] for x, t in made)
+    assert any(t.max() == x.shape[1] - 1 > 5 for x, t in made)
+
+
+def test_a_permutation_stays_one():
+    def scatter(x, order):
+        return torch.empty_like(x).index_copy_(0, order, x)
+
+    judge = judge_of(scatter, torch.randn(500), torch.randperm(500))
+    orders = [call.args[1] for call in every_call(judge)]
+    assert len({len(order) for order in orders}) > 5
+    assert all(torch.equal(order.sort().values, torch.arange(len(order))) for order in orders)
+
+
+def test_a_reference_that_needs_values_is_probed_with_them():
+    judge = judge_of(lambda x, y: (x * y)[x > 0].sum(), meta(8192, 8192), meta(8192))
+    assert ties(judge) == [["x.shape[0]"], ["x.shape[1]", "y.shape[0]"]]
+
+
+def test_ordinary_values_keep_the_reference_finite():
+    assert judge_of(lambda x: x.log(), meta(100)).plan().values == "uniform"
+
+
+def test_the_example_stands_in_when_no_generated_input_is_taken():
+    root = torch.randn(12, 12)
+    plan = judge_of(lambda x: torch.linalg.cholesky(x), root @ root.T + torch.eye(12)).plan()
+    assert plan.values == "example" and "make_inputs" in plan.notes[0]
+
+
+def test_layer_widths_shrink_and_parameters_are_random(tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import torch\n"
+        "class Model(torch.nn.Sequential):\n"
+        "    def __init__(self, wide, narrow):\n"
+        "        super().__init__(torch.nn.Linear(wide, narrow), torch.nn.BatchNorm1d(narrow))\n"
+        "def get_init_inputs(): return [65536, 65536]\n"
+        "def get_inputs(): return [torch.rand(65536, 65536)]\n"
+    )
+    judge = Judge(ProblemSpec(tmp_path / "model.py"), gpu=False)
+    assert ties(judge) == [["input.shape[0]"], ["input.shape[1]", "wide"], ["narrow"]]
+    recipe = judge.recipe(Trial(judge.plan().starts[0]))
+    linear, norm = calls.build(judge.problem, recipe, "cpu").function
+    assert linear.weight.numel() <= 4096
+    assert norm.weight.std() > 0.1 and norm.bias.std() > 0.1 and norm.running_var.min() > 0
+
+
+def test_a_reference_that_raises_is_bad_input():
+    with pytest.raises(InputError, match=r"test_inference.py:\d+: running the reference failed"):
+        judge_of(lambda x: x @ x, torch.randn(3, 5))
