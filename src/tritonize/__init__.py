@@ -1,18 +1,21 @@
 """PyTorch code in; a readable, checked, tuned Triton file out, with the evidence."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from tritonize.errors import InputError, TritonizeError
 
 if TYPE_CHECKING:
-    from tritonize.api import Optimized, optimize
+    from tritonize.api import Optimized, check, optimize
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Optimized", "TritonizeError", "optimize"]
+__all__ = ["InputError", "Optimized", "TritonizeError", "check", "optimize"]
 
 
 def __getattr__(name: str) -> Any:
     """The functions load on first use, since they import torch."""
+    if name == "testing":
+        return importlib.import_module("tritonize.testing")
     if name not in __all__:
         raise AttributeError(f"module 'tritonize' has no attribute {name!r}")
     from tritonize import api

@@ -14,12 +14,15 @@ from rich.console import Console
 
 from tritonize.errors import TritonizeError
 from tritonize.problem.live import adopt, live_spec
-from tritonize.problem.spec import Settings
+from tritonize.problem.spec import CandidateSpec, Settings
 from tritonize.records.optimization import Optimization
+from tritonize.records.verdict import Verdict
 from tritonize.report.optimization import optimization_report
 from tritonize.search import optimize as search
 from tritonize.search import writing
 from tritonize.targets import target_named
+from tritonize.verify.checker import check_once
+from tritonize.verify.trial import Candidate
 
 
 class Optimized:
@@ -85,6 +88,36 @@ def optimize(
     if outcome.record.verdict != "correct":
         raise TritonizeError(_rendered(outcome.record))
     return Optimized(fn_or_module, outcome.source, outcome.record)
+
+
+def check(
+    reference: Callable[..., Any],
+    candidate: Callable[..., Any] | str | os.PathLike[str],
+    example_inputs: Any,
+    *,
+    tf32: bool = False,
+    autocast: torch.dtype | str | None = None,
+    isolate: bool = True,
+    **options: Any,
+) -> Verdict:
+    """Say whether a Triton implementation computes what the reference does.
+
+    The candidate is a function, a module or "file.py[:name]". The options are the command's:
+    `strict`, `exact_shapes`, `require_gpu`, `sanitize`, `rtol`, `atol`, `timeout`, `memory`,
+    `target` and `seed`. The verdict is true if it is `correct`, and prints as a report.
+    """
+    from tritonize.verify.candidates import live_candidate  # It imports Triton.
+
+    other: Candidate
+    if isinstance(candidate, Optimized):
+        path = writing.stored_by_content(Path(_folder().name), candidate.source)
+        other = CandidateSpec(path, candidate.evidence.name)
+    elif isinstance(candidate, str | os.PathLike):
+        other = CandidateSpec.parse(os.fspath(candidate))
+    else:
+        other = live_candidate(candidate, isolate)
+    spec = live_spec(reference, example_inputs, _settings(tf32, autocast), isolate)
+    return check_once(spec, other, isolate, **options)
 
 
 def _settings(tf32: bool, autocast: torch.dtype | str | None) -> Settings:

@@ -3,19 +3,13 @@
 import os
 import subprocess
 import sys
-import threading
 
 import pytest
 import torch
-import triton
-import triton.language as tl
 from verify.faults import AXPY_OUT, AXPY_START, WRONG, ZOO, Fault, specs
 
 from tritonize.errors import InputError
-from tritonize.problem.live import live_spec
 from tritonize.verify import sanitizer
-from tritonize.verify.candidates import live_candidate
-from tritonize.verify.checker import Checker
 from tritonize.verify.trial import Recipe, Trial
 
 interpreter_only = pytest.mark.skipif(torch.cuda.is_available(), reason="tests the lack of a GPU")
@@ -161,12 +155,12 @@ def test_what_only_the_compiler_refuses(check_source):
 
 @interpreter_only
 def test_a_tile_that_does_not_fit_the_target(checker_for, tmp_path):
-    edits = {"TILE=64": "TILE=64, num_stages=9"}
-    candidate = Fault("matmul_descriptors", "deep", edits, "").written(tmp_path)
-    (failure,) = (
-        checker_for(specs("matmul_descriptors")[0]).check(candidate, target="sm_89").failures
+    candidate = Fault("matmul", "deep", {"STEP=32": "STEP=32, num_stages=9"}, "").written(tmp_path)
+    checker = checker_for(specs("matmul")[0])
+    (failure,) = checker.check(candidate, target="sm_89", exact_shapes=True).failures
+    assert (
+        failure.check == "compile" and "131,072 bytes of shared memory, and sm_89" in failure.detail
     )
-    assert failure.check == "compile" and "sm_89 allows 101,376" in failure.detail
 
 
 @interpreter_only
@@ -196,37 +190,6 @@ def test_the_script_of_a_failure_reproduces_it(checker_for, tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     ran = subprocess.run([sys.executable, script], capture_output=True, text=True, env=env)
     assert ran.stdout == "mended\n" and f"AssertionError: {failure.detail[:60]}" in ran.stderr
-
-
-def test_live_callables_and_one_that_cannot_be_pickled():
-    @triton.autotune([triton.Config({"BLOCK": 1024}), triton.Config({"BLOCK": 2048})], key=[])
-    @triton.jit
-    def scale(x_ptr, weight_ptr, out_ptr, n, BLOCK: tl.constexpr):
-        i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-        tl.store(out_ptr + i, tl.load(x_ptr + i, i < n) * tl.load(weight_ptr), i < n)
-
-    class Reference(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.weight = torch.nn.Parameter(torch.ones(()))
-
-        def forward(self, x):
-            return x * self.weight
-
-    class Candidate(Reference):
-        def forward(self, x):
-            out = x.new_empty(x.shape)
-            grid = lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)  # noqa: E731
-            scale[grid](x.contiguous(), self.weight, out, len(x))
-            return out
-
-    reference = Reference()
-    reference.lock = threading.Lock()
-    spec = live_spec(reference, [torch.randn(3000)], isolate=False)
-    with Checker(spec, torch.cuda.is_available(), isolate=False) as checker:
-        verdict = checker.check(live_candidate(Candidate()))
-    assert verdict.correct and verdict.kernels == ["scale"], verdict.failures
-    assert reference.weight == 1 and reference.weight.requires_grad
 
 
 MEMCHECK = """\

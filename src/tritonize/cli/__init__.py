@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tritonize import __version__
+from tritonize.cli.check import check
 from tritonize.cli.optimize import optimize
 from tritonize.errors import InputError, TritonizeError
 
@@ -17,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(optimize)
+app.command()(check)
 
 
 def _show_version(wanted: bool) -> None:

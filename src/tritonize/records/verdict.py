@@ -1,5 +1,7 @@
 """What the checker concluded about a candidate, and on what evidence."""
 
+import textwrap
+from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import BaseModel
@@ -106,6 +108,34 @@ class Verdict(BaseModel):
 
     def __bool__(self) -> bool:
         return self.correct
+
+    def __str__(self) -> str:
+        return "\n".join(self._report())
+
+    def _report(self) -> Iterator[str]:
+        method = self.method
+        yield f"{self.verdict.capitalize()}. {self.summary() if self.correct else ''}".strip()
+        for failure in self.failures:
+            yield f"{failure.check}: {failure.detail}"
+            parts = {"Input": failure.trial, "Where": failure.pattern, "Likely": failure.cause}
+            yield from (f"  {label}: {text}" for label, text in parts.items() if text)
+        if method.trials and self.correct:
+            passes = "forward and backward" if method.gradients else "forward only"
+            yield f"Tolerance {method.tolerance}; {passes}; seed {method.seed}."
+        elif method.tolerance != Method().tolerance:
+            yield f"Tolerance {method.tolerance}."
+        if self.torch_ops:
+            yield f"Left to PyTorch: {', '.join(self.torch_ops)}."
+        lists = {
+            "Limits (--strict makes them fail)": [f"{x.kind}: {x}" for x in self.limits],
+            "Only a GPU could have checked": method.needs_gpu if self.correct else [],
+            "Notes": method.notes,
+        }
+        for title, items in lists.items():
+            yield from [f"{title}:", *(f"- {item}" for item in items)] if items else ()
+        for failure in self.failures:
+            if failure.repro:
+                yield f"\nTo reproduce it:\n\n{textwrap.indent(failure.repro.rstrip(), '    ')}"
 
     def summary(self) -> str:
         """One sentence, which holds nothing that changes from run to run."""

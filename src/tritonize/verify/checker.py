@@ -13,8 +13,9 @@ from tritonize.targets import target_named
 from tritonize.verify.examination import Examination
 from tritonize.verify.hosting import Remote
 from tritonize.verify.sanitizer import find_sanitizer
-from tritonize.verify.trial import Candidate, Options
+from tritonize.verify.trial import Candidate, LiveCandidate, Options
 from tritonize.worker import Limits, Worker
+from tritonize.worker.gpu import gpu_is_likely
 from tritonize.worker.limits import machine_memory
 
 _MOST_OUTPUT = 16 << 20
@@ -27,8 +28,11 @@ class Checker:
     answer. Without a GPU the runner interprets, so a third process compiles for a real target.
     """
 
-    def __init__(self, spec: ProblemSpec, gpu: bool, isolate: bool = True) -> None:
-        self.gpu, self.isolate = gpu, isolate
+    def __init__(
+        self, spec: ProblemSpec, gpu: bool, isolate: bool = True, here: bool = False
+    ) -> None:
+        """`here` interprets in this process too, for a candidate that cannot leave it."""
+        self.gpu, self.isolate, self._here = gpu, isolate, here
         with contextlib.ExitStack() as self._stack:
             self._folder = tempfile.mkdtemp(prefix="tritonize-check-")
             self._stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
@@ -36,9 +40,10 @@ class Checker:
             self._judge = self._remote("judge:Judge", isolate, {})
             # The interpreter spoils a process for compiling, so it always gets one of its own.
             self._runner = self._remote(
-                "runner:Runner", isolate or not gpu, compiling if gpu else interpreting
+                "runner:Runner", isolate or not (gpu or here), compiling if gpu else interpreting
             )
-            self._ahead = None if gpu else self._remote("ahead:Ahead", True, compiling)
+            self._ahead = None if gpu or here else self._remote("ahead:Ahead", True, compiling)
+            self.found_gpu = self._judge.worker.submit("torch.cuda:is_available")
             self.turn_to(spec)
             self._stack = self._stack.pop_all()
 
@@ -57,7 +62,7 @@ class Checker:
         self._judge.build(spec, self.gpu)
         if self.isolate:
             self._judge.submit("prepare")
-        elif not self.gpu:
+        elif not (self.gpu or self._here):
             from tritonize.verify.portable import portable  # It needs torch, as isolate=False does.
 
             spec = portable(spec)
@@ -103,3 +108,25 @@ class Checker:
         verdict = Examination(self._judge, self._runner, self._ahead, candidate, options).verdict()
         verdict.method.seconds = time.monotonic() - start
         return verdict
+
+
+def check_once(
+    spec: ProblemSpec, candidate: Candidate, isolate: bool = True, **options: Any
+) -> Verdict:
+    """One check in processes of its own, on the GPU if there is one that PyTorch can use."""
+    Options(**options)  # A misspelt option should not cost the start of the workers.
+    if gpu_is_likely():
+        with Checker(spec, True, isolate) as checker:
+            if checker.found_gpu.result():
+                return checker.check(candidate, **options)
+    here = isinstance(candidate, LiveCandidate) and candidate.target is not None
+    if here:
+        from tritonize.compat.triton_jit import interpreting
+
+        if not interpreting():
+            raise InputError(
+                "The candidate cannot be pickled and there is no GPU, so it must be interpreted "
+                "in this process. Set TRITON_INTERPRET=1 before Triton is first imported."
+            )
+    with Checker(spec, False, isolate, here) as checker:
+        return checker.check(candidate, **options)

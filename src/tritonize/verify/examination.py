@@ -94,7 +94,7 @@ class Examination:
         ]
         real: list[Recipe] = self.judge.call("real_size")
         usual = self.judge.call("recipe", starts[0])
-        if usual and not self.ahead:
+        if usual and not self.method.interpreted:
             self._precompile([*real, usual, *self.judge.call("recipes", usual.trial)])
 
         first = self._first(starts)
@@ -322,6 +322,9 @@ class Examination:
     def _conclude(self, failure: Failure, outcome: Outcome | None = None) -> NoReturn:
         if outcome:
             failure.trial = outcome.recipe.description
-            failure.repro = self.judge.call("repro", outcome.recipe, self.candidate, failure)
+            recipe = outcome.recipe
+            if outcome.run.configs == 1:
+                recipe = replace(recipe, trial=replace(recipe.trial, config=0))
+            failure.repro = self.judge.call("repro", recipe, self.candidate, failure)
         self.result.failures.append(failure)
         raise _Concluded

@@ -18,7 +18,7 @@ from tritonize.verify.oracle import Oracle
 from tritonize.verify.recipes import NONFINITE
 from tritonize.verify.repro import repro_script
 from tritonize.verify.space import Space
-from tritonize.verify.tolerance import Rule
+from tritonize.verify.tolerance import Rule, score
 from tritonize.verify.trial import FEW_DRAWS, Candidate, Options, Plan, Recipe, Ruling, Trial
 from tritonize.verify.trivial import TrivialAnswers
 
@@ -56,10 +56,12 @@ class Judge:
             for recipe in [first, *self.recipes(first.trial)]:
                 if oracle := self._oracle(recipe):
                     oracle.evidence()
-        if self.gpu and (real := self.real_size()):
-            with contextlib.suppress(Exception):  # Loads the GPU's kernels; a check tries again.
-                Oracle(self.problem, real[0], "cuda").evidence(1)
-            torch.cuda.empty_cache()
+        if self.gpu and first and first.elements <= plan.LONG_ELEMENTS:
+            # Loads the GPU's kernels. At a small size, since something else may be timing there.
+            with contextlib.suppress(Exception):
+                oracle = Oracle(self.problem, replace(first, large=True), "cuda")
+                for evidence in oracle.evidence(1).values():
+                    score(evidence.native, evidence, Rule(True, True))
 
     def recipe(self, trial: Trial) -> Recipe | None:
         """None if the reference does not take this input, or it is too large to interpret."""
@@ -140,7 +142,7 @@ class Judge:
             return Ruling(failure)
         rule, floors = self._tolerance(recipe.trial), functools.partial(self._floors, oracle)
         try:
-            failure, score = comparison.compared(seen, oracle, rule, floors, self._random)
+            failure, worst = comparison.compared(seen, oracle, rule, floors, self._random)
         except torch.OutOfMemoryError:
             oracle.forget()
         else:
@@ -149,7 +151,7 @@ class Judge:
                     oracle,
                     lambda values: comparison.settled(values, oracle, rule, floors)[1].value <= 1,
                 )
-            return Ruling(failure, score, note=oracle.note)
+            return Ruling(failure, worst, note=oracle.note)
         seen.values = {name: x for name, x in seen.values.items() if name not in self._random}
         note = "Float64 does not fit at the example's size, so that was compared more coarsely."
         return Ruling(comparison.coarsely(seen, oracle, rule), note=note)
