@@ -82,7 +82,7 @@ def test_containers_as_arguments_and_results():
 
     result = compiled(program, (tensor(4), tensor(4)), {"gain": 2.0}, 3)
     assert_matches(result.call, program, (tensor(9), tensor(9)), {"gain": -1.0}, 5)
-    with pytest.raises(ValueError, match="pair must have 2 items"):
+    with pytest.raises(ValueError, match="pair must have length 2"):
         result.call((tensor(4),), {"gain": 2.0}, 3)
 
 
@@ -97,7 +97,7 @@ def test_what_capture_assumed_is_stated_and_checked():
         ((tensor(8), tensor(0), "sum"), r"y.shape\[0\] must be at least 1"),
         ((tensor(8), tensor(3), "max"), "mode must be 'sum'"),
         ((tensor(8).half(), tensor(3), "sum"), "x must be a tensor of torch.float32"),
-        ((tensor(8), tensor(3, 1), "sum"), "y must have 1 dimensions"),
+        ((tensor(8), tensor(3, 1), "sum"), "y must have rank 1"),
         ((tensor(8), tensor(3).to("meta"), "sum"), "y must be on"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):

@@ -48,7 +48,12 @@ class Array:
     order: tuple[int, ...] | None = None
     name: str | None = None
     origin: Origin | None = None
-    is_view: bool = False
+    op: str = "temporary"
+    """Names its buffer, if the user gave it no name."""
+
+    @property
+    def is_view(self) -> bool:
+        return self.op == "view"
 
 
 @dataclass

@@ -27,12 +27,11 @@ def generate(problem: Problem) -> Generated:
     linker = Linker(theirs)
     with _deep_recursion():
         graph = capture(problem, LOWERINGS, taken={*carried.names, *linker.names.values()})
-        plan = partition(graph, graph.names)
-        torch_ops, kernels = plan.torch_ops, len(list(plan.kernels()))
-        source, domain = print_file(plan, face, graph.names, linker)
-    name = "ModelNew" if face.is_module else face.name
+        plan = partition(graph)
+        source, domain = print_file(plan, face, linker)
+    name, kernels = "ModelNew" if face.is_module else face.name, len(list(plan.kernels()))
     return Generated(
-        name, source, domain, torch_ops, kernels, compulsory_bytes(graph), linker.names
+        name, source, domain, plan.torch_ops, kernels, compulsory_bytes(graph), linker.names
     )
 
 

@@ -13,7 +13,6 @@ from tritonize.compiler.lower import lower
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
 from tritonize.compiler.splitting import is_starved, split, takes_one_pass
-from tritonize.graph.names import Names
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
 
@@ -22,8 +21,8 @@ _LOOKBACK = 8
 _MOST_STORES = 12
 
 
-def partition(graph: Graph, names: Names) -> Plan:
-    builder = _Builder(graph, names)
+def partition(graph: Graph) -> Plan:
+    builder = _Builder(graph)
     for node in graph.nodes:
         builder.add(node)
     plan = builder.plan
@@ -34,12 +33,14 @@ def partition(graph: Graph, names: Names) -> Plan:
         target = plan.inputs[mutation.target]
         buffer = builder.stored(builder.arrays[mutation.value], f"new_{target.name}", rename=True)
         plan.updates[buffer] = Ref(target, mutation.views)
+    returned = {s for x in leaves(graph.result) for n in _sizes(x) for s in n.free_symbols}
+    plan.items = {symbol: ref for symbol, ref in plan.items.items() if symbol in returned}
     _drop_unread_stores(plan)
     _update_in_place(plan)
     plan.steps = [
         part
         for step in plan.steps
-        for part in (split(step, graph, names) if _wants_split(step, graph) else [step])
+        for part in (split(step, graph) if _wants_split(step, graph) else [step])
     ]
     return plan
 
@@ -49,14 +50,20 @@ def _wants_split(step: Any, graph: Graph) -> bool:
 
 
 class _Builder:
-    def __init__(self, graph: Graph, names: Names) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.names = names
+        self.names = graph.names
         self.plan = Plan(graph, {})
         self.arrays: dict[Value, Array] = {}
         self.buffers: dict[Array, Buffer] = {}
         self.views: dict[Value, tuple[Value, View]] = {}
         self.inlined: set[Array] = set()
+        arguments = [
+            x.args if isinstance(x, View) else x for n in graph.nodes for x in leaves(n.args)
+        ]
+        self.symbols_in_ops = {
+            s for x in leaves(arguments) for n in _sizes(x) for s in n.free_symbols
+        }
         for item in graph.inputs:
             if isinstance(item.value, Value):
                 self.plan.inputs[item.value] = self._given(item.value, item.name, item.dense)
@@ -64,6 +71,15 @@ class _Builder:
     def add(self, node: Node) -> None:
         if node.name == "view":
             self.views[node.results[0]] = node.args["self"], node.args["view"]
+        if node.name == "item":
+            # The caller reads it last, when an input that it views may have been updated.
+            source = node.args["self"]
+            is_view = source in self.views or source in self.plan.inputs
+            tensor = Array(source.shape, source.dtype, lambda r, i: r(self.arrays[source], i))
+            ref = Ref(self.stored(tensor, "item")) if is_view else self.ref(source)
+            self.plan.items[node.results[0]] = ref
+            if node.results[0] not in self.symbols_in_ops:
+                return
         try:
             self.arrays.update(zip(node.results, lower(node, self.arrays, self._seed), strict=True))
         except UnsupportedError:
@@ -92,7 +108,7 @@ class _Builder:
         self.buffers[whole] = seeds
         return Array((), torch.int64, lambda read, index: read(whole, [place]), name="seed")
 
-    def ref(self, value: Value, wish: str = "temporary") -> Ref:
+    def ref(self, value: Value, wish: str | None = None) -> Ref:
         """`value` as a tensor. A view of something that is stored anyway costs no kernel."""
         if self.arrays[value] not in self.buffers and value in self.views:
             base, view = self.views[value]
@@ -105,10 +121,10 @@ class _Builder:
         viewed = value in self.views and self._is_at_hand(self.views[value][0])
         return viewed or self.arrays[value] in self.buffers
 
-    def stored(self, array: Array, wish: str = "temporary", rename: bool = False) -> Buffer:
+    def stored(self, array: Array, wish: str | None = None, rename: bool = False) -> Buffer:
         if array in self.buffers:
             return self.buffers[array]
-        name = self.names.fresh(wish if rename else array.name or wish)
+        name = self.names.fresh((wish if rename else array.name or wish) or f"{array.op}_out")
         buffer = Buffer(
             name, array.shape, array.dtype, array.order or tuple(range(len(array.shape)))
         )
@@ -161,7 +177,7 @@ def _sizes(item: Any) -> tuple[Any, ...]:
 
 def _drop_unread_stores(plan: Plan) -> None:
     """A value that was stored for a kernel which then joined its producer is never loaded."""
-    needed = {ref.buffer for ref in plan.outputs.values()} | set(plan.updates)
+    needed = plan.results()
     kept = []
     for step in reversed(plan.steps):
         if isinstance(step, Kernel):

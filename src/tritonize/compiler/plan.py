@@ -33,6 +33,8 @@ class Kernel:
     labels: dict[Expr, Label]
     split: Axis | None = None
     """Set if several programs share each row. Each stores its part at this index."""
+    combines: bool = False
+    """Whether it combines such parts, of which there are a few thousand at most."""
 
     @property
     def rows(self) -> Size:
@@ -107,12 +109,19 @@ class Plan:
     inputs: dict[Value, Buffer]
     steps: list[Step] = field(default_factory=list)
     outputs: dict[Value, Ref] = field(default_factory=dict)
+    items: dict[Size, Ref] = field(default_factory=dict)
+    """The tensors whose value is returned as a Python number, by that number's symbol."""
     updates: dict[Buffer, Ref] = field(default_factory=dict)
     """The new contents of inputs, and where they belong."""
     in_place: set[Buffer] = field(default_factory=set)
     """The updates that kernels write straight to the input. The others are copied at the end."""
     seeds: Buffer | None = None
     """One seed for each random op, drawn from PyTorch's generator."""
+
+    def results(self) -> set[Buffer]:
+        return {ref.buffer for ref in [*self.outputs.values(), *self.items.values()]} | {
+            *self.updates
+        }
 
     def kernels(self) -> Iterator[Kernel]:
         return (step for step in self.steps if isinstance(step, Kernel))

@@ -8,7 +8,6 @@ from tritonize.compiler.addresses import reduces_columns
 from tritonize.compiler.arrays import Label
 from tritonize.compiler.expr import Buffer, Expr, load, reduce, walk
 from tritonize.compiler.plan import Kernel, Store
-from tritonize.graph.names import Names
 from tritonize.graph.nodes import Graph
 from tritonize.graph.sizes import Div, new_axis
 
@@ -37,9 +36,9 @@ def is_starved(kernel: Kernel, graph: Graph) -> bool:
     return rows < most_rows and cols >= least_cols and rows * cols >= 2**17
 
 
-def split(kernel: Kernel, graph: Graph, names: Names) -> list[Kernel]:
+def split(kernel: Kernel, graph: Graph) -> list[Kernel]:
     """A kernel that reduces parts of each row, and one that combines them, in a fixed order."""
-    columns = reduces_columns(kernel)
+    columns, names = reduces_columns(kernel), graph.names
     shortest, wanted = (128, 2**18) if columns else (8192, 4096)
     limits = Div(kernel.cols, shortest), Div(wanted, sympy.Max(kernel.rows, 1))
     count = sympy.Symbol(names.fresh("splits"), integer=True, positive=True)
@@ -59,5 +58,5 @@ def split(kernel: Kernel, graph: Graph, names: Names) -> list[Kernel]:
         )
     return [
         dataclasses.replace(kernel, stores=tuple(stores), split=part),
-        kernel.rewritten({}, combined, inner=(part,)),
+        kernel.rewritten({}, combined, inner=(part,), combines=True),
     ]

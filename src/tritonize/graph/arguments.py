@@ -16,6 +16,7 @@ from tritonize.graph.names import Names
 from tritonize.graph.nodes import Assumption, Input
 from tritonize.graph.recorder import Recorder, layout_of
 from tritonize.graph.sizes import number
+from tritonize.graph.symbols import Place
 from tritonize.problem.tensors import map_tensors
 
 _MODULE_INTERNALS = set(vars(torch.nn.Module())) - {"training"}
@@ -96,16 +97,13 @@ class Arguments:
             parts = {k: self._item(v, f"{path}[{k!r}]", f"{wish}_{k}") for k, v in item.items()}
             return type(item)(parts)
         if isinstance(item, list | tuple):
-            self._assume(f"len({path}) != {len(item)}", path, f"have {len(item)} items")
+            self._assume(f"len({path}) != {len(item)}", path, f"have length {len(item)}")
             items = [self._item(v, f"{path}[{k}]", f"{wish}{k}") for k, v in enumerate(item)]
             return item._make(items) if hasattr(item, "_make") else type(item)(items)
         if type(item) in (int, float) and self.freedom.scalars and abs(item) < 2**62:
             name = self._name(path, wish)
-            symbolic = self.symbols.new(name, path, item, item, is_size=False)
+            symbolic = self.symbols.new(name, Place(path, name), item, item, is_size=False)
             self.inputs.append(Input(path, name, self.symbols.of(symbolic)))
-            kind = "int" if isinstance(item, int) else "int | float"
-            article = "an int" if isinstance(item, int) else "a number"
-            self._assume(f"not isinstance({path}, {kind})", path, f"be {article}")
             return symbolic
         if item is None:
             self._assume(f"{path} is not None", path, "be None")
@@ -134,7 +132,7 @@ class Arguments:
             raise InputError(f"{path} is not a dense tensor, and the compiler takes only those.")
         shape: list[Any] = []
         for dim, size in enumerate(example.shape):
-            where = f"{path}.shape[{dim}]"
+            where = Place(f"{path}.shape[{dim}]", f"{name}.shape[{dim}]")
             is_batch = size == 1 and dim == 0 and self.freedom.batch_of_one
             is_batch &= not path.startswith("self.")
             if self.freedom.sizes and (size > 1 or is_batch):
@@ -142,8 +140,9 @@ class Arguments:
                 shape.append(self.symbols.new(symbol, where, size, max(size, 2), is_size=True))
             else:
                 shape.append(size)
+                statement = f"{where.path} must be {size}"
                 self.assumptions.append(
-                    Assumption(f"{where} != {size}", f"{where} must be {size}", (where,))
+                    Assumption(f"{where.code} != {size}", statement, (where.code,))
                 )
         order = layout_of(list(example.shape), list(example.stride()))
         strides, stride = [1] * len(shape), 1

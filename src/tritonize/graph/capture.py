@@ -27,7 +27,12 @@ from tritonize.graph.nodes import (
     leaves,
     map_leaves,
 )
-from tritonize.graph.recorder import BranchOnValueError, LargeConstantError, Recorder
+from tritonize.graph.recorder import (
+    BranchOnValueError,
+    LargeConstantError,
+    LeavesDeviceError,
+    Recorder,
+)
 from tritonize.graph.shadows import shadowed
 from tritonize.graph.symbols import Symbols
 from tritonize.problem.errors import is_user_file, shown, user_error, user_line
@@ -42,6 +47,10 @@ _REFUSALS: dict[Any, tuple[str, str]] = {
     LargeConstantError: (
         "this reads {}, which is not an argument, a parameter or a buffer",
         "Pass it as an argument.",
+    ),
+    LeavesDeviceError: (
+        "this moves a tensor to the CPU, where no kernel can follow",
+        "Return the tensor, and move it in the caller.",
     ),
     UnsupportedWriteError: ("this update cannot be followed: {}", "Write it out of place."),
 }
@@ -139,6 +148,7 @@ def _recording(recorder: Recorder) -> Iterator[None]:
     with (
         torch.enable_grad(),
         mock.patch.object(torch.Tensor, "contiguous", contiguous),
+        mock.patch.object(torch.Tensor, "cpu", side_effect=LeavesDeviceError),
         fake.watching_branches(branched),
         recorder.world.intercepting(recorder.handle),
     ):
@@ -197,12 +207,12 @@ def _tensors(inputs: list[Input]) -> list[Input]:
 def _example_layouts(inputs: list[Input]) -> Iterator[Assumption]:
     for item in _tensors(inputs):
         order = item.value.order
-        tensor = item.path if list(order) == sorted(order) else f"{item.path}.permute{order}"
-        why = "the reference writes to a tensor that other strides would make a copy"
+        turned = "" if list(order) == sorted(order) else f".permute{order}"
         yield Assumption(
-            f"not {tensor}.is_contiguous()",
-            f"{tensor} must be contiguous: {why}",
-            (f"{item.path}.stride()",),
+            f"not {item.name}{turned}.is_contiguous()",
+            f"{item.path}{turned} must be contiguous: the reference writes to a tensor that other "
+            "strides would make a copy",
+            (f"{item.name}.stride()",),
         )
 
 

@@ -99,7 +99,7 @@ class Assumption:
     statement: str
     """What must hold, naming the argument."""
     found: tuple[str, ...] = ()
-    """Python source for what was passed instead."""
+    """Source for what was passed instead. Without it, `broken` uses paths and is checked first."""
 
 
 @dataclass(eq=False)

@@ -26,6 +26,10 @@ class LargeConstantError(Exception):
     """The reference reads a tensor that is neither an argument nor part of its module."""
 
 
+class LeavesDeviceError(Exception):
+    """The reference copies a tensor from the GPU."""
+
+
 class Recorder:
     def __init__(self, symbols: Symbols, lowered: Container[str]) -> None:
         self.symbols = symbols
@@ -160,6 +164,8 @@ class Recorder:
             result = op(*args, **kwargs)
         if not written and any(result is tensor for tensor in tensors):
             return result
+        if tensors and tensors[0].device.type == "cuda" and getattr(result, "is_cpu", False):
+            raise LeavesDeviceError
         node.written, node.returns_sequence = tuple(written), isinstance(result, list | tuple)
         targets = list(leaves([named[key] for key in written]))
         fresh = [

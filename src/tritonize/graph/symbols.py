@@ -1,7 +1,7 @@
 """The symbols of one capture, the conditions on them, and what those conditions imply."""
 
 import ast
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 
@@ -36,6 +36,15 @@ class UnwritableSizeError(Exception):
     """An expression that generated code could not compute."""
 
 
+class Place(NamedTuple):
+    """Where a symbol's value comes from."""
+
+    path: str
+    """As the user would write it: `self.weight.shape[0]`."""
+    code: str
+    """In the names of the graph's inputs: `weight.shape[0]`."""
+
+
 class Symbols:
     def __init__(self, world: FakeWorld, names: Names) -> None:
         self.world = world
@@ -44,18 +53,18 @@ class Symbols:
         self.sources: dict[Size, Size] = {}
         self.unknown: set[Size] = set()
         self._traced: dict[Size, Any] = {}
-        self._paths: dict[Size, str] = {}
+        self._places: dict[Size, Place] = {}
         self._own: dict[Size, Size] = {}
         self._conditions: dict[Size, None] = {}
         self._equal: dict[Size, Size] = {}
 
-    def new(self, name: str, path: str, example: float, traced: float, is_size: bool) -> Any:
+    def new(self, name: str, place: Place, example: float, traced: float, is_size: bool) -> Any:
         """A symbolic number, which PyTorch is told has the value `traced`."""
         number = self.world.number(traced, is_size)
         kind = {"integer": True} if isinstance(example, int) else {"real": True}
         symbol = sympy.Symbol(name, nonnegative=is_size or None, **kind)
         self._own[expression_of(number)] = symbol
-        self.examples[symbol], self._traced[symbol], self._paths[symbol] = example, traced, path
+        self.examples[symbol], self._traced[symbol], self._places[symbol] = example, traced, place
         return number
 
     def of(self, number: Any, is_size: bool = False) -> Size:
@@ -106,14 +115,14 @@ class Symbols:
     def solve(self) -> list[Assumption] | None:
         """The checks that make the graph valid; None if the example itself would fail them."""
         for guard in self.world.guards():
-            known = all(self._own.get(symbol) in self._paths for symbol in guard.free_symbols)
+            known = all(self._own.get(symbol) in self._places for symbol in guard.free_symbols)
             if known and not _only_excludes_0_or_1(condition := self.translated(guard)):
                 self.require(condition)
         assumptions = []
         ordered = sorted(self._conditions, key=_urgency)
         seen: list[Size] = []
         for condition in ordered:
-            if not condition.free_symbols <= self._paths.keys():
+            if not condition.free_symbols <= self._places.keys():
                 self._learn(self.resolved(condition))
                 continue
             if not evaluate(condition, self.examples):
@@ -150,7 +159,7 @@ class Symbols:
         for symbol in sorted(reversed(self.examples), key=lambda s: bool(s.is_nonnegative)):
             factor = difference.coeff(symbol)
             rest = sympy.expand(difference - factor * symbol)
-            if symbol in self._paths and factor in (1, -1, 1.0, -1.0) and not rest.has(symbol):
+            if symbol in self._places and factor in (1, -1, 1.0, -1.0) and not rest.has(symbol):
                 self._replace(symbol, -rest * factor)
                 return
 
@@ -159,10 +168,13 @@ class Symbols:
         self._equal[symbol] = value
 
     def _assumption(self, condition: Size) -> Assumption:
-        def text(size: Size) -> str:
-            return ast.unparse(ast.parse(python(size, self._paths.get)))
+        def text(size: Size, field: str = "path") -> str:
+            names = {symbol: getattr(place, field) for symbol, place in self._places.items()}
+            return ast.unparse(ast.parse(python(size, names.get)))
 
-        found = tuple(sorted(self._paths[symbol] for symbol in condition.free_symbols))
+        sides = condition.args if condition.is_Relational else [condition]
+        symbols = [symbol for side in sides for symbol in sorted(side.free_symbols, key=str)]
+        found = tuple(dict.fromkeys(self._places[symbol].code for symbol in symbols))
         statement = f"{text(condition)} must hold"
         if condition.is_Relational:
             words = {"==": "be", "!=": "differ from", ">=": "be at least", "<=": "be at most"}
@@ -170,7 +182,7 @@ class Symbols:
             statement = f"{text(condition.lhs)} must {verb} {text(condition.rhs)}"
             if isinstance(condition.lhs, Mod) and condition.is_Equality and condition.rhs == 0:
                 statement = "{} must be a multiple of {}".format(*map(text, condition.lhs.args))
-        return Assumption(text(sympy.Not(condition)), statement, found)
+        return Assumption(text(sympy.Not(condition), "code"), statement, found)
 
 
 def _urgency(condition: Size) -> tuple[bool, int]:

@@ -13,7 +13,7 @@ def check_tensor(name: str, tensor: Any, dtype: torch.dtype, ndim: int, beside: 
         found = getattr(tensor, "dtype", type(tensor).__name__)
         raise TypeError(f"{name} must be a tensor of {dtype}, not {found}")
     if tensor.ndim != ndim:
-        raise ValueError(f"{name} must have {ndim} dimensions, not {tensor.ndim}")
+        raise ValueError(f"{name} must have rank {ndim}, not {tensor.ndim}")
     if beside is not None and tensor.device != beside.device:
         raise ValueError(f"{name} must be on {beside.device}, not {tensor.device}")
     if not (tensor.is_cuda or INTERPRETED or tensor.is_meta):

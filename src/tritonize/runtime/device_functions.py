@@ -39,7 +39,7 @@ def integer_power(base, exponent):
 
 @triton.jit
 def block_start(first, block, BLOCK: tl.constexpr, PEEL: tl.constexpr):
-    return ((first + 15) // 16 * 16 if PEEL else first) + tl.cast(block, tl.int64) * BLOCK
+    return ((first + 63) // 64 * 64 if PEEL else first) + tl.cast(block, tl.int64) * BLOCK
 
 
 @triton.jit
@@ -51,16 +51,16 @@ def row_block(first, cols, block, BLOCK: tl.constexpr, PEEL: tl.constexpr, ENDS:
     """
     end = first + cols
     if ENDS:
-        lane = tl.arange(0, 32)
-        middle = tl.minimum((first + 15) // 16 * 16, end)
-        at = tl.where(lane < 16, first + lane, tl.maximum(end // 16 * 16, middle) + lane - 16)
-        inside = at < tl.where(lane < 16, middle, end)
+        lane = tl.arange(0, 128)
+        middle = tl.minimum((first + 63) // 64 * 64, end)
+        at = tl.where(lane < 64, first + lane, tl.maximum(end // 64 * 64, middle) + lane - 64)
+        inside = at < tl.where(lane < 64, middle, end)
     else:
         lane = tl.arange(0, BLOCK)
         start = block_start(first, block, BLOCK, PEEL)
         left = tl.minimum(end - start, BLOCK).to(tl.int32)
         at = start + lane
-        inside = lane < (left // 16 * 16 if PEEL else left)
+        inside = lane < (left // 64 * 64 if PEEL else left)
     return at, inside
 
 
@@ -69,18 +69,34 @@ def add_exponentials(peak, total, x):
     """Take block `x` into a running maximum, and a running sum of `exp(x - maximum)`."""
     new_peak = nan_maximum(peak, tl.reduce(x, 0, nan_maximum))
     shift = tl.where(new_peak == -float("inf"), 0.0, new_peak)
-    return new_peak, total * tl.exp(peak - shift) + tl.sum(tl.exp(x - shift), 0)
+    # exp2 is quicker, since it drops the results below 1e-38, which this sum would lose anyway.
+    terms = tl.exp2((x - shift) * 1.4426950408889634)
+    return new_peak, total * tl.exp(peak - shift) + tl.sum(terms, 0)
+
+
+@triton.jit
+def philox(seed, counter):
+    """Philox4x32-10. `tl.randint4x` gives the same bits, from twice as many multiplications."""
+    key0, key1 = seed.to(tl.uint32), (seed >> 32).to(tl.uint32)
+    a, b = counter.to(tl.uint32), (counter >> 32).to(tl.uint32)
+    c, d = tl.zeros_like(a), tl.zeros_like(a)
+    for _ in tl.static_range(10):
+        p, q = a.to(tl.uint64) * 0xD2511F53, c.to(tl.uint64) * 0xCD9E8D57
+        a, c = (q >> 32).to(tl.uint32) ^ b ^ key0, (p >> 32).to(tl.uint32) ^ d ^ key1
+        b, d = q.to(tl.uint32), p.to(tl.uint32)
+        key0, key1 = key0 + 0x9E3779B9, key1 + 0xBB67AE85
+    return a, b, c, d
 
 
 @triton.jit
 def random_bits(seed, at):
     """32 bits for each position. Each Philox counter serves four neighbours."""
-    a, b, c, d = tl.randint4x(seed, at >> 2)
+    a, b, c, d = philox(seed, at >> 2)
     return tl.where(at & 2 == 0, tl.where(at & 1 == 0, a, b), tl.where(at & 1 == 0, c, d))
 
 
 @triton.jit
 def random_block(seed, start, BLOCK: tl.constexpr):
     """`random_bits` of BLOCK positions from a multiple of 4, for a quarter of the work."""
-    a, b, c, d = tl.randint4x(seed, start // 4 + tl.arange(0, BLOCK // 4))
-    return tl.interleave(tl.interleave(a, c), tl.interleave(b, d))
+    a, b, c, d = philox(seed, start // 4 + tl.arange(0, BLOCK // 4))
+    return tl.reshape(tl.join(tl.join(a, c), tl.join(b, d)), [BLOCK])

@@ -3,6 +3,9 @@
 `width` is the bytes in an element. `tuned` overrides the defaults.
 """
 
+import math
+
+import torch
 import triton
 
 Config = dict[str, int]
@@ -14,23 +17,24 @@ def covering(size: int, most: int) -> int:
 
 
 def plan_flat(width: int, numel: int, **tuned: int) -> tuple[int, Config]:
-    config = {"BLOCK": 2048 if width < 4 else 1024, "num_warps": 4} | tuned
+    block = 512 if numel % 16 else 2048 if width < 4 else 1024
+    config = {"BLOCK": block, "num_warps": 4} | tuned
     return triton.cdiv(numel, config["BLOCK"]), config
 
 
 def plan_tiles(width: int, batches: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
     block = covering(cols, 512)
-    config = {"ROWS": covering(rows, 2048 // block), "BLOCK": block, "num_warps": 4} | tuned
+    config = {"ROWS": covering(rows, 2048 // block), "BLOCK": block, "num_warps": 4}
+    config |= {"VECTOR": 1 if cols % 16 else 16} | tuned
     return batches * triton.cdiv(rows, config["ROWS"]) * triton.cdiv(cols, config["BLOCK"]), config
 
 
 def plan_transpose(
     width: int, batches: int, rows: int, cols: int, **tuned: int
 ) -> tuple[int, Config]:
-    area, warps = (4096, 8) if rows % 16 == cols % 16 == 0 else (1024, 4)
-    block = covering(cols, area // covering(rows, 64 if area > 1024 else 32))
-    config = {"ROWS": covering(rows, area // block), "BLOCK": block, "num_warps": warps} | tuned
-    return plan_tiles(width, batches, rows, cols, **config)
+    block = covering(cols, 4096 // covering(rows, 64))
+    config = {"ROWS": covering(rows, 4096 // block), "BLOCK": block, "num_warps": 8} | tuned
+    return batches * triton.cdiv(rows, config["ROWS"]) * triton.cdiv(cols, config["BLOCK"]), config
 
 
 def fits_registers(cols: int, most: int) -> bool:
@@ -46,15 +50,21 @@ def plan_rows(width: int, rows: int, cols: int, **tuned: int) -> tuple[int, Conf
     return triton.cdiv(rows, config["ROWS"]), config
 
 
+def row_alignment(cols: int) -> Config:
+    return {"ALIGN": math.gcd(cols, 16), "PEEL": cols % 4 != 0}
+
+
 def plan_long_rows(width: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
-    block, warps = (2048, 4) if cols < 2**14 else (8192, 16) if cols < 2**16 else (16384, 16)
-    return rows, {"BLOCK": block, "PEEL": cols % 16 != 0, "num_warps": warps} | tuned
+    # Longer rows get larger blocks, so that fewer are in flight and L2 holds them between passes.
+    block, warps = (2048, 4) if cols < 2**14 else (8192, 16) if cols < 2**16 else (32768, 32)
+    warps = warps if torch.version.hip is None else min(warps, 16)
+    return rows, {"BLOCK": block, "num_warps": warps} | tuned | row_alignment(cols)
 
 
 def plan_split_rows(
     width: int, splits: int, rows: int, cols: int, **tuned: int
 ) -> tuple[int, Config]:
-    return rows * splits, {"BLOCK": 4096, "PEEL": cols % 16 != 0, "num_warps": 8} | tuned
+    return rows * splits, {"BLOCK": 2048, "num_warps": 4} | tuned | row_alignment(cols)
 
 
 def plan_columns(width: int, cols: int, rows: int, **tuned: int) -> tuple[int, Config]:

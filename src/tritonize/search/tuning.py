@@ -29,13 +29,16 @@ def _blocks(*pairs: tuple[int, int]) -> Callable[..., Iterable[Config]]:
     return lambda *extents: [{"BLOCK": block, "num_warps": warps} for block, warps in pairs]
 
 
-def _tiles(*shapes: tuple[int, int, int]) -> Callable[..., Iterable[Config]]:
+def _tiles(*shapes: tuple[int, int, int], scalar_too: bool = False) -> Callable[..., Iterable[Config]]:
     """Each is (elements, length along memory, warps). A tile that is too long grows taller."""
 
     def configs(batches: int, rows: int, cols: int) -> Iterable[Config]:
         for area, length, warps in shapes:
             block = covering(cols, length)
-            yield {"ROWS": covering(rows, area // block), "BLOCK": block, "num_warps": warps}
+            config = {"ROWS": covering(rows, area // block), "BLOCK": block, "num_warps": warps}
+            yield config
+            if scalar_too and area == 1024:  # shifted loads cannot be wide, whatever the sizes
+                yield config | {"VECTOR": 1}
 
     return configs
 
@@ -59,11 +62,12 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
         (512, 4), (1024, 4), (1024, 8), (2048, 4), (2048, 8), (4096, 8), (8192, 8)
     ),
     "plan_tiles": _tiles(
-        *[(1024, 128, 4), (1024, 1024, 4), (2048, 128, 4), (2048, 256, 8), (2048, 2048, 4)],
-        *[(4096, 256, 8), (4096, 512, 8), (4096, 1024, 4)],
+        *[(1024, 128, 4), (1024, 256, 2), (1024, 512, 4), (1024, 1024, 4), (2048, 128, 4)],
+        *[(2048, 1024, 4), (2048, 2048, 4), (4096, 256, 8), (4096, 1024, 8)],
+        scalar_too=True,
     ),
     "plan_transpose": _tiles(
-        *[(1024, 32, 4), (2048, 32, 4), (2048, 64, 4), (4096, 64, 4), (4096, 64, 8)],
+        *[(1024, 32, 4), (2048, 64, 4), (4096, 128, 4), (4096, 256, 4), (8192, 128, 16)],
         *[(8192, 64, 8), (8192, 128, 8), (16384, 128, 8), (16384, 128, 16)],
     ),
     "plan_rows": _resident,
@@ -72,7 +76,7 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
         *[(1024, 4), (2048, 4), (4096, 4), (4096, 8), (8192, 8), (8192, 16)],
         *[(16384, 16), (16384, 32), (32768, 32)],
     ),
-    "plan_split_rows": _blocks((1024, 2), (2048, 2), (2048, 4), (4096, 4), (8192, 4), (8192, 8)),
+    "plan_split_rows": _blocks((1024, 2), (1024, 4), (2048, 2), (4096, 4), (4096, 8), (8192, 8)),
     "plan_long_columns": _columns,
     "plan_split_columns": _columns,
 }
@@ -151,7 +155,7 @@ def _fastest(site: _Site, configs: list[Config]) -> TunedKernel:
         kernel=site.kernel.__name__,
         gpu=torch.cuda.get_device_name(),
         size_class=size_class(site.extents),
-        config={name: value for name, value in config.items() if not isinstance(value, bool)},
+        config={name: value for name, value in config.items() if name not in ("ALIGN", "PEEL")},
         tried=len(medians),
         device_us=medians[best],
         default_us=medians[0],

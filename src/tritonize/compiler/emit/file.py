@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from ruff.__main__ import find_ruff_bin
 
-from tritonize.compiler.emit import host
 from tritonize.compiler.emit.interface import Interface, signature_text
 from tritonize.compiler.emit.linker import Linker
 from tritonize.compiler.emit.maps import print_map
@@ -15,7 +14,6 @@ from tritonize.compiler.emit.rows import print_reduction
 from tritonize.compiler.emit.skeleton import Context
 from tritonize.compiler.emit.text import WIDTH, indented
 from tritonize.compiler.plan import Plan
-from tritonize.graph.names import Names
 from tritonize.problem.spec import Carried
 
 _IMPORTS = [
@@ -35,25 +33,25 @@ class Face:
     is_module: bool
 
 
-def print_file(plan: Plan, face: Face, names: Names, linker: Linker) -> tuple[str, list[str]]:
+def print_file(plan: Plan, face: Face, linker: Linker) -> tuple[str, list[str]]:
     """The source, without its docstring; and what it takes, as lines for that docstring."""
     stem = "forward" if face.is_module else face.name
-    context = Context(plan.graph, names, stem, linker.link, frozenset(linker.names.values()))
+    context = Context(plan.graph, stem, linker.link, frozenset(linker.names.values()))
     printed = {
         kernel: print_reduction(kernel, context) if kernel.inner else [print_map(kernel, context)]
         for kernel in plan.kernels()
     }
     kernels = [variant.source for variants in printed.values() for variant in variants]
 
-    interface = Interface(plan, names, linker.link, stem)
+    interface = Interface(plan, printed, linker.link, stem)
     signature = signature_text(face.signature, face.is_module)
     public = interface.outer(f"def {'forward' if face.is_module else face.name}{signature}:")
     if face.is_module:
         public = [f"class ModelNew({face.carried.base}):", *indented(public)]
     work = ["\n".join(public)]
     registration = []
-    if plan.steps or plan.updates:
-        work.append(interface.inner(host.steps(plan, printed, interface.device)))
+    if interface.work:
+        work.append(interface.inner())
         digest = hashlib.sha256("".join(kernels + work).encode()).hexdigest()[:8]
         registration.append(interface.operator(digest))
     records = [

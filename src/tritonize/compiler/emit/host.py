@@ -49,7 +49,7 @@ def names_in(lines: Sequence[str]) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
-def size_definitions(plan: Plan, lines: Sequence[str], tensors: Mapping[Buffer, str]) -> list[str]:
+def size_definitions(plan: Plan, lines: Sequence[str]) -> list[str]:
     """Statements that define the sizes which `lines` use, from the inputs' shapes."""
     used, definitions = names_in(lines), list[str]()
     for symbol, source in reversed(plan.graph.sources.items()):
@@ -62,14 +62,13 @@ def size_definitions(plan: Plan, lines: Sequence[str], tensors: Mapping[Buffer, 
             for size in plan.graph.declared[value]
         ]
         if set(names) - {"_"}:
-            definitions.insert(0, f"{tuple_of(names)[1:-1]} = {tensors[buffer]}.shape")
+            definitions.insert(0, f"{tuple_of(names)[1:-1]} = {buffer.name}.shape")
     return definitions
 
 
 def steps(plan: Plan, printed: Mapping[Kernel, list[Printed]], device: str) -> list[str]:
     lines: list[str] = []
-    kept = {ref.buffer for ref in plan.outputs.values()} | set(plan.updates)
-    kept |= {*plan.inputs.values(), plan.seeds}
+    kept = {*plan.results(), *plan.inputs.values(), plan.seeds}
     last_use = {buffer: step for step in plan.steps for buffer in step.writes() | step.reads()}
     for position, step in enumerate(plan.steps):
         if isinstance(step, TorchCall):
@@ -104,11 +103,20 @@ def _launch(variants: list[Printed]) -> list[str]:
 def _allocation(buffer: Buffer, plan: Plan, device: str) -> str:
     if buffer in plan.in_place:
         return tidy(f"{buffer.name} = {literal(plan.updates[buffer])}")
-    order = buffer.order or ()
-    shape, options = literal(buffer.shape), f"dtype={buffer.dtype}, device={device}"
-    if list(order) == sorted(order):
+    order, shape = buffer.order or (), literal(buffer.shape)
+    options = f"dtype={buffer.dtype}, device={device}"
+    given = [*plan.inputs.values(), *filter(None, [plan.seeds])]
+    if list(order) != sorted(order):
+        return tidy(f"{buffer.name} = torch.empty_permuted({shape}, {order}, {options})")
+    if not given:
         return tidy(f"{buffer.name} = torch.empty({shape}, {options})")
-    return tidy(f"{buffer.name} = torch.empty_permuted({shape}, {order}, {options})")
+    # These take half the time of torch.empty, which counts when the kernel is short.
+    model = max(given, key=lambda other: (other.shape == buffer.shape, other.dtype == buffer.dtype))
+    options = f", dtype={buffer.dtype}" * (model.dtype != buffer.dtype)
+    if model.shape != buffer.shape:
+        return tidy(f"{buffer.name} = {model.name}.new_empty({shape}{options})")
+    options += ", memory_format=torch.contiguous_format" * (len(order) > 1)
+    return f"{buffer.name} = torch.empty_like({model.name}{options})"
 
 
 def _torch_call(call: TorchCall, plan: Plan, device: str) -> list[str]:

@@ -1,175 +1,162 @@
-"""The function that the user calls: its checks, its two paths, and the shape of its result."""
+"""The function that the user calls, the one that does the work, and the operator between them."""
 
 import inspect
+import textwrap
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import sympy
-import torch
 
 from tritonize.compat.fake import obeys_autocast
 from tritonize.compiler.emit import host
 from tritonize.compiler.emit.host import literal, viewed
-from tritonize.compiler.emit.text import indented, tidy, tuple_of, without_unused
-from tritonize.compiler.expr import HALVES, Buffer
-from tritonize.compiler.plan import Plan, Ref, TorchCall
-from tritonize.graph.names import Names
+from tritonize.compiler.emit.skeleton import Printed
+from tritonize.compiler.emit.text import WIDTH, indented, tidy, tuple_of, without_unused
+from tritonize.compiler.expr import HALVES
+from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
 from tritonize.graph.nodes import Assumption, Output, Value, leaves
 
 
-@dataclass
 class Interface:
-    """Prints `name(...)`, which checks and dispatches, and `run_name(...)`, which does the work."""
+    """`name(...)` checks and dispatches; `run_name(...)` takes tensors and returns new ones."""
 
-    plan: Plan
-    names: Names
-    link: Callable[[str], str]
-    stem: str
-    records: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """The named tuples that the result holds."""
-
-    def __post_init__(self) -> None:
-        plan, graph = self.plan, self.plan.graph
-        self.paths = {plan.inputs[i.value]: i.path for i in graph.inputs if i.value in plan.inputs}
-        self.scalars = [item for item in graph.inputs if item.value not in plan.inputs]
-        self.run, self.traced = (self.names.fresh(f"{x}_{self.stem}") for x in ("run", "traced"))
-        self.device = self.names.fresh("device")
-        # A number that only the caller gets is read outside `run`, which then never waits.
-        self.items: list[TorchCall] = []
-        while plan.steps and _is_item(plan.steps[-1]):
-            self.items.insert(0, plan.steps.pop())  # type: ignore[arg-type]
-        inner = [step for step in plan.steps if _is_item(step)]
-        wanted = {s for x in leaves(graph.result) for s in getattr(x, "free_symbols", ())}
-        self.items[:0] = [step for step in inner if step.results[0] in wanted]  # type: ignore
-        self.returned: dict[Any, Ref] = {**plan.outputs, **{i: i.args["self"] for i in self.items}}
-        for item in self.items:
-            plan.outputs[item.node.args["self"]] = item.args["self"]
-        self.returned = {
-            key: ref for key, ref in self.returned.items() if ref.buffer not in self.paths
+    def __init__(
+        self,
+        plan: Plan,
+        printed: Mapping[Kernel, list[Printed]],
+        link: Callable[[str], str],
+        stem: str,
+    ) -> None:
+        self.plan, self.graph, self.link = plan, plan.graph, link
+        fresh = self.graph.names.fresh
+        self.run, self.traced = fresh(f"run_{stem}"), fresh(f"traced_{stem}")
+        self.paths = {
+            plan.inputs[i.value]: i.path for i in self.graph.inputs if i.value in plan.inputs
+        }
+        self.scalars = [item for item in self.graph.inputs if item.value not in plan.inputs]
+        self.tensors = [buffer.name for buffer in [*self.paths, *filter(None, [plan.seeds])]]
+        self.records: dict[str, tuple[str, ...]] = {}
+        """The named tuples that the result holds."""
+        self.returned: dict[Any, Ref] = {**plan.outputs, **plan.items}
+        self.work = self._work(printed, fresh("device")) if plan.steps or plan.updates else []
+        used = host.names_in(self.work)
+        self.passed = {name: "Tensor" for name in self.tensors} | {
+            item.name: "SymInt" if item.value.is_integer else "Scalar"
+            for item in self.scalars
+            if item.name in used
         }
 
     @property
     def depends_on_autocast(self) -> bool:
-        graph = self.plan.graph
-        return bool(graph.autocast or self.plan.torch_ops) or any(
+        calls = [step for step in self.plan.steps if isinstance(step, TorchCall) and step.node.op]
+        return bool(self.graph.autocast or calls) or any(
             node.op and obeys_autocast(node.op) and any(map(_is_half, leaves(node.args)))
-            for node in graph.nodes
+            for node in self.graph.nodes
         )
 
-    def _first_device(self, names: dict[Buffer, str]) -> str:
-        first = next(iter(names.values()), None)
-        return f"{first}.device" if first else f"{self.link('default_device')}()"
+    def _device(self, tensors: list[str]) -> str:
+        return f"{tensors[0]}.device" if tensors else f"{self.link('default_device')}()"
 
-    def _parameters(self) -> list[tuple[str, str, str]]:
-        """For each parameter of `run`: its type in a schema, its name, and what the caller passes."""
-        given = [("Tensor", buffer.name, path) for buffer, path in self.paths.items()]
-        if seeds := self.plan.seeds:
-            given.append(("Tensor", seeds.name, seeds.name))
-        kinds = {True: "SymInt", None: "Scalar", False: "Scalar"}
-        return given + [(kinds[i.value.is_integer], i.name, i.path) for i in self.scalars]
-
-    def inner(self, steps: list[str]) -> str:
-        plan, own = self.plan, {buffer: buffer.name for buffer in self.paths}
-        if plan.graph.autocast and plan.torch_ops:
-            steps = [f"with torch.autocast({self.device}.type, enabled=False):", *indented(steps)]
-        lines = [*steps, tidy(f"return {tuple_of(map(literal, self.returned.values()))}")]
-        device = self._first_device(own or ({plan.seeds: plan.seeds.name} if plan.seeds else {}))
-        lines = [*map(self._writable, plan.updates.values()), f"{self.device} = {device}", *lines]
-        lines = [*host.size_definitions(plan, lines, own), *lines]
-        launch = self.link("launch")
-        formals = [*(name for _, name, _ in self._parameters()), f"{launch}={launch}"]
-        header = f"def {self.run}({', '.join(formals)}):"
-        return "\n".join([header, *indented(without_unused(lines, [self.device]))])
+    def _work(self, printed: Mapping[Kernel, list[Printed]], device: str) -> list[str]:
+        plan, steps = self.plan, host.steps(self.plan, printed, device)
+        if self.graph.autocast and plan.torch_ops:
+            steps = [f"with torch.autocast({device}.type, enabled=False):", *indented(steps)]
+        lines = [
+            *map(self._writable, plan.updates.values()),
+            f"{device} = {self._device(self.tensors)}",
+            *steps,
+            tidy(f"return {tuple_of(map(literal, self.returned.values()))}"),
+        ]
+        lines = without_unused(lines, [device])
+        return [*host.size_definitions(plan, lines), *lines]
 
     def _writable(self, target: Ref) -> str:
         arguments = [repr(self.paths[target.buffer]), literal(target)]
         arguments += [f"{b.name}={b.name}" for b in self.paths if b is not target.buffer]
         return tidy(f"{self.link('check_writable')}({', '.join(arguments)})")
 
+    def inner(self) -> str:
+        launch = self.link("launch")
+        header = f"def {self.run}({', '.join([*self.passed, f'{launch}={launch}'])}):"
+        return "\n".join([header, *indented(self.work)])
+
     def operator(self, digest: str) -> str:
         """The statement that makes `run` known to autograd and torch.compile."""
-        graph, buffers = self.plan.graph, list(self.paths)
-        schema = (
-            f"({', '.join(f'{kind} {name}' for kind, name, _ in self._parameters())}) -> Tensor[]"
-        )
-        tracked = {
-            o.base for o in leaves(graph.result) if isinstance(o, Output) and o.differentiable
-        }
-        flows = [key in tracked for key in self.returned] + [
-            m.differentiable for m in graph.mutations
-        ]
+        formals = ", ".join(f"{kind} {name}" for name, kind in self.passed.items())
+        outputs = [item for item in leaves(self.graph.result) if isinstance(item, Output)]
+        tracked = {output.base for output in outputs if output.differentiable}
+        mutations, buffers = self.graph.mutations, list(self.paths)
+        flows = [key in tracked for key in self.returned] + [m.differentiable for m in mutations]
         options = {
-            "written": tuple(buffers.index(self.plan.inputs[m.target]) for m in graph.mutations),
+            "written": tuple(buffers.index(self.plan.inputs[m.target]) for m in mutations),
             "detached": tuple(k for k, flow in enumerate(flows) if not flow),
         }
         keywords = "".join(f", {name}={value}" for name, value in options.items() if value)
-        arguments = f'{self.run}, "{self.run}_{digest}", "{schema}"{keywords}'
-        return f"{self.traced} = {self.link('traceable')}({arguments})"
+        arguments = f'{self.run}, "{self.run}_{digest}", {_string(f"({formals}) -> Tensor[]")}'
+        return f"{self.traced} = {self.link('traceable')}({arguments}{keywords})"
 
     def outer(self, header: str) -> list[str]:
         body = self._call()
-        body = [*host.size_definitions(self.plan, body, self.paths), *body]
-        return [header, *indented([*self._checks(), *body])]
+        return [
+            header,
+            *indented([*self._checks(), *host.size_definitions(self.plan, body), *body]),
+        ]
 
-    def _checks(self) -> list[str]:
-        graph, first = self.plan.graph, next(iter(self.paths.values()), None)
-        # Containers and scalars are checked before anything looks inside them.
-        lines = [line for item in graph.assumptions if not item.found for line in _refusal(item)]
-        for buffer, path in self.paths.items():
-            beside = f", beside={first}" * (path != first)
-            arguments = f"{path!r}, {path}, {buffer.dtype}, {len(buffer.shape)}{beside}"
-            lines.append(f"{self.link('check_tensor')}({arguments})")
-        lines += [line for item in graph.assumptions if item.found for line in _refusal(item)]
+    def _checks(self) -> Iterator[str]:
+        assumptions = self.graph.assumptions
+        yield from (line for item in assumptions if not item.found for line in _refusal(item))
+        yield from (f"{i.name} = {i.path}" for i in self.graph.inputs if i.name != i.path)
+        for item in self.scalars:
+            kind, noun = ("int", "an int") if item.value.is_integer else ("int | float", "a number")
+            yield f"if not isinstance({item.name}, {kind}):"
+            yield f"    raise TypeError({f'{item.path} must be {noun}'!r})"
+        for k, (buffer, path) in enumerate(self.paths.items()):
+            arguments = f"{path!r}, {buffer.name}, {buffer.dtype}, {len(buffer.shape)}"
+            yield f"{self.link('check_tensor')}({arguments}{f', beside={self.tensors[0]}' * bool(k)})"
+        yield from (line for item in assumptions if item.found for line in _refusal(item))
         if self.depends_on_autocast:
-            device = self._first_device(self.paths)
-            lines.append(f"{self.link('check_autocast')}({device}, {graph.autocast})")
-        return lines
+            device = self._device(self.tensors[: len(self.paths)])
+            yield f"{self.link('check_autocast')}({device}, {self.graph.autocast})"
 
     def _call(self) -> list[str]:
-        plan, lines = self.plan, []
-        outputs = [item for item in leaves(plan.graph.result) if isinstance(item, Output)]
-        if plan.seeds:
-            options = f"{literal(plan.seeds.shape)}, device={self._first_device(self.paths)}"
-            lines.append(tidy(f"{plan.seeds.name} = torch.randint(2**62, {options})"))
-        local = {key: self._local(key, ref) for key, ref in self.returned.items()}
-        if plan.steps or plan.updates:
-            run = self.names.fresh("run")
-            tensors = ", ".join([*self.paths.values(), *([plan.seeds.name] if plan.seeds else [])])
-            lines.append(
-                f"{run} = {self.run} if {self.link('is_plain')}({tensors}) else {self.traced}"
-            )
-            call = f"{run}({', '.join(passed for _, _, passed in self._parameters())})"
-            lines.append(f"{tuple_of(local.values())} = {call}" if local else call)
-        for item in self.items:
-            ref = item.args["self"]
-            tensor = local.get(item) or viewed(self.paths[ref.buffer], ref.views)
-            lines.append(tidy(f"{item.results[0]} = {tensor}.item()"))
+        plan, result, fresh, lines = self.plan, self.graph.result, self.graph.names.fresh, []
+        local = {value: buffer.name for value, buffer in plan.inputs.items()}
+        for key, ref in self.returned.items():
+            name = ref.buffer.name
+            local[key] = fresh(name) if name in local.values() else name
 
         def source(output: Output) -> str:
-            base = local.get(output.base) or self.paths[plan.inputs[output.base]]
-            if twin := output.unless_contiguous:
-                same = Output(twin.base, twin.views[:-1])
-                base = f"({source(twin)} if {source(same)}.is_contiguous() else {base})"
-            return viewed(base, output.views)
+            return viewed(local[output.base], output.views)
 
+        def is_uncopied(twin: Output) -> str:
+            return f"{source(Output(twin.base, twin.views[:-1]))}.is_contiguous()"
+
+        outputs = Counter(item for item in leaves(result) if isinstance(item, Output))
         texts = {output: source(output) for output in outputs}
-        for output, uses in Counter(outputs).items():
+        for output in outputs:
+            if (twin := output.unless_contiguous) and output is result and not plan.updates:
+                lines += [
+                    tidy(f"if {is_uncopied(twin)}: return {viewed(source(twin), output.views)}")
+                ]
+            elif twin:
+                chosen = f"({source(twin)} if {is_uncopied(twin)} else {local[output.base]})"
+                texts[output] = viewed(chosen, output.views)
+        if plan.seeds:
+            options = f"{literal(plan.seeds.shape)}, device={self._device(self.tensors[:-1])}"
+            lines.append(tidy(f"{plan.seeds.name} = torch.randint(2**62, {options})"))
+        if self.work:
+            run, is_plain = fresh("run"), f"{self.link('is_plain')}({', '.join(self.tensors)})"
+            targets = tuple_of(local[key] for key in self.returned) + " = "
+            lines.append(f"{run} = {self.run} if {is_plain} else {self.traced}")
+            lines.append(f"{targets * bool(self.returned)}{run}({', '.join(self.passed)})")
+        for symbol in plan.items:
+            lines.append(tidy(f"{symbol} = {local[symbol]}.item()"))
+        for output, uses in outputs.items():
             if uses > 1 and not texts[output].isidentifier():
-                name = self.names.fresh("view")
+                name = fresh("view")
                 lines.append(tidy(f"{name} = {texts[output]}"))
                 texts[output] = name
-        result = self._tree(plan.graph.result, texts)
-        used = host.names_in([*lines, result])
-        renamed = [
-            f"{i.name} = {i.path}" for i in self.scalars if i.name != i.path and i.name in used
-        ]
-        return [*renamed, *lines, tidy(f"return {result}")]
-
-    def _local(self, key: Any, ref: Ref) -> str:
-        first = next(k for k, other in self.returned.items() if other.buffer is ref.buffer)
-        return ref.buffer.name if first is key else self.names.fresh(ref.buffer.name)
+        return [*lines, tidy(f"return {self._tree(result, texts)}")]
 
     def _tree(self, item: Any, texts: dict[Output, str]) -> str:
         if isinstance(item, dict):
@@ -186,23 +173,20 @@ class Interface:
         return f"[{', '.join(parts)}]" if isinstance(item, list) else tuple_of(parts)
 
 
-def _is_item(step: Any) -> bool:
-    return isinstance(step, TorchCall) and isinstance(step.results[0], sympy.Symbol)
-
-
 def _is_half(item: Any) -> bool:
     return isinstance(item, Value) and item.dtype in HALVES
 
 
+def _string(text: str) -> str:
+    """A literal, in pieces that the formatter can put on lines of their own."""
+    pieces = textwrap.wrap(text, WIDTH - 22, drop_whitespace=False, break_long_words=False)
+    return " ".join(map(repr, pieces))
+
+
 def _refusal(assumption: Assumption) -> list[str]:
-    message = repr(assumption.statement)
-    if assumption.found:
-        shown = ", ".join(f"{{{path}}}" for path in assumption.found)
-        text = f"{assumption.statement.replace('{', '{{').replace('}', '}}')}; got {shown}"
-        # A path with quotes in it cannot stand inside an f-string before Python 3.12.
-        message = message if set("'\"\\") & set(shown) else f"f{text!r}"
-    error = "TypeError" if assumption.broken.startswith("not isinstance") else "ValueError"
-    return [f"if {assumption.broken}:", f"    raise {error}({message})"]
+    found = " and ".join(f"{{{code}}}" for code in assumption.found)
+    message = _string(assumption.statement) + f' f"; got {found}"' * bool(found)
+    return [f"if {assumption.broken}:", f"    raise ValueError({message})"]
 
 
 def signature_text(signature: inspect.Signature, method: bool) -> str:
@@ -214,9 +198,7 @@ def signature_text(signature: inspect.Signature, method: bool) -> str:
     def plain(parameter: inspect.Parameter) -> inspect.Parameter:
         default = parameter.default
         if default is not parameter.empty:
-            default = Shown(
-                repr(str(default)) if isinstance(default, torch.device) else literal(default)
-            )
+            default = Shown(literal(default, device=repr(str(default))))
         return parameter.replace(annotation=parameter.empty, default=default)
 
     text = str(inspect.Signature([plain(parameter) for parameter in signature.parameters.values()]))

@@ -84,9 +84,14 @@ def _tiled(kernel: Kernel, context: Context, runs: Sequence[Run]) -> Printed:
         f"row = (tile // across{' % down' * bool(batch)}).to(tl.int64) * ROWS"
         " + tl.arange(0, ROWS)[:, None]",
         "col = (tile % across).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, :]",
-        "inside = (row < rows) & (col < cols)",
     )
+    if not crossing:
+        # Without this, one aligned load would make each thread take neighbours in every load.
+        skeleton.begin("col = tl.multiple_of(col, [1, VECTOR])")
+    skeleton.begin("inside = (row < rows) & (col < cols)")
     skeleton.printer.whole_mask = "inside"
     skeleton.printer.store(kernel.stores, skeleton.body)
-    plan = "plan_transpose" if crossing else "plan_tiles"
-    return skeleton.finish("tiles", plan, "One program a tile.", "ROWS", "BLOCK")
+    if crossing:
+        return skeleton.finish("tiles", "plan_transpose", "One program a tile.", "ROWS", "BLOCK")
+    summary = "One program a tile, and VECTOR neighbours a thread."
+    return skeleton.finish("tiles", "plan_tiles", summary, "ROWS", "BLOCK", "VECTOR")

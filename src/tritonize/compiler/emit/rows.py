@@ -7,6 +7,7 @@ import sympy
 import torch
 
 from tritonize.compiler.addresses import reduces_columns
+from tritonize.compiler.arrays import Label
 from tritonize.compiler.emit.frame import Group
 from tritonize.compiler.emit.primitives import accumulation, reduction_call, triton_type
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
@@ -24,8 +25,11 @@ def print_reduction(kernel: Kernel, context: Context) -> list[Printed]:
     """The variants, the first with the condition that chooses it."""
     columns = reduces_columns(kernel)
     looped = _looped_columns if columns else _looped_rows
-    if kernel.split is not None:
+    kernel = _with_reciprocals(kernel)
+    if kernel.split is not None or (kernel.combines and columns):
         return [looped(kernel, context)]
+    if kernel.combines:
+        return [_resident(kernel, context, columns)]
     # Each tensor that is held for the whole row takes its share of the registers.
     held = [e for e in kernel.find("load") if e.axes >= {*kernel.outer, *kernel.inner}]
     most = 2**14 >> (sum(max(load.dtype.itemsize, 4) for load in held) > 8)
@@ -127,6 +131,18 @@ def _exponential_sums(kernel: Kernel) -> dict[Expr, Expr]:
     return pairs
 
 
+def _with_reciprocals(kernel: Kernel) -> Kernel:
+    """Divide once a row by a sum of exponentials. It is at least 1, so its inverse is safe."""
+    for total in _exponential_sums(kernel).values():
+        inverse = 1 / total
+        for ratio in kernel.find("div"):
+            if ratio.args[1] is total and ratio.axes & set(kernel.inner):
+                label = kernel.labels.get(ratio, Label())
+                kernel = kernel.rewritten({}, {ratio: ratio.args[0] * inverse})
+                kernel.labels[inverse] = Label("scale", label.origin)
+    return kernel
+
+
 def _loops(
     skeleton: Skeleton,
     paired: dict[Expr, Expr],
@@ -199,6 +215,7 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
     skeleton = _skeleton(kernel, context, False, [None, "inside"])
     printer, (row, col, *_) = skeleton.printer, skeleton.frame.groups
     is_split = kernel.split is not None
+    skeleton.begin("cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple")
     if is_split:
         skeleton.begin("split = tl.program_id(0) % splits")
     skeleton.begin(
@@ -212,7 +229,7 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
     def random(seed: str, place: Size) -> str | None:
         if skeleton.frame.shortcut(place) is None:
             return None
-        wide = f"{{random_block}}({seed}, {{block_start}}(first, block, BLOCK, PEEL), BLOCK)"
+        wide = f"{{random_block}}({seed}, start, BLOCK)"
         return printer.linked(f"({{random_bits}}({seed}, at) if ends else {wide})")
 
     def loop(scope: Scope, backwards: bool) -> list[str]:
@@ -220,6 +237,8 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
         lines.append(
             printer.linked("at, inside = {row_block}(first, cols, block, BLOCK, PEEL, ends)")
         )
+        if kernel.find("random"):
+            lines.append(printer.linked("start = {block_start}(first, block, BLOCK, PEEL)"))
         lines += ["col = at - first", *scope.lines]
         inner = [f"for block in {_blocks(kernel, '1 if ends else blocks')}:", *indented(lines)]
         return ["for ends in tl.static_range(1 + PEEL):", *indented(inner)]
@@ -230,7 +249,7 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
     summary = (
         "Programs take turns at each row's blocks." if is_split else f"One program a row, {passes}."
     )
-    return skeleton.finish(kind, f"plan_{kind}", summary, "BLOCK", "PEEL")
+    return skeleton.finish(kind, f"plan_{kind}", summary, "BLOCK", "ALIGN", "PEEL")
 
 
 def _looped_columns(kernel: Kernel, context: Context) -> Printed:

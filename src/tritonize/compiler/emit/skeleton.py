@@ -26,7 +26,6 @@ class Context:
     """What printing a kernel needs of its file."""
 
     graph: Graph
-    top_level: Names
     stem: str
     link: Callable[[str], str]
     """Gives the name of a definition from `runtime`, and sees that the file gets it."""
@@ -62,7 +61,7 @@ class Skeleton:
         self.body.lines += [self.printer.linked(statement) for statement in statements]
 
     def finish(self, suffix: str, plan: str, summary: str, *settings: str) -> Printed:
-        name = self.context.top_level.fresh(f"{self.context.stem}_{suffix}")
+        name = self.context.graph.names.fresh(f"{self.context.stem}_{suffix}")
         given = self.parameters
         flags = ["CONTIGUOUS: tl.constexpr"] * bool(given.contiguous)
         floats = [

@@ -10,6 +10,7 @@ import torch
 from tritonize.compiler.arrays import Index, Label
 from tritonize.compiler.emit.frame import Frame, Group
 from tritonize.compiler.emit.primitives import INFIX, function_for, triton_type
+from tritonize.compiler.emit.stencils import shift_terms, stencil_centres
 from tritonize.compiler.emit.text import comment, tidy
 from tritonize.compiler.expr import HALVES, TRUE, Buffer, Expr, cast, walk
 from tritonize.compiler.plan import Kernel, Store
@@ -18,7 +19,10 @@ from tritonize.graph.sizes import Axis, Size, axes_in, number
 
 # An unnamed expression longer than this gets a statement of its own.
 _LONGEST = 64
-_WISHES = {"random": "bits", "and": "mask", "where": "chosen", "size": "index", "exp": "exps"}
+_WISHES = {
+    **{"add": "summed", "sub": "difference", "mul": "scaled", "div": "ratio", "exp": "exps"},
+    **{"and": "mask", "where": "chosen", "size": "index", "random": "bits"},
+}
 
 
 @dataclass
@@ -53,6 +57,7 @@ class Printer:
         self.reduce: Callable[[Expr, Scope], str] | None = None
         """Set where a reduction is one expression, and not a loop."""
         self.random: Callable[[str, Size], str | None] = lambda seed, place: None
+        self._centres = stencil_centres(kernel)
         self._names: dict[object, str] = {}
         self._users: dict[Expr, list[str]] = {}
         for expr in walk(store.value for store in kernel.stores):
@@ -210,9 +215,19 @@ class Printer:
         offset = tidy(offset)
         return pointer if offset == "0" else f"{pointer} + {offset}"
 
+    def _neighbour(self, buffer: Buffer, index: Index, scope: Scope) -> str:
+        centre = self._centres[buffer, index]
+        key = buffer, centre, "pointer"
+        if not scope.lookup(key):
+            address = self._address(buffer, centre, scope)
+            scope.known[key] = self.name(key, f"{buffer.name}_here")
+            scope.add(f"{scope.known[key]} = {address}")
+        return self._names[key] + "".join(shift_terms(buffer, index, centre, self.parameters))
+
     def _load(self, expr: Expr, scope: Scope) -> str:
         (buffer, index), (condition,) = expr.detail, expr.args
-        address = self._address(buffer, index, scope)
+        locate = self._neighbour if expr.detail in self._centres else self._address
+        address = locate(buffer, index, scope)
         along = self.frame.touched(axis for place in index for axis in axes_in(place))
         for group in self.frame.touched(expr.axes):
             address += f" + 0 * {group.name}" * (group not in along)
@@ -231,6 +246,7 @@ class Printer:
         for store, value in zip(stores, values, strict=True):
             address, masks = self._address(store.buffer, store.index, scope), self.mask(store.axes)
             options = f", mask={' & '.join(masks)}" * bool(masks)
+            options += f', eviction_policy="{scope.eviction}"' * bool(scope.eviction)
             scope.add(f"tl.store({address}, {self.typed(value, scope)}{options})", store.origin)
 
 

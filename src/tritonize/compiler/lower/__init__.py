@@ -49,6 +49,6 @@ def lower(node: Node, arrays: Mapping[Value, Array], new_seed: Callable[[], Arra
     positional = [item for name, item in given.items() if name not in keywords]
     bodies = lowering(call, *positional, **{k: v for k, v in given.items() if k in keywords})
     return [
-        Array(v.shape, v.dtype, body, v.order, v.name, v.origin, is_view=node.name == "view")
+        Array(v.shape, v.dtype, body, v.order, v.name, v.origin, node.name.partition(".")[0])
         for v, body in zip(node.results, bodies if type(bodies) is list else [bodies], strict=True)
     ]

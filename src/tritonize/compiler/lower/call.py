@@ -32,7 +32,9 @@ class Call:
 
     def step(self, name: str | None, shape: Index, body: Body, dtype: Any = None) -> Array:
         """An intermediate result, kept in full precision if it has to be stored."""
-        return Array(tuple(shape), dtype or self.working, body, name=name, origin=self.origin)
+        return Array(
+            tuple(shape), dtype or self.working, body, name=name, origin=self.origin, op="reduce"
+        )
 
     def operand(self, read: Reader, item: Any, index: Index) -> Expr:
         """A tensor, broadcast, or a number, in the result's working type."""

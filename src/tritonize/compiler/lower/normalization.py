@@ -32,10 +32,9 @@ def _softmax(logarithm: bool) -> Lowering:
 
 
 def _standardized(along: Along, eps: float) -> Body:
-    variance, mean = along.moments()
-    return lambda read, index: (
-        (along.value(read, index) - read(mean, index)) * f.rsqrt(read(variance, index) + eps)
-    )
+    variance, _, centred = along.moments()
+    scale = along.call.step("scale", along.shape, lambda r, i: f.rsqrt(r(variance, i) + eps))
+    return lambda read, index: read(centred, index) * read(scale, index)
 
 
 def _affine(call: Call, body: Body, weight: Any, bias: Any, at: Callable[[Index], Index]) -> Body:

@@ -54,20 +54,21 @@ class Along:
         return self.call.step(name, self.shape, body, dtype)
 
     def average(self, name: str | None, term: Term, count: Size | None = None) -> Array:
-        total = self.reduced(None, "sum", term)
+        total = self.reduced(
+            "squares" if name in ("variance", "mean_square") else None, "sum", term
+        )
         divisor = const(self.count if count is None else count, self.call.working)
         return self.call.step(name, self.shape, lambda read, index: read(total, index) / divisor)
 
-    def moments(self, correction: Any = 0) -> tuple[Array, Array]:
-        """Variance and mean. Deviations are squared, since E[x^2] - E[x]^2 cancels."""
+    def moments(self, correction: Any = 0) -> tuple[Array, Array, Array]:
+        """Variance, mean and `x - mean`. That is squared, since E[x^2] - E[x]^2 cancels."""
         mean = self.average("mean", self.value)
-
-        def square(read: Reader, index: Index) -> Expr:
-            deviation = self.value(read, index) - read(mean, index)
-            return deviation * deviation
-
+        centred = self.call.step(
+            "centred", self.x.shape, lambda r, i: self.value(r, i) - r(mean, i)
+        )
         count = sympy.Max(self.count - correction, 0) if correction != 0 else None
-        return self.average("variance", square, count), mean
+        variance = self.average("variance", lambda r, i: r(centred, i) * r(centred, i), count)
+        return variance, mean, centred
 
     def exponentials(self) -> tuple[Array, Array]:
         """The maximum, and the sum of `exp(x - maximum)`."""
@@ -175,7 +176,8 @@ def _spread(root: bool, with_mean: bool) -> Lowering:
         dims = args[0] if args and not isinstance(args[0], bool) else None
         flags = [arg for arg in args if isinstance(arg, bool)]
         along = Along.of(call, x, dims)
-        variance, mean = along.moments(int(all(flags[:1])) if correction is None else correction)
+        correction = int(all(flags[:1])) if correction is None else correction
+        variance, mean, _centred = along.moments(correction)
         spread = along.result((lambda r, i: f.sqrt(r(variance, i))) if root else variance)
         return [spread, along.result(mean)] if with_mean else spread
 

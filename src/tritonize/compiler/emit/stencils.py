@@ -1,0 +1,46 @@
+"""Loads that differ by a constant shift share one pointer, which saves registers and reading."""
+
+import statistics
+from collections.abc import Iterator
+
+import sympy
+
+from tritonize.compiler.arrays import Index
+from tritonize.compiler.emit.frame import Parameters
+from tritonize.compiler.expr import Buffer
+from tritonize.compiler.plan import Kernel
+from tritonize.graph.sizes import axes_in, product
+
+
+def stencil_centres(kernel: Kernel) -> dict[tuple[Buffer, Index], Index]:
+    """For each load that has neighbours, the index in their midst."""
+    families: dict[tuple[Buffer, Index], dict[Index, Index]] = {}
+    for buffer, index in (load.detail for load in kernel.find("load")):
+        if any(map(axes_in, index)):
+            shifts, moving = zip(*(place.as_coeff_Add() for place in index), strict=True)
+            families.setdefault((buffer, moving), {})[index] = shifts
+    centres = {}
+    for (buffer, moving), members in families.items():
+        middle = map(statistics.median_low, zip(*members.values(), strict=True))
+        centre = tuple(map(sympy.Add, moving, middle))
+        centres |= {(buffer, index): centre for index in members if len(members) > 1}
+    return centres
+
+
+def shift_terms(buffer: Buffer, index: Index, centre: Index, given: Parameters) -> Iterator[str]:
+    """What to add to the centre's pointer, each term with its sign."""
+    for dim, steps in enumerate(a - b for a, b in zip(index, centre, strict=True)):
+        if steps == 0:
+            continue
+        if buffer.strided:
+            stride = given.stride(buffer, dim)
+        else:
+            order = buffer.order or ()
+            later = product(buffer.shape[other] for other in order[order.index(dim) + 1 :])
+            if later.is_Integer:
+                yield f" {'+-'[bool(steps < 0)]} {abs(steps) * later}"
+                continue
+            stride = given.size(later, f"{buffer.name}_stride{dim}")
+        # A stride is 32 bits wide where it fits, and a multiple of it may not fit.
+        term = stride if abs(steps) == 1 else f"{abs(steps)} * tl.cast({stride}, tl.int64)"
+        yield f" {'+-'[bool(steps < 0)]} {term}"
