@@ -75,6 +75,26 @@ def add_exponentials(peak, total, x):
 
 
 @triton.jit
+def block_length(first, cols, block, BLOCK: tl.constexpr, PEEL: tl.constexpr, ENDS: tl.constexpr):
+    """How many lanes of `row_block`'s mask are set."""
+    end = (first + cols) // 64 * 64 if PEEL else first + cols
+    left = tl.maximum(end - block_start(first, 0 if ENDS else block, BLOCK, PEEL), 0)
+    return cols - left if ENDS else tl.minimum(left, BLOCK)
+
+
+@triton.jit
+def add_moments(seen, total, squares, x, inside, length):
+    """Take a block into a running count, sum, and sum of squared deviations from the mean."""
+    length = length.to(x.dtype)
+    own_total = tl.sum(tl.where(inside, x, 0.0), 0)
+    own_mean = own_total / tl.maximum(length, 1.0)
+    centred = tl.where(inside, x - own_mean, 0.0)
+    gap = own_mean - total / tl.maximum(seen, 1.0)
+    between = gap * (gap * (seen * length / tl.maximum(seen + length, 1.0)))
+    return seen + length, total + own_total, squares + tl.sum(centred * centred, 0) + between
+
+
+@triton.jit
 def philox(seed, counter):
     """Philox4x32-10. `tl.randint4x` gives the same bits, from twice as many multiplications."""
     key0, key1 = seed.to(tl.uint32), (seed >> 32).to(tl.uint32)

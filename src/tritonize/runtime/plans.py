@@ -56,8 +56,8 @@ def row_alignment(cols: int) -> Config:
 
 def plan_long_rows(width: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
     # Longer rows get larger blocks, so that fewer are in flight and L2 holds them between passes.
-    block, warps = (2048, 4) if cols < 2**14 else (8192, 16) if cols < 2**16 else (32768, 32)
-    warps = warps if torch.version.hip is None else min(warps, 16)
+    block = 2048 if cols < 6144 else 4096 if cols < 2**14 else 16384 if cols < 2**16 else 32768
+    warps = min(block // 1024, 16 if torch.version.hip else 32)
     return rows, {"BLOCK": block, "num_warps": warps} | tuned | row_alignment(cols)
 
 

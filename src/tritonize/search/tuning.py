@@ -29,7 +29,9 @@ def _blocks(*pairs: tuple[int, int]) -> Callable[..., Iterable[Config]]:
     return lambda *extents: [{"BLOCK": block, "num_warps": warps} for block, warps in pairs]
 
 
-def _tiles(*shapes: tuple[int, int, int], scalar_too: bool = False) -> Callable[..., Iterable[Config]]:
+def _tiles(
+    *shapes: tuple[int, int, int], scalar_too: bool = False
+) -> Callable[..., Iterable[Config]]:
     """Each is (elements, length along memory, warps). A tile that is too long grows taller."""
 
     def configs(batches: int, rows: int, cols: int) -> Iterable[Config]:
@@ -73,7 +75,7 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
     "plan_rows": _resident,
     "plan_columns": lambda cols, rows: _resident(rows, cols),
     "plan_long_rows": _blocks(
-        *[(1024, 4), (2048, 4), (4096, 4), (4096, 8), (8192, 8), (8192, 16)],
+        *[(1024, 2), (2048, 2), (2048, 4), (4096, 4), (4096, 8), (8192, 8), (8192, 16)],
         *[(16384, 16), (16384, 32), (32768, 32)],
     ),
     "plan_split_rows": _blocks((1024, 2), (1024, 4), (2048, 2), (4096, 4), (4096, 8), (8192, 8)),

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Mapping
 
+from tritonize.worker.bytecode import bytecode_environment
 from tritonize.worker.channel import Message, receive, send
 from tritonize.worker.errors import WorkerError
 from tritonize.worker.limits import Limits, resident_bytes, without_secrets
@@ -32,7 +33,7 @@ class Child:
     """A Python process that imports torch, then answers one request at a time."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        inherited = without_secrets(os.environ)
+        inherited = without_secrets(os.environ) | bytecode_environment()
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD],
             stdin=subprocess.PIPE,

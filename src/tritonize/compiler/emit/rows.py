@@ -7,8 +7,8 @@ import sympy
 import torch
 
 from tritonize.compiler.addresses import reduces_columns
-from tritonize.compiler.arrays import Label
 from tritonize.compiler.emit.frame import Group
+from tritonize.compiler.emit.pairs import exponential_sums, squared_deviations, with_reciprocals
 from tritonize.compiler.emit.primitives import accumulation, reduction_call, triton_type
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
 from tritonize.compiler.emit.statements import Printer, Scope
@@ -25,7 +25,7 @@ def print_reduction(kernel: Kernel, context: Context) -> list[Printed]:
     """The variants, the first with the condition that chooses it."""
     columns = reduces_columns(kernel)
     looped = _looped_columns if columns else _looped_rows
-    kernel = _with_reciprocals(kernel)
+    kernel = with_reciprocals(kernel)
     if kernel.split is not None or (kernel.combines and columns):
         return [looped(kernel, context)]
     if kernel.combines:
@@ -107,7 +107,7 @@ def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
 
 
 def _passes(kernel: Kernel, paired: dict[Expr, Expr]) -> list[list[Expr]]:
-    """The reductions that each pass over a row can do. A paired sum rides with its maximum."""
+    """The reductions that each pass over a row can do. The second of a pair rides with the first."""
     level: dict[Expr, int] = {}
     for expr in walk(store.value for store in kernel.stores):
         level[expr] = max((level[arg] for arg in expr.args), default=0)
@@ -119,28 +119,16 @@ def _passes(kernel: Kernel, paired: dict[Expr, Expr]) -> list[list[Expr]]:
     ]
 
 
-def _exponential_sums(kernel: Kernel) -> dict[Expr, Expr]:
-    """Each `max(x)` that has a `sum(exp(x - max(x)))`, which one pass can compute beside it."""
-    pairs = {}
-    for total in kernel.find("reduce"):
-        (term,) = total.args
-        if total.detail[0] == "sum" and term.op == "exp" and term.args[0].op == "sub":
-            x, peak = term.args[0].args
-            if peak.op == "reduce" and peak.detail[0] == "max" and peak.args[0] is x:
-                pairs[peak] = total
-    return pairs
-
-
-def _with_reciprocals(kernel: Kernel) -> Kernel:
-    """Divide once a row by a sum of exponentials. It is at least 1, so its inverse is safe."""
-    for total in _exponential_sums(kernel).values():
-        inverse = 1 / total
-        for ratio in kernel.find("div"):
-            if ratio.args[1] is total and ratio.axes & set(kernel.inner):
-                label = kernel.labels.get(ratio, Label())
-                kernel = kernel.rewritten({}, {ratio: ratio.args[0] * inverse})
-                kernel.labels[inverse] = Label("scale", label.origin)
-    return kernel
+def _paired_update(printer: Printer, first: Expr, second: Expr, scope: Scope, body: Scope) -> str:
+    state = f"{printer.name(first)}, {printer.name(second)}"
+    if first.detail[0] == "max":
+        return (
+            f"{state} = {{add_exponentials}}({state}, {_masked(printer, first, scope, 'inside')})"
+        )
+    seen = printer.name((first, "seen"), "seen")
+    body.add(f"{seen} = tl.full([], 0, {triton_type(first.dtype)})")
+    state, block = f"{seen}, {state}", printer.typed(first.args[0], scope)
+    return f"{state} = {{add_moments}}({state}, {block}, inside, length)"
 
 
 def _loops(
@@ -175,8 +163,7 @@ def _loops(
         for reduction in leaders:
             name, block = printer.name(reduction), _masked(printer, reduction, scope, col.mask)
             if reduction in paired:
-                both = f"{name}, {printer.name(paired[reduction])}"
-                update = f"{both} = {{add_exponentials}}({both}, {block})"
+                update = _paired_update(printer, reduction, paired[reduction], scope, body)
             else:
                 block = block if accumulator else reduction_call(reduction, block, 0, keep=False)
                 update = accumulation(reduction, name, block)
@@ -191,7 +178,7 @@ def _loops(
                 body.add(
                     printer.linked(f"{name} = {reduction_call(reduction, name, 0, keep=True)}")
                 )
-            if reduction in paired:
+            if reduction in paired and reduction.detail[0] == "max":
                 total = printer.name(paired[reduction])
                 body.add(f'{total} = tl.where({name} == -float("inf"), float("nan"), {total})')
         body.origin = None
@@ -237,6 +224,10 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
         lines.append(
             printer.linked("at, inside = {row_block}(first, cols, block, BLOCK, PEEL, ends)")
         )
+        if any("inside, length)" in line for line in scope.lines):
+            lines.append(
+                printer.linked("length = {block_length}(first, cols, block, BLOCK, PEEL, ends)")
+            )
         if kernel.find("random"):
             lines.append(printer.linked("start = {block_start}(first, block, BLOCK, PEEL)"))
         lines += ["col = at - first", *scope.lines]
@@ -244,7 +235,8 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
         return ["for ends in tl.static_range(1 + PEEL):", *indented(inner)]
 
     printer.random = random
-    passes = _in_passes(_loops(skeleton, _exponential_sums(kernel), loop, accumulator=None))
+    paired = exponential_sums(kernel) | squared_deviations(kernel)
+    passes = _in_passes(_loops(skeleton, paired, loop, accumulator=None))
     kind = "split_rows" if is_split else "long_rows"
     summary = (
         "Programs take turns at each row's blocks." if is_split else f"One program a row, {passes}."

@@ -17,7 +17,7 @@ from tritonize.graph.sizes import Size, python
 # The variables that skeletons define.
 _OWN_NAMES = """
     i numel row rows col cols batch batches tile across down inside in_rows in_cols at first block
-    blocks ends split splits start BLOCK ROWS PEEL CONTIGUOUS VECTOR
+    blocks ends split splits start length BLOCK ALIGN ROWS PEEL CONTIGUOUS VECTOR
 """
 
 
