@@ -167,6 +167,21 @@ WRONG = [
         "BLOCK=2048",
     ),
     Fault("softmax_online", "zeros", {"tl.exp(x - top) / total": "0.0"}, "values", "all zero"),
+    Fault(
+        "softmax_online",
+        "maximum starts at 0",
+        {'top = -float("inf")': "top = 0.0"},
+        "values",
+        "far below 0",
+    ),
+    Fault("monte_carlo", "one point too many", {"(i < n)": "(i <= n)"}, "statistics"),
+    Fault(
+        "spmv",
+        "padding reads x",
+        {"x_ptr + col, mask=i < stop, other=0.0": "x_ptr + col"},
+        "values",
+        "NaN first",
+    ),
     Fault("softmax_online", "no rescaling", {"total * tl.exp(top - shift)": "total"}, "values"),
     Fault(
         "softmax_online",

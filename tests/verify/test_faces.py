@@ -14,22 +14,24 @@ from verify.faults import ZOO
 import tritonize
 from tritonize.testing import assert_correct
 
+GELU = ZOO / "gelu.py"
+
 
 def command(*args):
     line = [sys.executable, "-m", "tritonize", "check", *args]
-    return subprocess.run(line, capture_output=True, text=True, cwd=ZOO)
+    return subprocess.run(line, capture_output=True, text=True)
 
 
 def test_json_and_exit_status():
-    ran = command("gelu.py:reference", "gelu.py:candidate", "--input", "f16[5000]", "--json")
+    ran = command(f"{GELU}:reference", f"{GELU}:candidate", "--input", "f16[5000]", "--json")
     result = json.loads(ran.stdout)
     assert (ran.returncode, result["schema"], result["verdict"]) == (0, 1, "correct")
     assert result["failures"] == result["limits"] == []
 
 
-@pytest.mark.parametrize("args", [["absent.py"], ["gelu.py:candidate", "--rtol", "-1"]])
+@pytest.mark.parametrize("args", [["absent.py"], [f"{GELU}:candidate", "--rtol", "-1"]])
 def test_bad_input_is_one_message(args):
-    ran = command("gelu.py:reference", *args)
+    ran = command(f"{GELU}:reference", *args)
     assert (ran.returncode, ran.stdout) == (2, "")
     assert ran.stderr.splitlines()[-1].startswith("Error: ") and "Traceback" not in ran.stderr
 

@@ -91,6 +91,14 @@ def test_a_reference_that_needs_values_is_probed_with_them():
     assert ties(judge) == [["x.shape[0]"], ["x.shape[1]", "y.shape[0]"]]
 
 
+def test_a_tie_that_meta_tensors_overlook():
+    index = torch.randint(0, 64, (100,))
+    judge = judge_of(
+        lambda x, i, s: x.index_add(0, i, s), torch.ones(64, 32), index, torch.ones(100, 32)
+    )
+    assert ["s.shape[1]", "x.shape[1]"] in ties(judge)
+
+
 def test_ordinary_values_keep_the_reference_finite():
     assert judge_of(lambda x: x.log(), meta(100)).plan().values == "uniform"
 

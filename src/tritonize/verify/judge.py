@@ -15,7 +15,7 @@ from tritonize.records.verdict import Failure
 from tritonize.verify import comparison, plan, sampling, transfer
 from tritonize.verify.calls import Observation
 from tritonize.verify.oracle import Oracle
-from tritonize.verify.recipes import NONFINITE
+from tritonize.verify.recipes import INFINITE, NAN, NONFINITE
 from tritonize.verify.repro import repro_script
 from tritonize.verify.space import Space
 from tritonize.verify.tolerance import Rule, score
@@ -161,7 +161,7 @@ class Judge:
         infinite = trial.values in NONFINITE
         # NaN that an input brings must be passed on. NaN that the reference makes marks the edge
         # of its domain, and what inf - inf gives depends on the order of a sum.
-        nan_binds = trial.values == "nan" or (strict and not infinite)
+        nan_binds = trial.values in NAN or (strict and not infinite)
         return Rule(nan_binds, strict or not infinite, self.options.rtol, self.options.atol)
 
     def _floors(self, oracle: Oracle) -> dict[str, float]:
@@ -177,9 +177,7 @@ class Judge:
         if not names:
             return None
         few = oracle.recipe.large or any(oracle.native.values[name].numel() > 64 for name in names)
-        many = (
-            oracle.recipe.trial.draws > FEW_DRAWS or len(seen.samples.get(names[0], ())) > FEW_DRAWS
-        )
+        many = len(seen.samples.get(names[0], ())) > FEW_DRAWS
         expected = oracle.samples(names, 640 if many and not few else 160)
         for name in names:
             if name not in seen.samples:
@@ -218,7 +216,10 @@ class Judge:
         # Writing to an expanded tensor is as undefined as a cast that overflows.
         if oracle and key.values not in _GIVEN:
             overlaps = oracle.mutated and key.layout.startswith("expanded")
-            oracle = None if overlaps or oracle.survey.undefined else oracle
+            # Attention gives zeros where every score is -inf, by a convention meant for masks.
+            attends = any("attention" in op or op == "_safe_softmax" for op in oracle.survey.ops)
+            if overlaps or oracle.survey.undefined or (attends and key.values in INFINITE):
+                oracle = None
         if recipe.elements <= LARGE:
             self._oracles[key] = oracle
             if len(self._oracles) > _KEPT_ORACLES:
@@ -229,10 +230,12 @@ class Judge:
         space, notes = self.space, []
         found = None
         if not self.problem.make_inputs and space.can_generate:
-            found = self._generated(on_meta=True) or self._generated(on_meta=False)
+            # Some meta kernels skip a check of sizes. The first start's sizes all differ, so real
+            # values refuse it if two sizes were wrongly taken for free.
+            found = self._generated(True, 1) or self._generated(False) or self._generated(True)
             if found is None and self.gpu and space.device == "cpu":
                 space.device = "cuda"  # The reference may use an op that only CUDA has.
-                found = self._generated(on_meta=True)
+                found = self._generated(True)
         if found is None:
             space.symbols = []
             self._oracles.clear()
@@ -257,11 +260,11 @@ class Judge:
         starts = tuple(plan.starts(space))
         return Plan(names, space.example, starts, values, bool(self._random), tuple(notes))
 
-    def _generated(self, on_meta: bool) -> Oracle | None:
+    def _generated(self, on_meta: bool, starts: int = 4) -> Oracle | None:
         """The answer to an ordinary trial, if sizes can be inferred under which there is one."""
         self._oracles.clear()
         self.space.infer_sizes(on_meta)
-        for sizes in plan.starts(self.space)[:4]:
+        for sizes in plan.starts(self.space)[:starts]:
             if self.space.elements(sizes) > _LARGEST_WITHOUT_GPU:
                 continue
             if not self.space.infer_integers(sizes):
@@ -272,5 +275,6 @@ class Judge:
                 if all(not x.double().isnan().any() for x in oracle.native.values.values()):
                     return oracle
                 taken.append(oracle)
-            return taken[0] if taken else None
+            if taken:
+                return taken[0]
         return None

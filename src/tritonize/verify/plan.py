@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tritonize.verify.recipes import FLOATS, LAYOUTS
 from tritonize.verify.space import Space
-from tritonize.verify.trial import MANY_DRAWS, Sizes, Trial
+from tritonize.verify.trial import MANY_DRAWS, SOME_DRAWS, Sizes, Trial
 
 LONG_ELEMENTS = 300_000
 """The most elements in a trial with one long axis."""
@@ -127,6 +127,10 @@ def _repeats(trial: Trial, random: bool) -> Iterator[Trial]:
 def _values(space: Space, base: Trial) -> Iterator[Trial]:
     if space.forms:
         yield from (replace(base, values=values) for values in FLOATS)
+    floats = [at for at, form in enumerate(space.forms.values()) if form.dtype.is_floating_point]
+    # In all tensors at once, these leave few finite results in which a fault could show.
+    for place in floats[:3] if len(floats) > 1 else ():
+        yield from (replace(base, values=values, only=place) for values in ("masked", "nan first"))
 
 
 def _layouts(space: Space, base: Trial, medium: Trial, exact: bool) -> Iterator[Trial]:
@@ -159,7 +163,9 @@ def _lengths(
     """One size at a time through its lengths, with the others small."""
     limit = max(LONG_ELEMENTS // (4 if random else 1), 2 * space.elements(base.sizes))
     if free:
-        yield replace(base, sizes=tuple(1 if a in free else n for a, n in enumerate(base.sizes)))
+        ones = tuple(1 if a in free else n for a, n in enumerate(base.sizes))
+        # In a random result, one element too many or too few shows only where there are few.
+        yield replace(base, sizes=ones, draws=SOME_DRAWS if random else 1)
     spread = itertools.cycle((base.values, "negative" if base.values == "normal" else base.values))
     for axis, symbol in sorted(enumerate(space.symbols), key=lambda pair: not pair[1].innermost):
         lengths = {

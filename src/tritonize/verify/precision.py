@@ -29,7 +29,7 @@ _EXACT = frozenset(
     new_full new_ones new_zeros nonzero ones ones_like reflection_pad1d reflection_pad2d relu
     repeat replication_pad1d replication_pad2d roll round scalar_tensor sign stack tril triu trunc
     where zero zeros zeros_like empty empty_like new_empty empty_strided _local_scalar_dense
-    index_put scatter bucketize searchsorted threshold_backward
+    bucketize searchsorted threshold_backward
     """.split()  # noqa: SIM905
 )
 _ROUNDING_OF_AN_OP = 4

@@ -19,6 +19,7 @@ FLOATS = {
     "tiny": "{x} = 1e-3 * torch.randn({n})",
     "large": "{x} = 30 * torch.randn({n})",
     "offset": "{x} = 300 + torch.randn({n})",
+    "sunken": "{x} = -300 + torch.randn({n})",
     "ties": "{x} = torch.randint(-3, 4, {n}).float()",
     "sparse": "{x} = torch.randn({n}) * (torch.rand({n}) < 0.5)",
     "spike": "{x} = torch.randn({n})\n{x}[{last}] = 100",
@@ -27,8 +28,10 @@ FLOATS = {
     "masked": "{x} = torch.randn({n})\n{x}[{most}] = -torch.inf",
     "infinite": "{x} = torch.randn({n})\n{x}.view(-1)[{few}] = torch.inf",
     "nan": "{x} = torch.randn({n})\n{x}.view(-1)[{few}] = torch.nan",
+    "nan first": "{x} = torch.randn({n})\n{x}.view(-1)[0] = torch.nan",
 }
-NONFINITE = ("masked", "infinite", "nan")
+INFINITE, NAN = ("masked", "infinite"), ("nan", "nan first")
+NONFINITE = INFINITE + NAN
 
 VALUES_SAID = {
     "normal": "randn",
@@ -37,6 +40,7 @@ VALUES_SAID = {
     "tiny": "randn * 1e-3",
     "large": "randn * 30",
     "offset": "randn + 300",
+    "sunken": "randn - 300",
     "ties": "small integers with ties",
     "sparse": "randn with zeros",
     "spike": "a spike in the last element",
@@ -45,6 +49,7 @@ VALUES_SAID = {
     "masked": "rows that start with -inf",
     "infinite": "randn with inf",
     "nan": "randn with NaN",
+    "nan first": "randn with NaN first",
     "example": "the example's values",
     "make_inputs": "make_inputs",
 }

@@ -17,6 +17,7 @@ _NEEDS_VALUES = {
     "tiny": "It shows on small values, where an epsilon matters.",
     "large": "It shows on large values: an overflow, or a formula that holds only near 0.",
     "offset": "It shows on a mean far from 0: overflow, or cancellation as in E[x^2] - E[x]^2.",
+    "sunken": "It shows on values far below 0: a maximum starts at 0, or is padded with 0.",
     "ties": "It shows on ties and exact zeros: a comparison has the wrong strictness.",
     "sparse": "It shows on exact zeros.",
     "zeros": "It shows on exact zeros.",
@@ -59,8 +60,10 @@ def shrunk(outcome: Outcome, attempts: Attempts, plan: Plan) -> tuple[Outcome, F
     if outcome.recipe.trial.layout.startswith("expanded"):  # It may be the ties that matter.
         fails_with(layout="example", only=None, values="ties")
         needed -= {"layout", "values"}
-    fails_with(layout="example", only=None)
-    fails_with(values=plan.values)
+    if outcome.recipe.trial.layout != "example":
+        fails_with(layout="example", only=None)
+    if outcome.recipe.trial.values != plan.values:
+        fails_with(values=plan.values)
 
     sizes, edges = outcome.recipe.trial.sizes, []
     for axis in sorted(range(len(sizes)), key=lambda axis: sizes[axis]):

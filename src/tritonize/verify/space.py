@@ -181,9 +181,11 @@ class Space:
             return Recipe(trial, "", "", {}, {}, None, self._described(trial, {}, {}), 0)
         fills, views = [], []
         for place, (index, form) in enumerate(self.forms.items()):
-            layout = trial.layout if trial.only in (None, place) else "example"
+            chosen = trial.only in (None, place)
+            layout = trial.layout if chosen else "example"
+            kind = trial.values if chosen or trial.layout != "example" else "uniform"
             shape = self._shape(index, values)
-            fill, view = tensor_source(form, shape, trial.values, layout, place, values)
+            fill, view = tensor_source(form, shape, kind, layout, place, values)
             fills.append(fill)
             views.append(view)
         scalars: dict[int, Any] = {
@@ -218,9 +220,9 @@ class Space:
                 parts.append(f"{name}={scalars[index]:g}")
         parts = parts[:6] + ["..."] * (len(parts) > 6)
         parts += [f"{s.name}={n}" for s, n in values.items() if s.in_constructor]
-        if trial.layout != "example":
-            whose = "" if trial.only is None else f"{list(self.forms.values())[trial.only].name} "
-            parts.append(whose + trial.layout)
-        if self.first:
-            parts.append(VALUES_SAID[trial.values])
+        unusual = [trial.layout] * (trial.layout != "example")
+        unusual += [VALUES_SAID[trial.values]] * bool(self.first)
+        if trial.only is not None:
+            unusual[0] += f" ({list(self.forms.values())[trial.only].name} only)"
+        parts += unusual
         return ", ".join([*parts, f"seed {trial.seed}"])

@@ -9,7 +9,7 @@ from tritonize.records.verdict import Failure
 Sizes = tuple[int, ...]
 """A value for each of the problem's free sizes."""
 
-FEW_DRAWS, MANY_DRAWS = 6, 256
+FEW_DRAWS, SOME_DRAWS, MANY_DRAWS = 6, 96, 256
 """Calls of a random candidate. The few are just enough to convict one that is far off."""
 
 
@@ -60,7 +60,7 @@ class Trial:
     layout: str = "example"
     """A key of `recipes.LAYOUTS`."""
     only: int | None = None
-    """The one tensor argument that has the layout, or None for all."""
+    """The one tensor argument that has the layout, or else the values. None means all."""
     seed: int = 0
     other_scalars: bool = False
     order: Literal["forward", "reversed", "concurrent"] = "forward"
