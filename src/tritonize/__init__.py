@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tritonize.errors import InputError, TritonizeError
+from tritonize.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tritonize.api import Optimized, check, optimize
 
-__version__ = "0.1.0"
 __all__ = ["InputError", "Optimized", "TritonizeError", "check", "optimize"]
 
 

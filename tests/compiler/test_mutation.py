@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-
 from compiling_programs import assert_matches, compiled, tensor, transposed
 
 

@@ -5,7 +5,6 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-
 from compiling_programs import DEVICE, assert_matches, compiled, tensor
 
 HALF, BRAIN, DOUBLE = torch.float16, torch.bfloat16, torch.float64

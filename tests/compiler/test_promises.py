@@ -6,9 +6,9 @@ import sys
 
 import pytest
 import torch
+from compiling_programs import DEVICE, assert_matches, assert_same, compiled, imported, tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from compiling_programs import DEVICE, assert_matches, assert_same, compiled, imported, tensor
 from tritonize.problem.spec import Settings
 
 Pair = collections.namedtuple("Pair", ["low", "high"])

@@ -5,9 +5,8 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from scipy import stats
-
 from compiling_programs import compiled, tensor
+from scipy import stats
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

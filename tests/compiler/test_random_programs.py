@@ -7,7 +7,6 @@ import os
 import random
 
 import pytest
-
 from compiler.random_programs import arguments, random_program
 from compiling_programs import DEVICE, assert_matches, compiled, imported
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tritonize import __version__
 from tritonize.cli.check import check
 from tritonize.cli.optimize import optimize
 from tritonize.errors import InputError, TritonizeError
+from tritonize.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,

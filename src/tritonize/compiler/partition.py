@@ -1,6 +1,7 @@
 """Decide what is stored. Everything else is inlined into the kernels that need it."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
@@ -11,7 +12,7 @@ from tritonize.compiler.expr import Buffer
 from tritonize.compiler.kernels import kernel_for, merged
 from tritonize.compiler.lower import lower
 from tritonize.compiler.lower.layout import source_index
-from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
+from tritonize.compiler.plan import Kernel, Plan, Ref, Step, TorchCall
 from tritonize.compiler.splitting import is_starved, split, takes_one_pass
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
@@ -37,16 +38,14 @@ def partition(graph: Graph) -> Plan:
     plan.items = {symbol: ref for symbol, ref in plan.items.items() if symbol in returned}
     _drop_unread_stores(plan)
     _update_in_place(plan)
-    plan.steps = [
-        part
-        for step in plan.steps
-        for part in (split(step, graph) if _wants_split(step, graph) else [step])
-    ]
+    plan.steps = [part for step in plan.steps for part in _split_if_starved(step, graph)]
     return plan
 
 
-def _wants_split(step: Any, graph: Graph) -> bool:
-    return isinstance(step, Kernel) and bool(step.inner) and is_starved(step, graph)
+def _split_if_starved(step: Step, graph: Graph) -> Sequence[Step]:
+    if isinstance(step, Kernel) and step.inner and is_starved(step, graph):
+        return split(step, graph)
+    return [step]
 
 
 class _Builder:

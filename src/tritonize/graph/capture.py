@@ -116,7 +116,7 @@ def _attempt(
     assumptions = arguments.assumptions + conditions
     if recorder.memory.depends_on_strides:
         assumptions += _example_layouts(arguments.inputs)
-    autocast = problem.settings.autocast and getattr(torch, problem.settings.autocast)
+    autocast = getattr(torch, problem.settings.autocast or "", None)
     graph = Graph(
         arguments.inputs,
         recorder.nodes,

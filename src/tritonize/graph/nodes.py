@@ -64,7 +64,8 @@ class Input:
     path: str
     """How to reach it: `x`, `pair[0]`, `self.norm.weight`."""
     name: str
-    value: Value | Size
+    value: Any
+    """A Value, or the number's symbol."""
     dense: bool = True
     """Whether the example has no gaps or repeats in memory."""
 

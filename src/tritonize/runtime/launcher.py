@@ -58,11 +58,11 @@ def first_launch(
     if on_gpu and DIRECT_LAUNCH and hasattr(compiled, "packed_metadata"):
         if len(LAUNCHES) >= 4096:
             LAUNCHES.clear()
-        run, handles = compiled.run, (compiled.packed_metadata, None, None, None)
+        run, handles = compiled.run, [compiled.packed_metadata, None, None, None]
         if triton.__version__.startswith("3.6.") and not (
             torch.version.hip or run.profile_scratch_size
         ):
-            run, handles = run.launch, (False, False, None, None, *handles)  # one wrapper fewer
+            run, handles = run.launch, [False, False, None, None, *handles]  # one wrapper fewer
         constants = [config[name] for name in kernel.arg_names if name in config]
         LAUNCHES[key] = (run, programs, (compiled.function, *handles), constants)
 

@@ -23,8 +23,8 @@ def plan_flat(width: int, numel: int, **tuned: int) -> tuple[int, Config]:
 
 
 def plan_tiles(width: int, batches: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
-    block = covering(cols, 512)
-    config = {"ROWS": covering(rows, 2048 // block), "BLOCK": block, "num_warps": 4}
+    block = covering(cols, 256)
+    config = {"ROWS": covering(rows, 1024 // block), "BLOCK": block, "num_warps": 4}
     config |= {"VECTOR": 1 if cols % 16 else 16} | tuned
     return batches * triton.cdiv(rows, config["ROWS"]) * triton.cdiv(cols, config["BLOCK"]), config
 

@@ -81,7 +81,7 @@ class _Helpers(contextlib.ExitStack):
         self.spec = spec
         with contextlib.ExitStack() as starting:
             if gpu:
-                # For a few kernels, Inductor's pool of compilers takes longer to start than it saves.
+                # Inductor's pool of compilers takes longer to start than it saves here.
                 env = WORKER_ENV | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
                 self.timer = starting.enter_context(Worker(env if isolate else {}, isolate))
                 self.prepared: Future[None] = self.timer.submit(

@@ -39,7 +39,7 @@ def _tiles(
             block = covering(cols, length)
             config = {"ROWS": covering(rows, area // block), "BLOCK": block, "num_warps": warps}
             yield config
-            if scalar_too and area == 1024:  # shifted loads cannot be wide, whatever the sizes
+            if scalar_too and area <= 2048:  # shifted loads cannot be wide, whatever the sizes
                 yield config | {"VECTOR": 1}
 
     return configs
@@ -64,7 +64,7 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
         (512, 4), (1024, 4), (1024, 8), (2048, 4), (2048, 8), (4096, 8), (8192, 8)
     ),
     "plan_tiles": _tiles(
-        *[(1024, 128, 4), (1024, 256, 2), (1024, 512, 4), (1024, 1024, 4), (2048, 128, 4)],
+        *[(2048, 512, 4), (1024, 256, 2), (1024, 512, 4), (1024, 1024, 4), (2048, 128, 4)],
         *[(2048, 1024, 4), (2048, 2048, 4), (4096, 256, 8), (4096, 1024, 8)],
         scalar_too=True,
     ),

@@ -32,8 +32,8 @@ def tune_file(spec: ProblemSpec, path: Path, generated: Generated) -> list[Tuned
 def _tune(problem: Problem, path: Path, generated: Generated) -> list[TunedKernel]:
     module = import_file(path)
     function = getattr(module, generated.name)
-    if problem.is_module:
-        function = adopt(function, problem.reference("cuda"))
+    if isinstance(reference := problem.reference("cuda"), torch.nn.Module):
+        function = adopt(function, reference)
     inputs = problem.inputs("cuda", 0)
     with problem.running("cuda"), torch.no_grad():
         return tune(module, generated.runtime_names, lambda: function(*inputs))

@@ -7,27 +7,21 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
-from tritonize import __version__
-from tritonize.compiler.emit.text import docstring
+from tritonize.compiler.emit.text import docstring, formatted
 from tritonize.errors import InputError
 from tritonize.records.generated import Generated
 from tritonize.records.optimization import Optimization, TunedKernel
 from tritonize.records.timing import Timing
+from tritonize.version import __version__
 
 _STAMP = re.compile(r"(.*\n)# Written by tritonize \S+, format 1, checksum (\w+)\n*", re.DOTALL)
 
 
 def with_table(generated: Generated, tuned: Sequence[TunedKernel]) -> str:
     """The source, with the measured configurations in its table."""
-    lines = []
-    for entry in tuned:
-        key = ", ".join([repr(entry.kernel), repr(entry.gpu), str(entry.size_class)])
-        pairs = [f'        "{name}": {value},\n' for name, value in entry.config.items()]
-        lines += [f"    ({key}): {{\n".replace("'", '"'), *pairs, "    },\n"]
-    table = f"\n{generated.runtime_names['TUNED']} = {{"
-    return generated.source.replace(
-        f"{table}}}", f"{table}\n{''.join(lines)}}}" if lines else f"{table}}}"
-    )
+    name = generated.runtime_names["TUNED"]
+    table = {(entry.kernel, entry.gpu, entry.size_class): entry.config for entry in tuned}
+    return generated.source.replace(f"\n{name} = {{}}\n", "\n" + formatted(f"{name} = {table}"))
 
 
 def finished(source: str, record: Optimization, origin: str) -> str:

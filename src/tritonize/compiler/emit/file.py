@@ -2,17 +2,14 @@
 
 import hashlib
 import inspect
-import subprocess
 from dataclasses import dataclass
-
-from ruff.__main__ import find_ruff_bin
 
 from tritonize.compiler.emit.interface import Interface, signature_text
 from tritonize.compiler.emit.linker import Linker
 from tritonize.compiler.emit.maps import print_map
 from tritonize.compiler.emit.rows import print_reduction
 from tritonize.compiler.emit.skeleton import Context
-from tritonize.compiler.emit.text import WIDTH, indented
+from tritonize.compiler.emit.text import formatted, indented
 from tritonize.compiler.plan import Plan
 from tritonize.problem.spec import Carried
 
@@ -90,25 +87,3 @@ def _domain(interface: Interface) -> list[str]:
     if interface.depends_on_autocast:
         lines.append(f"Autocast must be {graph.autocast or 'off'}.")
     return lines
-
-
-def formatted(source: str) -> str:
-    """In the usual style, with its imports sorted and the unused ones gone."""
-    options = [
-        "--isolated",
-        "--no-cache",
-        "--quiet",
-        f"--line-length={WIDTH}",
-        "--stdin-filename=k.py",
-    ]
-    for command in (["check", "--select=I001,F401", "--fix-only"], ["format"]):
-        done = subprocess.run(
-            [find_ruff_bin(), *command, *options],
-            input=source,
-            capture_output=True,
-            encoding="utf-8",
-        )
-        if done.returncode:
-            raise RuntimeError(f"The generated source is not valid: {done.stderr}\n{source}")
-        source = done.stdout
-    return source

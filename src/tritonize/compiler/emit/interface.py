@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-
 from tritonize.compat.fake import obeys_autocast
 from tritonize.compiler.emit import host
 from tritonize.compiler.emit.host import literal, viewed
@@ -40,7 +39,7 @@ class Interface:
         self.returned: dict[Any, Ref] = {**plan.outputs, **plan.items}
         self.work = self._work(printed, fresh("device")) if plan.steps or plan.updates else []
         used = host.names_in(self.work)
-        self.passed = {name: "Tensor" for name in self.tensors} | {
+        self.passed = dict.fromkeys(self.tensors, "Tensor") | {
             item.name: "SymInt" if item.value.is_integer else "Scalar"
             for item in self.scalars
             if item.name in used
@@ -112,7 +111,8 @@ class Interface:
             yield f"    raise TypeError({f'{item.path} must be {noun}'!r})"
         for k, (buffer, path) in enumerate(self.paths.items()):
             arguments = f"{path!r}, {buffer.name}, {buffer.dtype}, {len(buffer.shape)}"
-            yield f"{self.link('check_tensor')}({arguments}{f', beside={self.tensors[0]}' * bool(k)})"
+            beside = f", beside={self.tensors[0]}" if k else ""
+            yield f"{self.link('check_tensor')}({arguments}{beside})"
         yield from (line for item in assumptions if item.found for line in _refusal(item))
         if self.depends_on_autocast:
             device = self._device(self.tensors[: len(self.paths)])

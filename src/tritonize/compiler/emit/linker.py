@@ -69,7 +69,7 @@ def _definitions() -> dict[str, _Definition]:
 
 
 def _unannotated(text: str) -> str:
-    """The annotations would cost a generated file imports and length, and tell its reader little."""
+    """Annotations would cost a generated file imports and length, and tell its reader little."""
     starts = [0, *(match.end() for match in re.finditer("\n", text))]
     cuts = []
     for node in ast.walk(ast.parse(text)):

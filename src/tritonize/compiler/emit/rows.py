@@ -107,7 +107,7 @@ def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
 
 
 def _passes(kernel: Kernel, paired: dict[Expr, Expr]) -> list[list[Expr]]:
-    """The reductions that each pass over a row can do. The second of a pair rides with the first."""
+    """The reductions of each pass over a row. The second of a pair rides with the first."""
     level: dict[Expr, int] = {}
     for expr in walk(store.value for store in kernel.stores):
         level[expr] = max((level[arg] for arg in expr.args), default=0)

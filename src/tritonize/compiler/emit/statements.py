@@ -10,9 +10,9 @@ import torch
 from tritonize.compiler.arrays import Index, Label
 from tritonize.compiler.emit.frame import Frame, Group
 from tritonize.compiler.emit.primitives import INFIX, function_for, triton_type
-from tritonize.compiler.emit.stencils import shift_terms, stencil_centres
+from tritonize.compiler.emit.stencils import leads, shift_terms, stencil_centres
 from tritonize.compiler.emit.text import comment, tidy
-from tritonize.compiler.expr import HALVES, TRUE, Buffer, Expr, cast, walk
+from tritonize.compiler.expr import COMPARISONS, HALVES, TRUE, Buffer, Expr, cast, walk
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.graph.nodes import Origin
 from tritonize.graph.sizes import Axis, Size, axes_in, number
@@ -21,6 +21,7 @@ from tritonize.graph.sizes import Axis, Size, axes_in, number
 _LONGEST = 64
 _WISHES = {
     **{"add": "summed", "sub": "difference", "mul": "scaled", "div": "ratio", "exp": "exps"},
+    **dict.fromkeys(COMPARISONS, "mask"),
     **{"and": "mask", "where": "chosen", "size": "index", "random": "bits"},
 }
 
@@ -87,18 +88,33 @@ class Printer:
         needed = [
             e for e in walk(roots, stop=lambda e: bool(scope.lookup(e))) if not scope.lookup(e)
         ]
-        rank: dict[Expr, int] = {}
         masks = set(walk(expr.args[0] for expr in needed if expr.op == "load"))
+        rank: dict[Expr, int] = {}
         for expr in needed:
             origin = None if expr in masks or _is_load(expr) else self.origin(expr)
             rank[expr] = max([origin.order if origin else 0, *(rank.get(a, 0) for a in expr.args)])
+        late: dict[Expr, int] = {}
+        for expr in reversed(needed):
+            rank[expr] = late.get(expr, rank[expr])
+            for arg in filter(self._comes_late, expr.args):
+                late[arg] = min(late.get(arg, rank[expr]), rank[expr])
         length: dict[Expr, int] = {}
         for expr in sorted(needed, key=rank.__getitem__):
             length[expr] = 8 + sum(length.get(arg, 4) for arg in expr.args)
             is_last = not self._users.get(expr)
             if self._deserves_statement(expr) or (length[expr] > _LONGEST and not is_last):
-                self.define(expr, scope, self.origin(expr) if rank[expr] else None)
-                del length[expr]
+                self.define(
+                    expr, scope, self.origin(expr) if rank[expr] and expr not in late else None
+                )
+                length[expr] = (
+                    _LONGEST if self._is_neighbour(expr) else 4
+                )  # so that its user comes next
+
+    def _is_neighbour(self, expr: Expr) -> bool:
+        return _is_load(expr) and _access(expr) in self._centres
+
+    def _comes_late(self, expr: Expr) -> bool:
+        return self._is_neighbour(expr) and not leads(*_access(expr), self._centres[_access(expr)])
 
     def _deserves_statement(self, expr: Expr) -> bool:
         users = self._users.get(expr, [])
@@ -271,6 +287,10 @@ def _as_stored(store: Store) -> Expr:
 def _is_load(expr: Expr) -> bool:
     widened = expr.op == "cast" and expr.args[0].dtype in HALVES
     return expr.op == "load" or (widened and expr.args[0].op == "load")
+
+
+def _access(load: Expr) -> tuple[Buffer, Index]:
+    return (load if load.op == "load" else load.args[0]).detail
 
 
 def _is_weak(expr: Expr) -> bool:

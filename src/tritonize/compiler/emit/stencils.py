@@ -19,12 +19,22 @@ def stencil_centres(kernel: Kernel) -> dict[tuple[Buffer, Index], Index]:
         if any(map(axes_in, index)):
             shifts, moving = zip(*(place.as_coeff_Add() for place in index), strict=True)
             families.setdefault((buffer, moving), {})[index] = shifts
-    centres = {}
+    centres: dict[tuple[Buffer, Index], Index] = {}
     for (buffer, moving), members in families.items():
         middle = map(statistics.median_low, zip(*members.values(), strict=True))
         centre = tuple(map(sympy.Add, moving, middle))
         centres |= {(buffer, index): centre for index in members if len(members) > 1}
     return centres
+
+
+def leads(buffer: Buffer, index: Index, centre: Index) -> bool:
+    """Whether a load lies straight above or below the centre.
+
+    Those go first, and bring in the tile's cache lines. The others wait until they are needed and
+    then hit L1. Issued all at once they would all miss, which costs up to a tenth of the speed.
+    """
+    along = (buffer.order or range(len(index)))[-1]
+    return index != centre and index[along] == centre[along]
 
 
 def shift_terms(buffer: Buffer, index: Index, centre: Index, given: Parameters) -> Iterator[str]:

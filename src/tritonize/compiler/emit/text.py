@@ -2,8 +2,11 @@
 
 import ast
 import re
+import subprocess
 import textwrap
 from collections.abc import Container, Iterable
+
+from ruff.__main__ import find_ruff_bin
 
 WIDTH = 100
 
@@ -58,3 +61,25 @@ def without_unused(lines: Iterable[str], names: Container[str]) -> list[str]:
             code = "" if line.lstrip().startswith("#") else line[target.end() if target else 0 :]
             words.update(re.findall(r"(?<![\w.])\w+\b(?!=[^=])", code))
     return kept[::-1]
+
+
+def formatted(source: str) -> str:
+    """In the usual style, with its imports sorted and the unused ones gone."""
+    options = [
+        "--isolated",
+        "--no-cache",
+        "--quiet",
+        f"--line-length={WIDTH}",
+        "--stdin-filename=k.py",
+    ]
+    for command in (["check", "--select=I001,F401", "--fix-only"], ["format"]):
+        done = subprocess.run(
+            [find_ruff_bin(), *command, *options],
+            input=source,
+            capture_output=True,
+            encoding="utf-8",
+        )
+        if done.returncode:
+            raise RuntimeError(f"The generated source is not valid: {done.stderr}\n{source}")
+        source = done.stdout
+    return source

@@ -50,5 +50,7 @@ def lower(node: Node, arrays: Mapping[Value, Array], new_seed: Callable[[], Arra
     bodies = lowering(call, *positional, **{k: v for k, v in given.items() if k in keywords})
     return [
         Array(v.shape, v.dtype, body, v.order, v.name, v.origin, node.name.partition(".")[0])
-        for v, body in zip(node.results, bodies if type(bodies) is list else [bodies], strict=True)
+        for v, body in zip(
+            node.results, bodies if isinstance(bodies, list) else [bodies], strict=True
+        )
     ]

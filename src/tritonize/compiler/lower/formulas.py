@@ -15,7 +15,9 @@ def primitive(op: str) -> Callable[..., Expr]:
 
 
 exp, log, log1p, expm1, tanh = map(primitive, ["exp", "log", "log1p", "expm1", "tanh"])
-sqrt, rsqrt, floor, maximum, minimum = map(primitive, "sqrt rsqrt floor maximum minimum".split())
+sqrt, rsqrt, floor, maximum, minimum = map(
+    primitive, ["sqrt", "rsqrt", "floor", "maximum", "minimum"]
+)
 equal, differs = primitive("eq"), primitive("ne")
 
 

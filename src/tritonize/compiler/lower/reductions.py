@@ -120,7 +120,7 @@ def _extremum(along: Along, kind: str, term: Term, dtype: torch.dtype) -> Array:
     return along.reduced(None, kind, lambda read, index: cast(term(read, index), wide), wide)
 
 
-def _extreme(kind: str) -> Lowering:
+def _extreme(kind: str) -> Callable[..., Body]:
     def lowering(call: Call, x: Array, dims: Any = None, keep: bool = False) -> Body:
         along = Along.of(call, x, dims)
         return along.result(_extremum(along, kind, along.value, call.working))

@@ -1,0 +1,108 @@
+"""`tritonize optimize`, as a user runs it."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from tritonize.compiler.generate import generate
+from tritonize.errors import InputError
+from tritonize.problem.load import load_problem
+from tritonize.problem.spec import ProblemSpec
+
+REFERENCE = """\
+import torch
+from helpers import GAIN
+
+print("loading")
+
+def gated(x, bias):
+    hidden = (x.cuda() + bias).relu()
+    return (hidden * GAIN).cumsum(0), hidden.sum(1)
+
+def get_inputs():
+    return [torch.randn(512, 1024).cuda(), torch.randn(1024).cuda()]
+"""
+
+
+def tritonize(*args, cwd):
+    command = [sys.executable, "-m", "tritonize", *args]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
+def test_from_a_reference_to_a_file(tmp_path):
+    folder = tmp_path / "with space"
+    folder.mkdir()
+    (folder / "layer.py").write_text(REFERENCE)
+    (folder / "helpers.py").write_text("GAIN = 3\n")
+    done = tritonize("optimize", "layer.py", "--json", cwd=folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads(done.stdout)
+    on_gpu = torch.cuda.is_available()
+    expected = {"schema": 1, "verdict": "correct", "failures": [], "limits": []}
+    expected |= {"output": "layer_triton.py", "generator": "compiler", "timed": on_gpu}
+    assert {key: result[key] for key in expected} == expected
+    assert result["torch_ops"] == ["aten::cumsum"]
+    assert (result["recommendation"] == "untimed") != on_gpu
+    assert bool(result["tuned"]) == on_gpu
+
+    text = (folder / "layer_triton.py").read_text()
+    assert ("never run on a GPU" in " ".join(text.split())) != on_gpu
+    assert ('TUNED = {\n    ("gated_rows", ' in text) == on_gpu
+    assert "def get_inputs" in text
+    assert not list(folder.glob(".tritonize*"))
+
+
+@pytest.mark.parametrize(
+    "args, message",
+    [
+        (["missing.py"], "missing.py: no such file"),
+        (["branch.py"], "branch.py:3: Python reads a tensor's value"),
+        (["branch.py", "-o", "mine.py"], "mine.py was not written by tritonize"),
+        (["branch.py", "-o", "branch.py", "--force"], "is the reference itself"),
+        (["branch.py", "-o", "nowhere/out.py"], "does not exist"),
+        (["branch.py", "--target", "voodoo2"], "Unknown target"),
+        (["branch.py", "--autocast", "int8"], "Autocast takes"),
+        (["branch.py", "--input", "f32[3"], "f32[3"),
+    ],
+)
+def test_bad_input_exits_2_and_loses_nothing(tmp_path, args, message):
+    files = {
+        "branch.py": "import torch\ndef f(x):\n    return x if x.sum() > 0 else -x\n"
+        "def get_inputs():\n    return [torch.randn(4)]\n",
+        "mine.py": "precious = True\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    done = tritonize("optimize", *args, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert {path.name: path.read_text() for path in tmp_path.glob("*.py")} == files
+
+
+@pytest.mark.parametrize(
+    "body, message",
+    [
+        ("return x if x.max().item() > 0 else -x", "reads a tensor's value.*torch.where"),
+        ("return x * len(x[: int(x[0])].tolist())", "reads a tensor's value"),
+        ("return x + x[:3]", "running the reference failed"),
+        ("raise KeyError('oops')", "KeyError: 'oops'"),
+        ("return x.cpu()", "moves a tensor to the CPU"),
+        ("return x + TABLE[:4]", r"a tensor of shape \[5000\].*Pass it as an argument"),
+        ("x.expand(2, 4).add_(1)", "expanded|single memory location"),
+    ],
+)
+def test_what_capture_refuses_names_the_line(tmp_path, body, message):
+    path = tmp_path / "model.py"
+    path.write_text(f"import torch\nTABLE = torch.ones(5000)\ndef f(x):\n    {body}\n")
+    with pytest.raises(InputError, match=f"(?s)model.py:4: .*({message})"):
+        generate(load_problem(ProblemSpec.parse(path, ["f32[4]"])))
+
+
+def test_help_does_not_import_torch():
+    code = "import sys, tritonize.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert "optimize" in tritonize("--help", cwd=".").stdout
