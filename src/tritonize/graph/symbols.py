@@ -156,7 +156,7 @@ class Symbols:
             return
         difference = sympy.expand(left - right)
         # Scalars give way to sizes, and later sizes to earlier ones.
-        for symbol in sorted([*self.examples][::-1], key=lambda s: bool(s.is_nonnegative)):
+        for symbol in sorted(self.examples, key=lambda s: not s.is_nonnegative)[::-1]:
             factor = difference.coeff(symbol)
             rest = sympy.expand(difference - factor * symbol)
             if symbol in self._places and factor in (1, -1, 1.0, -1.0) and not rest.has(symbol):

@@ -42,7 +42,7 @@ def may_overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
     if a.untyped_storage() is not b.untyped_storage() or not (a.numel() and b.numel()):
         return False
 
-    def reach(tensor: torch.Tensor, period: Any) -> int:
+    def reach(tensor: Any, period: Any) -> int:
         steps = [step * tensor.element_size() for step in tensor.stride()]
         spans = [
             (n - 1) * step for n, step in zip(tensor.shape, steps, strict=True) if step % period
