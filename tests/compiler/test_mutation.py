@@ -117,3 +117,17 @@ def test_overlapping_arguments_are_refused_and_disjoint_slices_are_not():
 def test_the_result_keeps_a_channels_last_layout():
     x = tensor(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     assert compiled(lambda x: x.relu() + 1, x).call(x).stride() == x.stride()
+
+
+def test_strides_are_restricted_only_where_they_decide_what_a_write_reaches():
+    def private(x):
+        return (x + 1).reshape(-1).relu_()
+
+    def shared(x):
+        flat = x.flatten()
+        x[0] = 0
+        return flat + 1
+
+    assert_matches(compiled(private, tensor(4, 6)).call, private, tensor(3, 5))
+    with pytest.raises(ValueError, match="x must be contiguous"):
+        compiled(shared, tensor(4, 6)).call(transposed(tensor(4, 6)))

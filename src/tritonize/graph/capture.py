@@ -114,6 +114,8 @@ def _attempt(
         return None
     mutations = [_mutation(root) for root in arguments.roots if root.writes]
     assumptions = arguments.assumptions + conditions
+    for root in arguments.roots:  # the caller can see its inputs
+        recorder.memory.use(Slot(root))
     if recorder.memory.depends_on_strides:
         assumptions += _example_layouts(arguments.inputs)
     autocast = getattr(torch, problem.settings.autocast or "", None)
@@ -161,6 +163,7 @@ def _outputs(result: Any, recorder: Recorder) -> Any:
 
     def output(slot: Slot) -> Output:
         root = slot.root
+        recorder.memory.use(slot)
         if root.initial is not None:
             return Output(root.initial, slot.views, slot.tracked)
         # The caller cannot tell a view of a temporary from a new tensor.

@@ -15,6 +15,17 @@ class UnsupportedWriteError(Exception):
 
 
 @dataclass(eq=False)
+class Fork:
+    """A `reshape` or `contiguous`, whose result is a view or a copy as the strides allow.
+
+    That matters only if one side is written and the other is then read.
+    """
+
+    result_written: bool = False
+    source_written: bool = False
+
+
+@dataclass(eq=False)
 class Root:
     value: Value
     tracked: bool
@@ -27,13 +38,21 @@ class Root:
     """The tensor that `contiguous()` would have returned in its place, given other strides."""
     frozen_by: str | None = None
     """An op that made an alias which is not a chain of views."""
+    forks: list[Fork] = field(default_factory=list)
+    """One list for all the roots that other strides could have made one."""
 
 
 @dataclass(frozen=True)
 class Slot:
     root: Root
     views: tuple[View, ...] = ()
-    may_be_copy: bool = False
+    forks: tuple[Fork, ...] = ()
+    """Those that it is a result of."""
+
+    def viewed(self, view: View | None, may_copy: bool = False) -> "Slot":
+        forks = (Fork(),) if may_copy else ()
+        self.root.forks += forks
+        return Slot(self.root, (*self.views, view) if view else self.views, self.forks + forks)
 
     @property
     def tracked(self) -> bool:
@@ -49,11 +68,20 @@ class Memory:
     def read(self, slot: Slot) -> Value:
         return self._chain(slot)[-1]
 
+    def use(self, slot: Slot) -> Value:
+        """Read a value on which the result depends."""
+        for fork in slot.root.forks:
+            across = fork.source_written if fork in slot.forks else fork.result_written
+            self.depends_on_strides |= across
+        return self.read(slot)
+
     def write(self, slot: Slot, value: Value, tracked: bool) -> None:
         root = slot.root
         if root.frozen_by:
             raise UnsupportedWriteError(f"it writes to memory that {root.frozen_by} also shows")
-        self.depends_on_strides |= slot.may_be_copy
+        for fork in root.forks:
+            fork.result_written |= fork in slot.forks
+            fork.source_written |= fork not in slot.forks
         chain = self._chain(slot)
         root.writes.append((slot.views, value))
         root.write_is_tracked |= tracked

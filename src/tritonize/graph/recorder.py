@@ -74,8 +74,8 @@ class Recorder:
             with self.world.unguarded():
                 result = original(tensor, *args, **kwargs)
             if result is tensor and not (self.depth or args or kwargs):
-                result, slot = torch.ops.aten.alias(tensor), self.slot(tensor)
-                self.bind(result, Slot(slot.root, (*slot.views, View("contiguous", ())), True))
+                result = torch.ops.aten.alias(tensor)
+                self.bind(result, self.slot(tensor).viewed(View("contiguous", ()), may_copy=True))
             return result
 
         return method
@@ -128,12 +128,12 @@ class Recorder:
         named = self._arguments(fake.bound_arguments(op, args, kwargs))
         views = VIEWS[name](self.symbols, shape, named, [value.shape for value in values])
         for tensor, view, value in zip(tensors, views, values, strict=True):
-            steps = (*slot.views, view) if view else slot.views
-            viewed = Slot(slot.root, steps, slot.may_be_copy or name in MAY_COPY)
+            viewed = slot.viewed(view, may_copy=name in MAY_COPY)
             if name in MAY_COPY and not fake.shares_storage(tensor, source):
                 self.nodes.append(Node("clone", {"self": self.memory.read(viewed)}, [value]))
                 tracked = slot.tracked and torch.is_grad_enabled()
-                viewed = Slot(Root(value, tracked, copy_of=viewed), may_be_copy=True)
+                root = Root(value, tracked, copy_of=viewed, forks=slot.root.forks)
+                viewed = Slot(root, forks=viewed.forks)
             self.bind(tensor, viewed)
         return result
 
@@ -198,7 +198,7 @@ class Recorder:
     def _arguments(self, named: dict[str, Any]) -> dict[str, Any]:
         def convert(item: Any) -> Any:
             if isinstance(item, torch.Tensor):
-                return self.memory.read(self.slot(item))
+                return self.memory.use(self.slot(item))
             return self.symbols.of(item) if isinstance(item, SYMBOLIC) else item
 
         return map_leaves(named, convert)

@@ -133,7 +133,7 @@ def softplus(x: Expr, beta: Expr, threshold: Expr) -> Expr:
 
 
 def logit(x: Expr, eps: Expr | None = None) -> Expr:
-    x = x if eps is None else clamp(x, eps, 1 - eps)
+    x = x if eps is None else where(x < eps, eps, where(x > 1 - eps, 1 - eps, x))
     return log(x / (1 - x))
 
 
