@@ -52,15 +52,15 @@ def momentum_step(x, y):
 @pytest.mark.parametrize(
     "program, copies",
     [
-        (scale, False),
-        (write_a_row, False),
-        (shift_right, True),
-        (swap, True),
-        (normalize, False),
-        (two_slices, True),
-        (into_out, False),
-        (old_value_outlives, False),
-        (momentum_step, False),
+        (scale, 0),
+        (write_a_row, 0),
+        (shift_right, 1),
+        (swap, 1),
+        (normalize, 0),
+        (two_slices, 2),
+        (into_out, 0),
+        (old_value_outlives, 0),
+        (momentum_step, 0),
     ],
 )
 def test_updates(program, copies):
@@ -131,3 +131,50 @@ def test_strides_are_restricted_only_where_they_decide_what_a_write_reaches():
     assert_matches(compiled(private, tensor(4, 6)).call, private, tensor(3, 5))
     with pytest.raises(ValueError, match="x must be contiguous"):
         compiled(shared, tensor(4, 6)).call(transposed(tensor(4, 6)))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x, y: x.diagonal(1).add_(y[0, 0]).sum(),
+        lambda x, y: (x + y).diagonal(-1).zero_() + y[0, 0],
+        lambda x, y: x.view(torch.int32).bitwise_and_(2**31 - 1).view(torch.float32) + y,
+        lambda x, y: torch.tensor([1.0, 2.0], device=x.device).add_(x[0, :2]),
+    ],
+)
+def test_writes_through_other_views(program):
+    assert_matches(compiled(program, tensor(4, 6), tensor(4, 6)).call, program, *tensor(2, 5, 9))
+
+
+def test_two_slices_leave_the_rest_of_a_large_input_alone():
+    source = compiled(two_slices, tensor(4, 6), tensor(4, 6)).source
+    assert "empty_like(x" not in source
+
+
+def test_diagonal_and_unfold_are_views():
+    x = tensor(4, 6)
+    views = compiled(lambda x: (x.diagonal(), x.unfold(1, 2, 2)), x).call(x)
+    assert [view.data_ptr() for view in views] == [x.data_ptr()] * 2
+
+
+def test_a_write_through_data_may_change_a_parameter():
+    def step(weight, grad):
+        weight.data.add_(grad, alpha=-0.5)
+
+    weight = torch.nn.Parameter(tensor(5))
+    expected = weight.detach() - 0.5
+    compiled(step, tensor(4), tensor(4)).call(weight, torch.ones_like(weight))
+    torch.testing.assert_close(weight.detach(), expected)
+
+
+@pytest.mark.parametrize("example", [torch.contiguous_format, torch.channels_last])
+def test_contiguous_obeys_its_memory_format(example):
+    x = tensor(2, 3, 4, 5)
+    call = compiled(
+        lambda x: x.contiguous(memory_format=torch.channels_last),
+        x.contiguous(memory_format=example),
+    ).call
+    out = call(x)
+    assert torch.equal(out, x)
+    assert out.is_contiguous(memory_format=torch.channels_last)
+    assert call(out).data_ptr() == out.data_ptr()

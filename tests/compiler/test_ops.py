@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling_programs import DEVICE, assert_matches, compiled, tensor
+from compiling_programs import DEVICE, assert_matches, assert_same, compiled, tensor
 
 HALF, BRAIN, DOUBLE = torch.float16, torch.bfloat16, torch.float64
 
@@ -234,3 +234,26 @@ def test_other_ops_stay_in_pytorch(program, left):
     assert result.torch_ops == left
     assert result.kernels > 0
     assert_matches(result.call, program, tensor(7, 12, seed=7), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [HALF, BRAIN])
+def test_halves_that_lead_to_a_jump_are_rounded_as_in_eager(dtype):
+    def quantize(x):
+        scale = x.abs().amax(-1, keepdim=True) * 0.01
+        return (x * scale * 900).round().to(torch.int8), x * 0.125 + x > scale
+
+    x = tensor(8, 500, dtype=dtype, seed=8)
+    assert_matches(compiled(quantize, x).call, quantize, x)
+
+
+def test_dropout_does_nothing_in_eval_mode():
+    x = tensor(100)
+    assert torch.equal(compiled(lambda x: F.dropout(x, 0.5, training=False) * 2, x).call(x), x * 2)
+
+
+def test_bits_of_one_type_as_another():
+    def program(x):
+        return (x * 2).view(torch.int16) >> 3, x.float().contiguous().view(torch.int8) + 1
+
+    x = tensor(4, 6, dtype=BRAIN)
+    assert_same(compiled(program, x).call(x), program(x))

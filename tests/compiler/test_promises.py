@@ -1,6 +1,7 @@
 """What every generated file promises its callers."""
 
 import collections
+import math
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import torch
 from compiling_programs import DEVICE, assert_matches, assert_same, compiled, imported, tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from tritonize.problem.live import adopt
 from tritonize.problem.spec import Settings
 
 Pair = collections.namedtuple("Pair", ["low", "high"])
@@ -267,3 +269,82 @@ def test_offsets_do_not_wrap(program, shape):
     call = compiled(program, torch.empty(64, 64, dtype=torch.int8, device="cuda")).call
     assert torch.equal(call(x), program(x))
     assert torch.equal(call(x.t()), program(x.t()))
+
+
+class Stack(torch.nn.Module):
+    def __init__(self, act, depth, last=torch.relu):
+        super().__init__()
+        self.act = torch.nn.Sigmoid() if act == "sigmoid" else torch.nn.Tanh()
+        self.layers = torch.nn.Sequential(*(torch.nn.LayerNorm(8) for _ in range(depth)))
+        self.last = last
+
+    def forward(self, x):
+        return self.last(self.layers(self.act(x)))
+
+
+@pytest.mark.parametrize(
+    "args, message",
+    [
+        (("tanh", 1), r"self\.act must be a Sigmoid"),
+        (("sigmoid", 3), r"self\.layers must have length 1"),
+        (("sigmoid", 1, torch.exp), r"self\.last must be relu"),
+    ],
+)
+def test_another_structure_is_refused(args, message):
+    result, x = compiled(Stack("sigmoid", 1).to(DEVICE), tensor(4, 8)), tensor(4, 8)
+    assert "self.layers[0].weight: float32, 1 dimension, any strides." in result.domain
+    with pytest.raises(ValueError, match=message):
+        adopt(result.module.ModelNew, Stack(*args).to(DEVICE))(x)
+
+
+def test_a_custom_function_keeps_its_gradient():
+    class Round(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.round()
+
+    out = compiled(lambda x: Round.apply(x * 4) / 4, tensor(4)).call(tensor(4).requires_grad_())
+    with pytest.raises(RuntimeError, match="--backward"):
+        out.sum().backward()
+
+
+def test_a_reference_that_reads_strides_gets_the_examples():
+    call = compiled(lambda x: x + 1 if x.is_contiguous() else x - 1, tensor(4, 6)).call
+    with pytest.raises(ValueError, match="x must be contiguous"):
+        call(tensor(6, 4).t())
+
+
+def test_an_int_stands_for_a_float_only_where_the_type_stays():
+    with pytest.raises(TypeError, match="a must be a float"):
+        compiled(lambda x, a: x * a, tensor(4, dtype=torch.int64), 2.0).call(tensor(4).long(), 2)
+
+
+def test_scalars_stay_free_in_indices_and_math():
+    def program(cache, x, position, t):
+        cache[:, position] = x * math.exp(-t) / math.log(cache.shape[1])
+        return cache[None, ..., position - 1] + 1
+
+    call = compiled(program, tensor(2, 9), tensor(2), 3, 0.5).call
+    assert_matches(call, program, tensor(3, 7), tensor(3), 5, 1.25)
+
+
+def test_a_pytorch_call_does_not_narrow_the_sizes():
+    def program(x, weight):
+        return torch.nn.functional.conv2d(x, weight).relu()
+
+    result = compiled(program, tensor(2, 3, 8, 8), tensor(4, 3, 3, 3))
+    assert not [line for line in result.domain if "at most" in line]
+    assert_matches(result.call, program, tensor(17, 2, 9, 7), tensor(5, 2, 5, 2), tolerance=2e-2)
+
+
+def test_sizes_that_depend_on_the_data_are_checked():
+    call = compiled(lambda x, y: x[x > 0] + y[y > 0], tensor(4), tensor(4)).call
+    ones = torch.ones(5, device=DEVICE)
+    assert_same(call(ones, ones), 2 * ones)
+    with pytest.raises(ValueError, match="depend on the data"):
+        call(ones, ones[:3])
+
+
+def test_a_lazily_negated_tensor_is_read_with_its_sign(softmax):
+    x = torch.view_as_complex(tensor(3, 9, 2)).conj().imag
+    assert_same(softmax.call(x), scaled_softmax(x))

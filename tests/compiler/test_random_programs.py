@@ -27,6 +27,6 @@ def test_random_program(seed):
             assert_matches(result.call, program, *arguments(sizes, seed), tolerance=1e-3)
         except Exception as error:
             # Whether such a write reaches the input depends on its strides, so the file says so.
-            if "other strides would make a copy" not in str(error):
+            if "the reference depends on its strides" not in str(error):
                 error.add_note(f"at {sizes}:\n{source}")
                 raise

@@ -43,6 +43,7 @@ class FakeWorld:
             shape_env=self._env, allow_non_fake_inputs=True, allow_fallback_kernels=False
         )
         self._count = 0
+        self._forgotten: set[sympy.Basic] = set()
         self._fixed: list[sympy.Basic] = []
         self._interceptor: Any = None
 
@@ -88,25 +89,37 @@ class FakeWorld:
             return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
     @contextlib.contextmanager
-    def unguarded(self) -> Iterator[None]:
+    def unguarded(self, keep_ints: bool = True) -> Iterator[None]:
         """Let PyTorch branch on the example's sizes without recording that it did.
 
-        A symbol that it turns into a plain int is still recorded: the int may reach a shape.
+        A symbol that it turns into a plain int is still recorded, since the int may reach a
+        shape, unless the caller accounts for that itself.
         """
         original = SymNode.guard_int
 
         def guard_int(node: Any, *args: Any) -> int:
             value = original(node, *args)
-            self._fixed.append(sympy.Eq(node._expr, value))
+            self._fixed += [sympy.Eq(node._expr, value)] * keep_ints
             return value
 
         with self._env.suppress_guards(), mock.patch.object(SymNode, "guard_int", guard_int):
             yield
 
+    @contextlib.contextmanager
+    def only_equalities(self) -> Iterator[None]:
+        """Forget this block's other guards: most are about which algorithm would be fastest."""
+        start = len(self._env.guards)
+        yield
+        self._forgotten |= {g.expr for g in self._env.guards[start:] if not g.expr.is_Equality}
+
     def guards(self) -> list[sympy.Basic]:
         """What PyTorch has assumed of the symbols."""
         equal = [sympy.Eq(*pair, evaluate=False) for pair in self._env.replacements.items()]
-        return [guard.expr for guard in self._env.guards] + equal + self._fixed
+        return (
+            [g.expr for g in self._env.guards if g.expr not in self._forgotten]
+            + equal
+            + self._fixed
+        )
 
 
 @contextlib.contextmanager
@@ -161,3 +174,7 @@ def written_names(op: Op) -> list[str]:
 
 def obeys_autocast(op: Op) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCUDA")
+
+
+def is_composite(op: Op) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")

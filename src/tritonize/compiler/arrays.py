@@ -16,6 +16,7 @@ from tritonize.compiler.expr import (
     const,
     every,
     load,
+    rounded,
     walk,
     working,
 )
@@ -50,6 +51,8 @@ class Array:
     origin: Origin | None = None
     op: str = "temporary"
     """Names its buffer, if the user gave it no name."""
+    is_rounded: bool = False
+    """Whether a half type is rounded even where it is not stored."""
 
     @property
     def is_view(self) -> bool:
@@ -119,6 +122,7 @@ class Reader:
     def compute(self, array: Array, index: Index) -> Expr:
         assert array.body is not None
         value = cast(array.body(self, index), working(array.dtype))
+        value = rounded(value, array.dtype) if array.is_rounded else value
         label = self.labels.setdefault(value, Label(None, array.origin, array))
         # A view renames what was only loaded, and leaves the name of what was computed.
         if array.name and (not label.name or (array.is_view and not label.origin)):

@@ -174,6 +174,10 @@ def cast(value: Expr, dtype: torch.dtype) -> Expr:
     return _make("cast", (value,), dtype)
 
 
+def bitcast(value: Expr, dtype: torch.dtype) -> Expr:
+    return value if value.dtype == dtype else _make("bitcast", (value,), dtype)
+
+
 def rounded(value: Expr, dtype: torch.dtype) -> Expr:
     """`value` as a tensor of `dtype` would hold it, ready for more arithmetic."""
     return cast(cast(value, dtype), working(dtype))
@@ -188,7 +192,7 @@ def apply(op: str, *operands: Any) -> Expr:
         op = {"add": "or", "mul": "and", "maximum": "or", "minimum": "and"}.get(op, op)
     if simpler := _simplified(op, args):
         return simpler
-    return _make(op, args, torch.bool if op in (*COMPARISONS, "signbit") else dtype)
+    return _make(op, args, torch.bool if op in (*COMPARISONS, "signbit", "isnan") else dtype)
 
 
 def where(condition: Expr, yes: Any, no: Any) -> Expr:
@@ -286,8 +290,8 @@ def rewrite(
             done[expr] = random_bits(args[0], sizes[0])
         elif expr.op == "reduce":
             done[expr] = reduce(expr.detail[0], args[0], over(expr.detail[1]))
-        elif expr.op == "cast":
-            done[expr] = cast(args[0], expr.dtype)
+        elif expr.op in ("cast", "bitcast"):
+            done[expr] = (cast if expr.op == "cast" else bitcast)(args[0], expr.dtype)
         else:
             done[expr] = apply(expr.op, *args) if args else expr
     return done

@@ -13,6 +13,7 @@ from tritonize.compiler.kernels import kernel_for, merged
 from tritonize.compiler.lower import lower
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, Plan, Ref, Step, TorchCall
+from tritonize.compiler.rounding import rounded_values
 from tritonize.compiler.splitting import is_starved, split, takes_one_pass
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
@@ -32,8 +33,9 @@ def partition(graph: Graph) -> Plan:
             plan.outputs[output.base] = builder.ref(output.base, "out")
     for mutation in graph.mutations:
         target = plan.inputs[mutation.target]
-        buffer = builder.stored(builder.arrays[mutation.value], f"new_{target.name}", rename=True)
-        plan.updates[buffer] = Ref(target, mutation.views)
+        for views, value in mutation.parts:
+            buffer = builder.stored(builder.arrays[value], f"new_{target.name}", rename=True)
+            plan.updates[buffer] = Ref(target, views)
     returned = {s for x in leaves(graph.result) for n in _sizes(x) for s in n.free_symbols}
     plan.items = {symbol: ref for symbol, ref in plan.items.items() if symbol in returned}
     _drop_unread_stores(plan)
@@ -57,12 +59,14 @@ class _Builder:
         self.buffers: dict[Array, Buffer] = {}
         self.views: dict[Value, tuple[Value, View]] = {}
         self.inlined: set[Array] = set()
+        self.rounded = rounded_values(graph)
         arguments = [
             x.args if isinstance(x, View) else x for n in graph.nodes for x in leaves(n.args)
         ]
         self.symbols_in_ops = {
             s for x in leaves(arguments) for n in _sizes(x) for s in n.free_symbols
         }
+        self.symbols_in_ops |= {s for condition in graph.late for s in condition.free_symbols}
         for item in graph.inputs:
             if isinstance(item.value, Value):
                 self.plan.inputs[item.value] = self._given(item.value, item.name, item.dense)
@@ -81,6 +85,8 @@ class _Builder:
                 return
         try:
             self.arrays.update(zip(node.results, lower(node, self.arrays, self._seed), strict=True))
+            for value in self.rounded.intersection(node.results):
+                self.arrays[value].is_rounded = True
         except UnsupportedError:
             args = map_leaves(node.args, lambda x: self.ref(x) if isinstance(x, Value) else x)
             wish = node.name.partition(".")[0].rpartition(":")[2]
@@ -111,7 +117,7 @@ class _Builder:
         """`value` as a tensor. A view of something that is stored anyway costs no kernel."""
         if self.arrays[value] not in self.buffers and value in self.views:
             base, view = self.views[value]
-            if view.kind not in ("slice", "select") or self._is_at_hand(base):
+            if view.kind in ("permute", "reshape", "expand") or self._is_at_hand(base):
                 inner = self.ref(base, value.name or wish)
                 return Ref(inner.buffer, (*inner.views, view))
         return Ref(self.stored(self.arrays[value], wish))
@@ -159,15 +165,11 @@ class _Builder:
                 if both and self._can_run(both):
                     steps[k] = both
                     return
-            if step.writes() & reads or (isinstance(step, TorchCall) and _defines_symbols(step)):
+            if step.writes() & reads or (
+                isinstance(step, TorchCall) and step.symbols() & self.graph.unknown
+            ):
                 break
         steps.append(kernel)
-
-
-def _defines_symbols(call: TorchCall) -> bool:
-    """Whether later kernels may need a number, or a size, that only this call can tell."""
-    known = {s for x in leaves(call.node.args) for n in _sizes(x) for s in n.free_symbols}
-    return any(size.free_symbols - known for x in call.node.results for size in _sizes(x))
 
 
 def _sizes(item: Any) -> tuple[Any, ...]:
@@ -194,6 +196,9 @@ def _update_in_place(plan: Plan) -> None:
         for store in step.stores if isinstance(step, Kernel) else ():
             target = plan.updates.get(store.buffer)
             if target is None or any(target.buffer in s.reads() for s in plan.steps[k + 1 :]):
+                continue
+            # Several slices of one input may overlap, and copies at the end keep their order.
+            if sum(ref.buffer is target.buffer for ref in plan.updates.values()) > 1:
                 continue
             shapes = [target.buffer.shape]
             for view in target.views:

@@ -99,6 +99,11 @@ class TorchCall:
     def writes(self) -> set[Buffer]:
         return {item for item in self.results if isinstance(item, Buffer)}
 
+    def symbols(self) -> set[Size]:
+        """Those in the results' shapes, or that are themselves a result."""
+        sizes = [getattr(item, "shape", [item]) for item in self.results if item is not None]
+        return {symbol for size in leaves(sizes) for symbol in size.free_symbols}
+
 
 Step = Kernel | TorchCall
 

@@ -15,7 +15,7 @@ from tritonize.graph.sizes import Div, new_axis
 # A program takes one row, but 32 columns or more.
 _STARVED = {
     (False, True): (512, 2**15),
-    (False, False): (128, 2**18),
+    (False, False): (128, 2**17),
     (True, True): (2**15, 2**10),
     (True, False): (2**12, 2**12),
 }
@@ -39,7 +39,7 @@ def is_starved(kernel: Kernel, graph: Graph) -> bool:
 def split(kernel: Kernel, graph: Graph) -> list[Kernel]:
     """A kernel that reduces parts of each row, and one that combines them, in a fixed order."""
     columns, names = reduces_columns(kernel), graph.names
-    shortest, wanted = (128, 2**18) if columns else (8192, 4096)
+    shortest, wanted = (128, 2**17) if columns else (8192, 4096)
     limits = Div(kernel.cols, shortest), Div(wanted, sympy.Max(kernel.rows, 1))
     count = sympy.Symbol(names.fresh("splits"), integer=True, positive=True)
     graph.sources[count] = sympy.Max(1, sympy.Min(*limits, *[1024] * columns))

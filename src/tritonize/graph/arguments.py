@@ -1,12 +1,9 @@
 """Stand symbolic tensors and numbers in for the example's arguments and a module's state."""
 
-import contextlib
 import inspect
-import keyword
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -17,9 +14,6 @@ from tritonize.graph.nodes import Assumption, Input
 from tritonize.graph.recorder import Recorder, layout_of
 from tritonize.graph.sizes import number
 from tritonize.graph.symbols import Place
-from tritonize.problem.tensors import map_tensors
-
-_MODULE_INTERNALS = set(vars(torch.nn.Module())) - {"training"}
 
 
 @dataclass(frozen=True)
@@ -48,57 +42,23 @@ class Arguments:
         bound.apply_defaults()
         self.symbols.names.taken.update(bound.arguments)
         for name, item in bound.arguments.items():
-            bound.arguments[name] = self._item(item, name, name)
+            bound.arguments[name] = self.stand_in(item, name, name)
         return list(bound.args), bound.kwargs
 
-    @contextlib.contextmanager
-    def state(self, module: torch.nn.Module) -> Iterator[torch.nn.Module]:
-        """A twin of `module` whose attributes become inputs as they are read."""
-        twin = map_tensors(module, lambda tensor: tensor)
-        paths = {id(part): name for name, part in twin.named_modules()}
-        read: dict[tuple[int, str], Any] = {}
-        shared: dict[int, Any] = {}
-
-        def lookup(part: torch.nn.Module, name: str) -> Any:
-            state = object.__getattribute__(part, "__dict__")
-            if id(part) not in paths or name in _MODULE_INTERNALS:
-                return object.__getattribute__(part, name)
-            for table in (state, state["_parameters"], state["_buffers"]):
-                if name in table and not callable(item := table[name]):
-                    if (id(part), name) not in read:
-                        dotted = f"{paths[id(part)]}.{name}"
-                        new = shared.get(id(item))
-                        new = self._item(item, _path(dotted), dotted) if new is None else new
-                        read[id(part), name] = new
-                        if isinstance(item, torch.Tensor):
-                            shared[id(item)] = new
-                    return read[id(part), name]
-            return object.__getattribute__(part, name)
-
-        def assign(part: torch.nn.Module, name: str, item: Any) -> None:
-            # `self.total += x` assigns the tensor that it has just updated in place.
-            if id(part) not in paths:
-                set_attribute(part, name, item)
-            elif read.get((id(part), name), part) is not item:
-                raise TypeError(f"it assigns to self.{name}, and only in-place updates are kept")
-
-        set_attribute = torch.nn.Module.__setattr__
-        with (
-            mock.patch.object(torch.nn.Module, "__getattribute__", lookup),
-            mock.patch.object(torch.nn.Module, "__setattr__", assign),
-        ):
-            yield twin
-
-    def _item(self, item: Any, path: str, wish: str) -> Any:
+    def stand_in(self, item: Any, path: str, wish: str) -> Any:
         if isinstance(item, torch.Tensor):
             return self._tensor(item, path, self._name(path, wish))
         if isinstance(item, dict):
-            self._assume(f"{path}.keys() != set({list(item)!r})", path, f"have keys {list(item)}")
-            parts = {k: self._item(v, f"{path}[{k!r}]", f"{wish}_{k}") for k, v in item.items()}
+            self.assume(
+                f"list({path}) != {list(item)!r}",
+                path,
+                f"have the keys {list(item)}, in this order",
+            )
+            parts = {k: self.stand_in(v, f"{path}[{k!r}]", f"{wish}_{k}") for k, v in item.items()}
             return type(item)(parts)
         if isinstance(item, list | tuple):
-            self._assume(f"len({path}) != {len(item)}", path, f"have length {len(item)}")
-            items = [self._item(v, f"{path}[{k}]", f"{wish}{k}") for k, v in enumerate(item)]
+            self.assume(f"len({path}) != {len(item)}", path, f"have length {len(item)}")
+            items = [self.stand_in(v, f"{path}[{k}]", f"{wish}{k}") for k, v in enumerate(item)]
             return item._make(items) if hasattr(item, "_make") else type(item)(items)
         if type(item) in (int, float) and self.freedom.scalars and abs(item) < 2**62:
             name = self._name(path, wish)
@@ -106,14 +66,16 @@ class Arguments:
             self.inputs.append(Input(path, name, self.symbols.of(symbolic)))
             return symbolic
         if item is None:
-            self._assume(f"{path} is not None", path, "be None")
+            self.assume(f"{path} is not None", path, "be None")
         elif isinstance(item, bool):
-            self._assume(f"not {path}" if item else path, path, f"be {item}")
+            self.assume(f"not {path}" if item else path, path, f"be {item}")
         elif isinstance(item, int | float | complex | str | torch.dtype):
             text = repr(item) if isinstance(item, str | torch.dtype) else number(item)
             differs = f"{path} != {text}" if item == item else f"{path} == {path}"
-            self._assume(differs, path, f"be {text}")
-        elif not isinstance(item, torch.device) and not path.startswith("self."):
+            self.assume(differs, path, f"be {text}")
+        elif _is_state(path) and (own := getattr(item, "__name__", None)):
+            self.assume(f"getattr({path}, '__name__', None) != {own!r}", path, f"be {own}")
+        elif not isinstance(item, torch.device) and not _is_state(path):
             raise InputError(
                 f"The argument {path} is a {type(item).__name__}. Arguments may be tensors, "
                 "numbers, strings, None, and tuples, lists and dicts of those."
@@ -124,7 +86,7 @@ class Arguments:
         usable = path.isidentifier() and Names().fresh(path) == path
         return path if usable else self.symbols.names.fresh(wish)
 
-    def _assume(self, broken: str, path: str, must: str) -> None:
+    def assume(self, broken: str, path: str, must: str) -> None:
         self.assumptions.append(Assumption(broken, f"{path} must {must}"))
 
     def _tensor(self, example: torch.Tensor, path: str, name: str) -> torch.Tensor:
@@ -134,7 +96,7 @@ class Arguments:
         for dim, size in enumerate(example.shape):
             where = Place(f"{path}.shape[{dim}]", f"{name}.shape[{dim}]")
             is_batch = size == 1 and dim == 0 and self.freedom.batch_of_one
-            is_batch &= not path.startswith("self.")
+            is_batch &= not _is_state(path)
             if self.freedom.sizes and (size > 1 or is_batch):
                 symbol = self.symbols.names.fresh(f"{name}_dim{dim}")
                 shape.append(self.symbols.new(symbol, where, size, max(size, 2), is_size=True))
@@ -165,6 +127,10 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *args: None)
 
 
+def _is_state(path: str) -> bool:
+    return path.removeprefix("getattr(").startswith(("self.", "self[", "self,"))
+
+
 def _is_dense(inner_first: list[tuple[int, int]]) -> bool:
     expected = 1
     for size, stride in inner_first:
@@ -172,11 +138,3 @@ def _is_dense(inner_first: list[tuple[int, int]]) -> bool:
             return False
         expected *= size
     return True
-
-
-def _path(dotted: str) -> str:
-    path = "self"
-    for name in filter(None, dotted.split(".")):
-        plain = name.isidentifier() and not keyword.iskeyword(name)
-        path += f".{name}" if plain else f".__getattr__({name!r})"
-    return path

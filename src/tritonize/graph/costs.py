@@ -31,5 +31,5 @@ def compulsory_bytes(graph: Graph) -> int:
 
     inputs = [item.value for item in graph.inputs if isinstance(item.value, Value)]
     results = {item.base for item in leaves(graph.result) if isinstance(item, Output)} - set(inputs)
-    written = [*results, *(mutation.value for mutation in graph.mutations)]
+    written = [*results, *(value for mutation in graph.mutations for _, value in mutation.parts)]
     return sum(map(read, inputs)) + sum(map(size, written))

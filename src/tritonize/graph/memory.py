@@ -7,11 +7,8 @@ lead from there to it. A write gives the root a new value, which every view of i
 from dataclasses import dataclass, field
 
 from tritonize.graph.nodes import Node, Origin, Value, View
+from tritonize.graph.refusals import UnsupportedWriteError
 from tritonize.graph.views import shape_after
-
-
-class UnsupportedWriteError(Exception):
-    """An in-place update whose effect on other tensors cannot be followed."""
 
 
 @dataclass(eq=False)
@@ -37,7 +34,7 @@ class Root:
     copy_of: "Slot | None" = None
     """The tensor that `contiguous()` would have returned in its place, given other strides."""
     frozen_by: str | None = None
-    """An op that made an alias which is not a chain of views."""
+    """What it is, if a write to it could not be followed."""
     forks: list[Fork] = field(default_factory=list)
     """One list for all the roots that other strides could have made one."""
 
@@ -78,12 +75,13 @@ class Memory:
     def write(self, slot: Slot, value: Value, tracked: bool) -> None:
         root = slot.root
         if root.frozen_by:
-            raise UnsupportedWriteError(f"it writes to memory that {root.frozen_by} also shows")
+            raise UnsupportedWriteError(f"writes to {root.frozen_by}")
         for fork in root.forks:
             fork.result_written |= fork in slot.forks
             fork.source_written |= fork not in slot.forks
         chain = self._chain(slot)
         root.writes.append((slot.views, value))
+        tracked &= View("detach", ()) not in slot.views
         root.write_is_tracked |= tracked
         root.tracked |= tracked
         for base, view in reversed(list(zip(chain, slot.views, strict=False))):
@@ -101,26 +99,29 @@ class Memory:
         return chain
 
     def _view(self, base: Value, view: View, origin: Origin | None = None) -> Value:
-        if not view.args:
+        if view.kind in ("contiguous", "detach"):
             return base
         shape = shape_after(view, base.shape)
         order = tuple(range(len(shape)))
         if view.kind == "permute":
             order = tuple(view.args[0].index(dim) for dim in base.order)
-        elif view.kind == "slice":
+        elif view.kind in ("slice", "view"):
             order = base.order
-        result = Value(shape, base.dtype, order, origin=origin)
+        dtype = view.args[0] if view.kind == "view" else base.dtype
+        result = Value(shape, dtype, order, origin=origin)
         self.nodes.append(Node("view", {"self": base, "view": view}, [result]))
         return result
 
     def _put_back(self, base: Value, view: View, part: Value) -> Value:
         """`base`, with `part` in the place that `view` selects."""
-        if view.kind == "expand" and view.args[0] != base.shape:
-            raise UnsupportedWriteError("it writes to an expanded tensor")
+        if view.kind == "unfold" or (view.kind == "expand" and view.args[0] != base.shape):
+            raise UnsupportedWriteError("writes to an expanded or unfolded tensor")
         if view.kind == "permute":
             inverse = tuple(view.args[0].index(dim) for dim in range(len(base.shape)))
             result = self._view(part, View("permute", (inverse,)), part.origin)
-        elif view.kind in ("slice", "select"):
+        elif view.kind == "view":
+            result = self._view(part, View("view", (base.dtype,)), part.origin)
+        elif view.kind in ("slice", "select", "diagonal"):
             result = Value(base.shape, base.dtype, base.order, base.name, part.origin)
             self.nodes.append(Node("update", {"self": base, "view": view, "part": part}, [result]))
         else:

@@ -50,7 +50,8 @@ class View:
     """One step from a tensor to a view of it.
 
     `slice(dim, start, length, step)`, `select(dim, index)`, `permute(dims)`, `reshape(shape)`,
-    `expand(shape)`, or one that moves no element: `contiguous()`, `detach()`.
+    `expand(shape)`, `diagonal(offset, dim1, dim2, shape)`, `unfold(dim, size, step, shape)`,
+    `view(dtype)`, or one that changes nothing: `contiguous(memory_format)`, `detach()`.
     """
 
     kind: str
@@ -83,11 +84,10 @@ class Output:
 
 @dataclass(eq=False)
 class Mutation:
-    """After the call, the part of `target` that `views` select holds `value`."""
+    """Writing each value, in order, to the part of `target` that its views select."""
 
     target: Value
-    views: tuple[View, ...]
-    value: Value
+    parts: list[tuple[tuple[View, ...], Value]]
     differentiable: bool
 
 
@@ -121,6 +121,8 @@ class Graph:
     """Each input tensor's own size symbols, before any were found to be equal."""
     unknown: set[Size]
     """The symbols that depend on the values in a tensor."""
+    late: list[Size]
+    """Conditions on those, which can be checked only once they are known."""
     names: Names
     """The identifiers in use."""
 

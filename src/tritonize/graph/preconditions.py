@@ -87,10 +87,6 @@ def _masked(symbols: Symbols, node: Node) -> None:
                 symbols.require_equal(size, sympy.S.One)
 
 
-def _window(symbols: Symbols, node: Node) -> None:
-    symbols.require(node.args["self"].shape[node.args["dimension"]] >= node.args["size"])
-
-
 def _sizes_exist(symbols: Symbols, node: Node) -> None:
     for size in node.results[0].shape:
         symbols.require(size >= 0)
@@ -107,5 +103,4 @@ _RULES: dict[str, Callable[[Symbols, Node], None]] = {
     "cat": _cat,
     "stack": _stack,
     "index_put": _masked,
-    "unfold": _window,
 }

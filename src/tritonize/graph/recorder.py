@@ -1,7 +1,7 @@
 """Record each op that the reference runs as a node."""
 
 import contextlib
-from collections.abc import Callable, Container
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -9,25 +9,19 @@ import torch
 from tritonize.compat import fake
 from tritonize.compat.fake import SYMBOLIC, Op
 from tritonize.graph.memory import Memory, Root, Slot
-from tritonize.graph.nodes import Node, Value, View, leaves, map_leaves
+from tritonize.graph.nodes import Node, Value, leaves, map_leaves
 from tritonize.graph.origins import Origins
 from tritonize.graph.preconditions import require_preconditions
+from tritonize.graph.refusals import (
+    BranchOnValueError,
+    LeavesDeviceError,
+    RefusalError,
+    UnsupportedWriteError,
+)
 from tritonize.graph.symbols import Symbols
 from tritonize.graph.views import MAY_COPY, VIEWS
 
 _LARGEST_CONSTANT = 4096
-
-
-class BranchOnValueError(Exception):
-    """Python needed the value of a tensor."""
-
-
-class LargeConstantError(Exception):
-    """The reference reads a tensor that is neither an argument nor part of its module."""
-
-
-class LeavesDeviceError(Exception):
-    """The reference copies a tensor from the GPU."""
 
 
 class Recorder:
@@ -49,10 +43,14 @@ class Recorder:
     def slot(self, tensor: torch.Tensor) -> Slot:
         if id(tensor) not in self._slots:
             if fake.is_fake(tensor) or tensor.is_meta or tensor.numel() > _LARGEST_CONSTANT:
-                raise LargeConstantError(f"a tensor of shape {list(tensor.shape)}")
+                raise RefusalError(
+                    f"this reads a tensor of shape {list(tensor.shape)}, which is not an argument, "
+                    "a parameter or a buffer",
+                    "Pass it as an argument.",
+                )
             value = self.describe(tensor)
             self.nodes.append(Node("constant", {"values": fake.values_of(tensor)}, [value]))
-            self.bind(tensor, Slot(Root(value, tracked=False)))
+            self.bind(tensor, Slot(Root(value, tracked=False, frozen_by="a global tensor")))
         return self._slots[id(tensor)][1]
 
     def describe(self, tensor: torch.Tensor) -> Value:
@@ -66,19 +64,6 @@ class Recorder:
             if isinstance(item, torch.Tensor) and id(item) in self._slots:
                 value = self.memory.read(self.slot(item))
                 value.name = value.name or name
-
-    def contiguous(self, original: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-        """`Tensor.contiguous`, which on a contiguous tensor would never reach the dispatcher."""
-
-        def method(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-            with self.world.unguarded():
-                result = original(tensor, *args, **kwargs)
-            if result is tensor and not (self.depth or args or kwargs):
-                result = torch.ops.aten.alias(tensor)
-                self.bind(result, self.slot(tensor).viewed(View("contiguous", ()), may_copy=True))
-            return result
-
-        return method
 
     def handle(self, op: Op, args: tuple, kwargs: dict) -> Any:
         if not self.depth:
@@ -99,9 +84,13 @@ class Recorder:
             raise BranchOnValueError
         if packet in ("item", "_local_scalar_dense"):
             return self._item(args[0])
-        if packet in VIEWS and overload != "dtype":
-            return self._view(packet, op, args, kwargs)
         name = packet if overload == "default" else f"{packet}.{overload}"
+        if name == "view.dtype" and args[1].itemsize != args[0].element_size():
+            return self._compute("view_as_other_width", op, args, kwargs, is_lowered=False)
+        if name in VIEWS or packet in VIEWS:
+            return self._view(name if name in VIEWS else packet, op, args, kwargs)
+        if packet == "dropout" and not (args[1] and args[2]):
+            return args[0]
         is_lowered = name in self.lowered or packet in self.lowered
         if not is_lowered and (result := self._decomposed(op, args, kwargs)) is not NotImplemented:
             return result
@@ -121,7 +110,11 @@ class Recorder:
     def _view(self, name: str, op: Op, args: tuple, kwargs: dict) -> Any:
         source, slot = args[0], self.slot(args[0])
         shape = self.memory.read(slot).shape
-        with self.world.unguarded():
+        if name == "lift_fresh":  # `torch.tensor(...)`, which is nobody else's
+            slot.root.frozen_by = None
+        if op.__name__.partition(".")[0].endswith("_") and slot.root.initial and not slot.views:
+            raise UnsupportedWriteError("changes the shape of an argument")
+        with self.world.unguarded(keep_ints=name not in ("chunk", "split", "select")):
             result = op(*args, **kwargs)
         tensors = list(leaves(result))
         values = [self.describe(tensor) for tensor in tensors]
@@ -145,10 +138,11 @@ class Recorder:
         # Whole, these need no guards, and PyTorch has faster kernels for them than their parts.
         if op.__name__.startswith(_NEVER_DECOMPOSED):
             return NotImplemented
-        result = self.world.decompose(op, args, kwargs)
-        names = [node.name for node in self.nodes[count:] if node.op is not None]
-        if all(name in self.lowered or name.partition(".")[0] in self.lowered for name in names):
-            return result
+        with contextlib.suppress(UnsupportedWriteError):
+            result = self.world.decompose(op, args, kwargs)
+            names = [node.name for node in self.nodes[count:] if node.op is not None]
+            if all(n in self.lowered or n.partition(".")[0] in self.lowered for n in names):
+                return result
         del self.nodes[count:]
         self.memory.viewed = viewed
         for root, state in zip(roots, before, strict=True):
@@ -160,7 +154,7 @@ class Recorder:
         tensors = [item for item in leaves(named) if isinstance(item, torch.Tensor)]
         node = Node(name, self._arguments(named), [], op)
         written = [key for key in fake.written_names(op) if named[key] is not None]
-        with self.world.unguarded() if is_lowered else contextlib.nullcontext():
+        with self.world.unguarded() if is_lowered else self.world.only_equalities():
             result = op(*args, **kwargs)
         if not written and any(result is tensor for tensor in tensors):
             return result
@@ -191,7 +185,8 @@ class Recorder:
             root = Root(value, flows)
             for other in tensors:
                 if tensor.layout == torch.strided and fake.shares_storage(tensor, other):
-                    root.frozen_by = self.slot(other).root.frozen_by = name
+                    shown = f"memory that the result of {op} also shows"
+                    root.frozen_by = self.slot(other).root.frozen_by = shown
             self.bind(tensor, Slot(root))
         return result
 

@@ -3,13 +3,14 @@
 import builtins
 import contextlib
 import math
-from collections.abc import Iterator
-from types import ModuleType, SimpleNamespace
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from tritonize.compat.fake import SYMBOLIC
+from tritonize.graph.symbols import Symbols
 
 
 def _len(item: Any) -> Any:
@@ -35,30 +36,36 @@ class _Conversion(type):
         return kind(*args, **kwargs)
 
 
-def _sqrt(item: Any) -> Any:
-    return torch.sym_sqrt(item) if isinstance(item, SYMBOLIC) else math.sqrt(item)
+def _symbolic(name: str, symbols: Symbols) -> Callable[..., Any]:
+    def function(*args: Any) -> Any:
+        if any(isinstance(arg, SYMBOLIC) for arg in args):
+            return symbols.applied(f"math.{name}", *args)
+        return getattr(math, name)(*args)
+
+    return function
 
 
+_FUNCTIONS = ("sqrt", "exp", "log", "log2", "log10", "log1p", "pow", "sin", "cos", "tan", "tanh")
 _BUILTINS = {
     "len": _len,
     "isinstance": _isinstance,
     "int": _Conversion("int", (int,), {}),
     "float": _Conversion("float", (float,), {}),
 }
-_MATH = SimpleNamespace(**vars(math) | {"sqrt": _sqrt})
 
 
 @contextlib.contextmanager
-def shadowed(scope: dict[str, Any]) -> Iterator[None]:
+def shadowed(scope: dict[str, Any], symbols: Symbols) -> Iterator[None]:
     """Put the stand-ins among the globals of the user's module."""
     changes = {
         name: stand_in
         for name, stand_in in _BUILTINS.items()
         if scope.get(name, vars(builtins)[name]) is vars(builtins)[name]
     }
-    for name, item in scope.items():
-        if item is math.sqrt or (isinstance(item, ModuleType) and item is math):
-            changes[name] = _MATH if item is math else _sqrt
+    functions = {name: _symbolic(name, symbols) for name in _FUNCTIONS}
+    stand_ins: dict[int, Any] = {id(getattr(math, name)): new for name, new in functions.items()}
+    stand_ins[id(math)] = SimpleNamespace(**vars(math) | functions)
+    changes |= {name: stand_ins[id(item)] for name, item in scope.items() if id(item) in stand_ins}
     added = changes.keys() - scope.keys()
     before = {name: scope[name] for name in changes.keys() - added}
     scope.update(changes)

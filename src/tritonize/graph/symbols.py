@@ -52,6 +52,7 @@ class Symbols:
         self.examples: dict[Size, Any] = {}
         self.sources: dict[Size, Size] = {}
         self.unknown: set[Size] = set()
+        self.late: list[Size] = []
         self._traced: dict[Size, Any] = {}
         self._places: dict[Size, Place] = {}
         self._own: dict[Size, Size] = {}
@@ -65,6 +66,13 @@ class Symbols:
         symbol = sympy.Symbol(name, nonnegative=is_size or None, **kind)
         self._own[expression_of(number)] = symbol
         self.examples[symbol], self._traced[symbol], self._places[symbol] = example, traced, place
+        return number
+
+    def applied(self, function: str, *numbers: Any) -> Any:
+        """`function(*numbers)` as a symbolic float, for a function that PyTorch cannot trace."""
+        expression = sympy.Function(function, real=True)(*map(self.of, numbers))
+        number = self.world.number(float(self.traced(expression)))
+        self._own[expression_of(number)] = expression
         return number
 
     def of(self, number: Any, is_size: bool = False) -> Size:
@@ -115,15 +123,16 @@ class Symbols:
     def solve(self) -> list[Assumption] | None:
         """The checks that make the graph valid; None if the example itself would fail them."""
         for guard in self.world.guards():
-            known = all(self._own.get(symbol) in self._places for symbol in guard.free_symbols)
-            if known and not _only_excludes_0_or_1(condition := self.translated(guard)):
-                self.require(condition)
+            if guard.free_symbols <= self._own.keys():
+                condition = self.translated(guard)
+                if not (condition.free_symbols & self.unknown or _only_excludes_0_or_1(condition)):
+                    self.require(condition)
         assumptions = []
         ordered = sorted(self._conditions, key=_urgency)
         seen: list[Size] = []
         for condition in ordered:
             if not condition.free_symbols <= self._places.keys():
-                self._learn(self.resolved(condition))
+                self.late.append(condition)
                 continue
             if not evaluate(condition, self.examples):
                 return None
@@ -134,6 +143,7 @@ class Symbols:
             seen.append(reduced)
             assumptions.append(self._assumption(_plain(condition)))
             self._learn(reduced)
+        self.late[:] = [c for c in map(self.resolved, self.late) if c is not sympy.true]
         return assumptions
 
     def resolved(self, size: Size) -> Size:

@@ -1,9 +1,10 @@
-"""PyTorch's many view ops, each as one of five steps, with the conditions under which it holds."""
+"""PyTorch's many view ops, each as one of a few steps, with the conditions under which it holds."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
+import torch
 
 from tritonize.graph.nodes import View
 from tritonize.graph.sizes import Div, Mod, Size, product
@@ -14,8 +15,33 @@ Rule = Callable[[Symbols, Shape, dict[str, Any], list[Shape]], list[View | None]
 """From the input's shape, the arguments and the results' shapes, to one step for each result."""
 
 
-def _in_place(kind: str | None) -> Rule:
-    return lambda *_: [View(kind, ()) if kind else None]
+def _always(view: View | None) -> Rule:
+    return lambda *_: [view]
+
+
+def _contiguous(
+    symbols: Symbols, shape: Shape, args: dict, results: list[Shape]
+) -> list[View | None]:
+    layout = args["memory_format"]  # the schema's default is an int
+    return [View("contiguous", (torch.contiguous_format if isinstance(layout, int) else layout,))]
+
+
+def _diagonal(
+    symbols: Symbols, shape: Shape, args: dict, results: list[Shape]
+) -> list[View | None]:
+    offset, first, second = args["offset"], args["dim1"] % len(shape), args["dim2"] % len(shape)
+    length = sympy.Min(shape[first] - max(-offset, 0), shape[second] - max(offset, 0))
+    if not results[0][-1].has(sympy.Min):  # PyTorch has chosen a side by the example
+        symbols.require_equal(results[0][-1], sympy.Max(length, 0))
+    return [View("diagonal", (offset, first, second, results[0]))]
+
+
+def _unfold(symbols: Symbols, shape: Shape, args: dict, results: list[Shape]) -> list[View | None]:
+    if not shape:
+        return [View("reshape", (results[0],))]
+    dim = args["dimension"] % len(shape)
+    symbols.require(shape[dim] >= args["size"])
+    return [View("unfold", (dim, args["size"], args["step"], results[0]))]
 
 
 def _reshape(symbols: Symbols, shape: Shape, args: dict, results: list[Shape]) -> list[View | None]:
@@ -116,13 +142,17 @@ def require_broadcast(symbols: Symbols, shape: Shape, result: Shape) -> None:
 
 
 VIEWS: dict[str, Rule] = {
-    **dict.fromkeys(["alias", "lift_fresh", "positive"], _in_place(None)),
-    **{kind: _in_place(kind) for kind in ["contiguous", "detach"]},
+    **dict.fromkeys(["alias", "lift_fresh", "positive"], _always(None)),
     **dict.fromkeys(["view", "view_as", "_unsafe_view", "unsqueeze", "unflatten"], _reshape),
     **dict.fromkeys(["reshape", "reshape_as", "flatten", "ravel"], _reshape),
     **dict.fromkeys(["expand", "expand_as", "broadcast_to"], _expand),
     **dict.fromkeys(["permute", "transpose", "t"], _permute),
     **dict.fromkeys(["split", "split_with_sizes", "chunk"], _split),
+    "detach": _always(View("detach", ())),
+    "contiguous": _contiguous,
+    "diagonal": _diagonal,
+    "unfold": _unfold,
+    "view.dtype": lambda symbols, shape, args, results: [View("view", (args["dtype"],))],
     "squeeze": _squeeze,
     "select": _select,
     "slice": _slice,
@@ -140,4 +170,4 @@ def shape_after(view: View, shape: Shape) -> Shape:
         return shape[: view.args[0]] + shape[view.args[0] + 1 :]
     if view.kind == "slice":
         return (*shape[: view.args[0]], view.args[2], *shape[view.args[0] + 1 :])
-    return view.args[0] if view.args else shape
+    return shape if view.kind in ("view", "contiguous", "detach") else view.args[-1]

@@ -20,6 +20,15 @@ def check_tensor(name: str, tensor: Any, dtype: torch.dtype, ndim: int, beside: 
         raise ValueError(f"{name} must be on a GPU, or else set TRITON_INTERPRET=1")
 
 
+def check_result(tensor: torch.Tensor, shape: tuple, dtype: torch.dtype) -> None:
+    """A kernel is about to read what PyTorch returned, and must not read past its end."""
+    if tensor.shape != shape or tensor.dtype != dtype:
+        raise RuntimeError(
+            f"Expected {dtype} {shape} from PyTorch, not {tensor.dtype} {tuple(tensor.shape)}. "
+            "Run tritonize optimize again with inputs like these."
+        )
+
+
 def check_autocast(device: torch.device, dtype: torch.dtype | None) -> None:
     if device.type != "meta":
         enabled = torch.is_autocast_enabled(device.type)
@@ -43,7 +52,7 @@ def may_overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
         return False
 
     def reach(tensor: Any, period: Any) -> int:
-        steps = [step * tensor.element_size() for step in tensor.stride()]
+        steps: list[Any] = [step * tensor.element_size() for step in tensor.stride()]
         spans = [
             (n - 1) * step for n, step in zip(tensor.shape, steps, strict=True) if step % period
         ]

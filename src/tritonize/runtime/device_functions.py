@@ -16,6 +16,11 @@ def nan_minimum(a, b):
 
 
 @triton.jit
+def is_nan(x):
+    return ~(x <= float("inf"))
+
+
+@triton.jit
 def multiply(a, b):
     return a * b
 

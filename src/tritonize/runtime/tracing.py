@@ -13,7 +13,7 @@ def is_plain(*tensors: torch.Tensor) -> bool:
     if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
         return False
     for tensor in tensors:
-        if tensor.requires_grad and torch.is_grad_enabled():
+        if (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg():
             return False
         if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
             return False
@@ -48,6 +48,7 @@ def traceable(
     """`run` as an operator. It updates copies of the `written` arguments, and returns them last."""
 
     def functional(*args: Any, **options: Any) -> list[torch.Tensor]:
+        args = tuple(x.resolve_neg() if torch.is_tensor(x) else x for x in args)
         args = tuple(x.clone() if k in written else x for k, x in enumerate(args))
         return [*run(*args, **options), *(args[k] for k in written)]
 

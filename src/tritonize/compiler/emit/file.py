@@ -10,7 +10,7 @@ from tritonize.compiler.emit.maps import print_map
 from tritonize.compiler.emit.rows import print_reduction
 from tritonize.compiler.emit.skeleton import Context
 from tritonize.compiler.emit.text import formatted, indented
-from tritonize.compiler.plan import Plan
+from tritonize.compiler.plan import Plan, Ref
 from tritonize.problem.spec import Carried
 
 _IMPORTS = [
@@ -80,7 +80,7 @@ def _domain(interface: Interface) -> list[str]:
         dtype, rank = str(buffer.dtype).removeprefix("torch."), len(buffer.shape)
         lines.append(f"{path}: {dtype}, {rank} dimension{'s' * (rank != 1)}, any strides.")
     lines += [f"{assumption.statement}." for assumption in graph.assumptions]
-    for target in plan.updates.values():
+    for target in dict.fromkeys(Ref(ref.buffer) for ref in plan.updates.values()):
         lines.append(
             f"{interface.paths[target.buffer]} is updated in place, and must overlap no input."
         )

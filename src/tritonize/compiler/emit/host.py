@@ -1,7 +1,7 @@
 """The function that allocates buffers, launches kernels and calls PyTorch, in the plan's order."""
 
 import ast
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -13,7 +13,7 @@ from tritonize.compiler.emit.text import comment, indented, tidy, tuple_of
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
 from tritonize.graph.nodes import View, leaves
-from tritonize.graph.sizes import number, python
+from tritonize.graph.sizes import Size, number, python
 
 
 def viewed(tensor: str, views: Iterable[View]) -> str:
@@ -25,9 +25,17 @@ def viewed(tensor: str, views: Iterable[View]) -> str:
                 length, step = rest
                 place = f"{place}:{python(start + length * step)}:{python(step) * (step != 1)}"
             tensor += f"[{':, ' * dim}{place}]"
+        elif view.kind == "contiguous":
+            tensor += f".contiguous({memory_format(view)})"
         else:
-            tensor += f".{view.kind}({literal(view.args[0]) if view.args else ''})"
+            args = view.args[:-1] if view.kind in ("diagonal", "unfold") else view.args
+            tensor += f".{view.kind}({', '.join(map(literal, args))})"
     return tensor
+
+
+def memory_format(view: View) -> str:
+    usual = view.kind != "contiguous" or view.args[0] == torch.contiguous_format
+    return "" if usual else f"memory_format={view.args[0]}"
 
 
 def literal(item: Any, device: str = "") -> str:
@@ -66,13 +74,19 @@ def size_definitions(plan: Plan, lines: Sequence[str]) -> list[str]:
     return definitions
 
 
-def steps(plan: Plan, printed: Mapping[Kernel, list[Printed]], device: str) -> list[str]:
+def steps(
+    plan: Plan, printed: Mapping[Kernel, list[Printed]], device: str, link: Callable[[str], str]
+) -> list[str]:
     lines: list[str] = []
+    pending, loaded = set(plan.graph.unknown), {b for k in plan.kernels() for b in k.reads()}
     kept = {*plan.results(), *plan.inputs.values(), plan.seeds}
     last_use = {buffer: step for step in plan.steps for buffer in step.writes() | step.reads()}
     for position, step in enumerate(plan.steps):
         if isinstance(step, TorchCall):
-            lines += _torch_call(step, plan, device)
+            lines += [*_torch_call(step, device), *_learn_sizes(step, plan, pending)]
+            for buffer in (item for item in step.results if item in loaded):
+                expected = f"{literal(buffer.shape)}, {buffer.dtype}"
+                lines.append(tidy(f"{link('check_result')}({buffer.name}, {expected})"))
         else:
             lines += [_allocation(store.buffer, plan, device) for store in step.stores]
             lines += _launch(printed[step])
@@ -119,7 +133,7 @@ def _allocation(buffer: Buffer, plan: Plan, device: str) -> str:
     return f"{buffer.name} = torch.empty_like({model.name}{options})"
 
 
-def _torch_call(call: TorchCall, plan: Plan, device: str) -> list[str]:
+def _torch_call(call: TorchCall, device: str) -> list[str]:
     node, args = call.node, {name: literal(item, device) for name, item in call.args.items()}
     names = [item.name if item is not None else "_" for item in call.results]
     origin = getattr(node.results[0], "origin", None)
@@ -140,7 +154,7 @@ def _torch_call(call: TorchCall, plan: Plan, device: str) -> list[str]:
         text = f"{'*_, ' * bool(node.written)}{tuple_of(names)[1:-1]} = {text}"
     elif names:
         text = f"{names[0]} = {text}"
-    return [*lines, tidy(text), *_sizes_from_results(call, plan)]
+    return [*lines, tidy(text)]
 
 
 def _own_op(call: TorchCall, args: dict[str, str], name: str, device: str) -> list[str]:
@@ -159,11 +173,16 @@ def _own_op(call: TorchCall, args: dict[str, str], name: str, device: str) -> li
     return [f"{name} = {args['self']}.clone()", f"{part}.copy_({args['part']})"]
 
 
-def _sizes_from_results(call: TorchCall, plan: Plan) -> list[str]:
-    """Define the sizes that depend on a tensor's values, as that of `x[x > 0]` does."""
-    return [
-        f"{size} = {buffer.name}.shape[{dim}]"
-        for buffer in call.writes()
-        for dim, size in enumerate(buffer.shape)
-        if size.is_Symbol and size in plan.graph.unknown
-    ]
+def _learn_sizes(call: TorchCall, plan: Plan, pending: set[Size]) -> Iterator[str]:
+    """Define and check the sizes that depend on a tensor's values, as that of `x[x > 0]` does."""
+    new = call.symbols() & pending
+    for buffer in (item for item in call.results if isinstance(item, Buffer)):
+        for dim, size in enumerate(buffer.shape):
+            if size in pending:
+                pending.remove(size)
+                yield f"{size} = {buffer.name}.shape[{dim}]"
+    pending -= new
+    for condition in plan.graph.late:
+        if condition.free_symbols & new and not condition.free_symbols & pending:
+            message = f"The sizes that depend on the data must obey {tidy(python(condition))}"
+            yield tidy(f"if {python(sympy.Not(condition))}: raise ValueError({message!r})")

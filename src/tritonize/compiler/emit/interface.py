@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from tritonize.compat.fake import obeys_autocast
+from tritonize.compat.fake import is_composite, obeys_autocast
 from tritonize.compiler.emit import host
 from tritonize.compiler.emit.host import literal, viewed
 from tritonize.compiler.emit.skeleton import Printed
@@ -14,6 +14,7 @@ from tritonize.compiler.emit.text import WIDTH, indented, tidy, tuple_of, withou
 from tritonize.compiler.expr import HALVES
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
 from tritonize.graph.nodes import Assumption, Output, Value, leaves
+from tritonize.graph.sizes import Size
 
 
 class Interface:
@@ -47,7 +48,8 @@ class Interface:
 
     @property
     def depends_on_autocast(self) -> bool:
-        calls = [step for step in self.plan.steps if isinstance(step, TorchCall) and step.node.op]
+        ops = [step.node.op for step in self.plan.steps if isinstance(step, TorchCall)]
+        calls = [op for op in ops if op and (obeys_autocast(op) or is_composite(op))]
         return bool(self.graph.autocast or calls) or any(
             node.op and obeys_autocast(node.op) and any(map(_is_half, leaves(node.args)))
             for node in self.graph.nodes
@@ -57,7 +59,7 @@ class Interface:
         return f"{tensors[0]}.device" if tensors else f"{self.link('default_device')}()"
 
     def _work(self, printed: Mapping[Kernel, list[Printed]], device: str) -> list[str]:
-        plan, steps = self.plan, host.steps(self.plan, printed, device)
+        plan, steps = self.plan, host.steps(self.plan, printed, device, self.link)
         if self.graph.autocast and plan.torch_ops:
             steps = [f"with torch.autocast({device}.type, enabled=False):", *indented(steps)]
         lines = [
@@ -106,7 +108,7 @@ class Interface:
         yield from (line for item in assumptions if not item.found for line in _refusal(item))
         yield from (f"{i.name} = {i.path}" for i in self.graph.inputs if i.name != i.path)
         for item in self.scalars:
-            kind, noun = ("int", "an int") if item.value.is_integer else ("int | float", "a number")
+            kind, noun = self._number_type(item.value)
             yield f"if not isinstance({item.name}, {kind}):"
             yield f"    raise TypeError({f'{item.path} must be {noun}'!r})"
         for k, (buffer, path) in enumerate(self.paths.items()):
@@ -117,6 +119,17 @@ class Interface:
         if self.depends_on_autocast:
             device = self._device(self.tensors[: len(self.paths)])
             yield f"{self.link('check_autocast')}({device}, {self.graph.autocast})"
+
+    def _number_type(self, symbol: Size) -> tuple[str, str]:
+        """An int may stand for a float, except where it would leave an integer tensor integer."""
+        if symbol.is_integer:
+            return "int", "an int"
+        for node in self.graph.nodes:
+            args = list(leaves(node.args))
+            floats = [x for x in args if isinstance(x, Value) and x.dtype.is_floating_point]
+            if not floats and any(symbol in getattr(x, "free_symbols", ()) for x in args):
+                return "float", "a float"
+        return "int | float", "a number"
 
     def _call(self) -> list[str]:
         plan, result, fresh, lines = self.plan, self.graph.result, self.graph.names.fresh, []
@@ -129,7 +142,8 @@ class Interface:
             return viewed(local[output.base], output.views)
 
         def is_uncopied(twin: Output) -> str:
-            return f"{source(Output(twin.base, twin.views[:-1]))}.is_contiguous()"
+            *views, last = twin.views
+            return f"{viewed(local[twin.base], views)}.is_contiguous({host.memory_format(last)})"
 
         outputs = Counter(item for item in leaves(result) if isinstance(item, Output))
         texts = {output: source(output) for output in outputs}
@@ -156,6 +170,8 @@ class Interface:
                 name = fresh("view")
                 lines.append(tidy(f"{name} = {texts[output]}"))
                 texts[output] = name
+        if result is None and lines:
+            return lines
         return [*lines, tidy(f"return {self._tree(result, texts)}")]
 
     def _tree(self, item: Any, texts: dict[Output, str]) -> str:

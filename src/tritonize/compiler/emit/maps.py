@@ -52,6 +52,11 @@ def _flat(kernel: Kernel, context: Context) -> Printed:
     return skeleton.finish("kernel", "plan_flat", summary, "BLOCK")
 
 
+def _is_small(rows: Run, cols: Run, context: Context) -> bool:
+    down, across = (context.graph.example(product(a.size for a in run)) for run in (rows, cols))
+    return down < 32 or down * across < 4096
+
+
 def _tiled(kernel: Kernel, context: Context, runs: Sequence[Run]) -> Printed:
     *others, cols = runs
     units = [
@@ -63,7 +68,7 @@ def _tiled(kernel: Kernel, context: Context, runs: Sequence[Run]) -> Printed:
     rows = crossing or others[-1]
     # Rows that are too few to fill a tile take in the axes before them, at a division each.
     for run in reversed(others[:-1]):
-        if not crossing and context.graph.example(product(axis.size for axis in rows)) < 32:
+        if not crossing and _is_small(rows, cols, context):
             rows = run + rows
     batch = tuple(axis for axis in kernel.outer if axis not in rows + cols)
     groups = [

@@ -18,6 +18,7 @@ _IN_LIBDEVICE = """
 _CALLS = {
     **{name: f"tl.{name}" for name in _IN_LANGUAGE.split()},
     **{name: f"libdevice.{name}" for name in _IN_LIBDEVICE.split()},
+    "isnan": "{is_nan}",
     "signbit": "{sign_bit}",
     "integer_power": "{integer_power}",
 }

@@ -1,5 +1,6 @@
 """Expressions as Triton statements, under the user's names and beside their source lines."""
 
+import math
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -145,7 +146,7 @@ class Printer:
             return name
         op, args = expr.op, expr.args
         if op == "const":
-            return f"({number(expr.detail)})" if _survives_as_literal(expr) else self._full(expr)
+            return f"({_literal(expr.detail)})" if _survives_as_literal(expr) else self._full(expr)
         if op == "size":
             if not expr.detail.is_integer:
                 return self.parameters.real(expr.detail, expr.dtype)
@@ -160,8 +161,9 @@ class Printer:
             place = self.index(expr.detail, scope)
             place = place if axes_in(expr.detail) else f"tl.cast({place}, tl.int64)"
             return self.random(seed, expr.detail) or self.call("{random_bits}", seed, place)
-        if op == "cast":
-            return f"{self.typed(args[0], scope)}.to({triton_type(expr.dtype)})"
+        if op in ("cast", "bitcast"):
+            option = ", bitcast=True" * (op == "bitcast")
+            return f"{self.typed(args[0], scope)}.to({triton_type(expr.dtype)}{option})"
         if op == "neg" and expr.dtype.is_floating_point and self._sees_sign_of_zero(expr):
             return f"(-1.0 * {self.typed(args[0], scope)})"  # Triton's -x is 0 - x
         if op in ("neg", "not"):
@@ -296,6 +298,11 @@ def _access(load: Expr) -> tuple[Buffer, Index]:
 def _is_weak(expr: Expr) -> bool:
     """Whether its source may be a Python number: Triton makes a parameter that is 1 a constant."""
     return expr.op == "const" or (expr.op == "size" and not expr.axes)
+
+
+def _literal(value: float) -> str:
+    mantissa, exponent = math.frexp(value)
+    return f"2.0 ** {exponent - 1}" if mantissa == 0.5 and exponent < -12 else number(value)
 
 
 def _survives_as_literal(constant: Expr) -> bool:

@@ -80,7 +80,7 @@ SMOOTH: dict[str, Formula] = {
     **dict.fromkeys(["bitwise_right_shift", "__rshift__", "__irshift__"], f.shift("shr")),
 }
 
-# These jump, so a half tensor is rounded first, as it would have been in memory.
+# These jump, so every half tensor that leads to one is rounded, as it would be in memory.
 STEPPED: dict[str, Formula] = {
     **{name: f.whole(name) for name in ["floor", "ceil", "trunc"]},
     "round": f.round_to,
@@ -127,14 +127,6 @@ def _lifted(formula: Formula, operand: Callable[[Call, tuple], Callable[..., Exp
     return lowering
 
 
-def _as_stored(call: Call, args: tuple) -> Callable[..., Expr]:
-    def convert(read: Reader, item: Any, index: Index) -> Expr:
-        value = call.operand(read, item, index)
-        return rounded(value, call.dtype) if isinstance(item, Array) else value
-
-    return convert
-
-
 def _promoted(call: Call, args: tuple) -> Callable[..., Expr]:
     def stand_in(item: Any) -> Any:
         if isinstance(item, Array):
@@ -145,7 +137,7 @@ def _promoted(call: Call, args: tuple) -> Callable[..., Expr]:
 
     def convert(read: Reader, item: Any, index: Index) -> Expr:
         if isinstance(item, Array):
-            return rounded(rounded(read.broadcast(item, index), item.dtype), dtype)
+            return rounded(read.broadcast(item, index), dtype)
         return rounded(const(item, working(dtype)), dtype)
 
     return convert
@@ -157,13 +149,7 @@ def _converted(call: Call, source: Any) -> Body:
     if source.dtype == call.dtype:
         return lambda read, index: read.broadcast(source, index)
 
-    def body(read: Reader, index: Index) -> Expr:
-        value = read.broadcast(source, index)
-        if not call.dtype.is_floating_point:
-            value = rounded(value, source.dtype)
-        return rounded(value, call.dtype)
-
-    return body
+    return lambda read, i: rounded(rounded(read.broadcast(source, i), source.dtype), call.dtype)
 
 
 def _to(call: Call, source: Array, *args: Any, **kwargs: Any) -> Body:
@@ -216,7 +202,7 @@ def _nan_to_num(call: Call, x: Array, nan: Any, high: Any, low: Any) -> Body:
 
 LOWERINGS: dict[str, Lowering] = {
     **{name: _lifted(formula, lambda call, _: call.operand) for name, formula in SMOOTH.items()},
-    **{name: _lifted(formula, _as_stored) for name, formula in STEPPED.items()},
+    **{name: _lifted(formula, lambda call, _: call.operand) for name, formula in STEPPED.items()},
     **{name: _lifted(formula, _promoted) for name, formula in PREDICATES.items()},
     **dict.fromkeys(["to", "_to_copy", "type_as", "clone", "lift_fresh_copy"], _to),
     **dict.fromkeys(["copy", "fill"], lambda call, x, source, *_: _converted(call, source)),

@@ -26,7 +26,7 @@ def absolute(x: Expr) -> Expr:
 
 
 def is_nan(x: Expr) -> Expr:
-    return differs(x, x) if x.dtype.is_floating_point else FALSE
+    return apply("isnan", x) if x.dtype.is_floating_point else FALSE
 
 
 def is_infinite(x: Expr) -> Expr:

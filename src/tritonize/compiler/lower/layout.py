@@ -4,9 +4,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
+import torch
 
 from tritonize.compiler.arrays import Array, Index, Reader, UnsupportedError
-from tritonize.compiler.expr import Expr, apply, cast, const, every, position, rounded, where
+from tritonize.compiler.expr import (
+    Expr,
+    apply,
+    bitcast,
+    cast,
+    const,
+    every,
+    position,
+    rounded,
+    where,
+)
 from tritonize.compiler.lower.call import Body, Call, Lowering
 from tritonize.graph.nodes import View
 from tritonize.graph.sizes import Div, Mod, Pick, Size, flatten, product, same, unflatten
@@ -42,6 +53,15 @@ def source_index(view: View, index: Index, shape: Index, source: Index) -> Index
         return (*index[:dim], place, *index[dim:])
     if view.kind == "permute":
         return tuple(index[view.args[0].index(dim)] for dim in range(len(source)))
+    if view.kind == "diagonal":
+        offset, first, second, _ = view.args
+        along, others = {first: max(-offset, 0), second: max(offset, 0)}, iter(index)
+        return tuple(
+            index[-1] + along[k] if k in along else next(others) for k in range(len(source))
+        )
+    if view.kind == "unfold":
+        dim, _, step, _ = view.args
+        return _with(index[:-1], dim, index[dim] * step + index[-1])
     if view.kind == "reshape":
         return reshaped(index, shape, source)
     return index[len(index) - len(source) :]  # expand, or a step that moves nothing
@@ -52,6 +72,10 @@ def _moved(x: Array, move: Callable[[Index], Sequence[Size]]) -> Body:
 
 
 def _view(call: Call, x: Array, view: View) -> Body:
+    if view.kind == "view":
+        if torch.bool in (x.dtype, call.dtype):
+            raise UnsupportedError
+        return lambda read, index: bitcast(cast(read(x, index), x.dtype), call.dtype)
     return _moved(x, lambda index: source_index(view, index, call.shape, x.shape))
 
 
@@ -63,6 +87,12 @@ def _update(call: Call, x: Array, view: View, part: Array) -> Body:
     dim, start = view.args[:2]
 
     def body(read: Reader, index: Index) -> Expr:
+        if view.kind == "diagonal":
+            offset, first, second, _ = view.args
+            inside = apply("eq", position(index[first] + offset), position(index[second]))
+            within = tuple(i for k, i in enumerate(index) if k not in (first, second))
+            within += (index[first if offset >= 0 else second],)
+            return where(inside, read(part, within, when=inside), read(x, index))
         if view.kind == "select":
             inside = apply("eq", position(index[dim]), position(start))
             within = (*index[:dim], *index[dim + 1 :])
@@ -173,22 +203,6 @@ def _triangle(keep: str) -> Lowering:
     return lowering
 
 
-def _diagonal(call: Call, x: Array, offset: int, dim1: int, dim2: int) -> Body:
-    along = {dim1 % len(x.shape): max(-offset, 0), dim2 % len(x.shape): max(offset, 0)}
-
-    def move(index: Index) -> list[Size]:
-        others = iter(index)
-        return [index[-1] + along[k] if k in along else next(others) for k in range(len(x.shape))]
-
-    return _moved(x, move)
-
-
-def _unfold(call: Call, x: Array, dim: int, size: int, step: int) -> Body:
-    if not x.shape:
-        raise UnsupportedError
-    return _moved(x, lambda index: _with(index[:-1], dim, index[:-1][dim] * step + index[-1]))
-
-
 LOWERINGS: dict[str, Lowering] = {
     "view": _view,
     "update": _update,
@@ -202,6 +216,4 @@ LOWERINGS: dict[str, Lowering] = {
     "repeat_interleave.self_int": _repeat_interleave,
     "tril": _triangle("le"),
     "triu": _triangle("ge"),
-    "diagonal": _diagonal,
-    "unfold": _unfold,
 }

@@ -1,0 +1,48 @@
+"""What a graph cannot express, and what the user can do about it."""
+
+from tritonize.compat import fake
+from tritonize.errors import InputError
+from tritonize.problem.errors import shown, user_error, user_line
+
+
+class RefusalError(Exception):
+    """Raised through the user's code, so that its traceback gives their line."""
+
+    def __init__(self, cause: str, advice: str) -> None:
+        super().__init__(f"{cause}.", advice)
+
+
+class BranchOnValueError(RefusalError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Python reads a tensor's value here, so the code has no single graph",
+            "Choose with torch.where, or move the branch out and optimize each side on its own.",
+        )
+
+
+class LeavesDeviceError(RefusalError):
+    def __init__(self) -> None:
+        super().__init__(
+            "this moves a tensor to the CPU, where no kernel can follow",
+            "Return the tensor, and move it in the caller.",
+        )
+
+
+class UnsupportedWriteError(RefusalError):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"the reference {what}, which a generated file would not repeat",
+            "Return a new tensor, or update a plain view of an argument in place.",
+        )
+
+
+def explained(error: BaseException) -> InputError:
+    refusal = BranchOnValueError() if isinstance(error, fake.ValueNeeded) else error
+    if not isinstance(refusal, RefusalError):
+        advice = "Make it run on the example inputs, using PyTorch ops only."
+        return user_error(error, "running the reference", advice)
+    cause, advice = refusal.args
+    if place := user_line(error):
+        file, number, line = place
+        return InputError("\n".join([f"{shown(file)}:{number}: {cause}", f"    {line}", advice]))
+    return InputError(f"{cause.capitalize()} {advice}")

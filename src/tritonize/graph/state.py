@@ -1,0 +1,92 @@
+"""Follow what `forward` reads of its module: tensors, numbers, modes and structure."""
+
+import contextlib
+import keyword
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import nn
+
+from tritonize.graph.arguments import Arguments
+from tritonize.graph.refusals import UnsupportedWriteError
+from tritonize.problem.tensors import map_tensors
+
+_INTERNALS = set(vars(nn.Module())) - {"training"}
+_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
+
+
+@contextlib.contextmanager
+def watched_state(module: nn.Module, arguments: Arguments) -> Iterator[nn.Module]:
+    """A twin of `module`, whose attributes become inputs or assumptions as they are read."""
+    twin = map_tensors(module, lambda tensor: tensor)
+    state = _State(twin, arguments)
+    set_attribute = nn.Module.__setattr__
+
+    def assign(part: nn.Module, name: str, item: Any) -> None:
+        # `self.total += x` assigns the tensor that it has just updated in place.
+        if id(part) not in state.places:
+            set_attribute(part, name, item)
+        elif state.read.get((id(part), name), part) is not item:
+            raise UnsupportedWriteError(f"assigns to {state.places[id(part)][0]}.{name}")
+
+    with (
+        mock.patch.object(nn.Module, "__getattribute__", lambda part, name: state.get(part, name)),
+        mock.patch.object(nn.Module, "__setattr__", assign),
+    ):
+        yield twin
+
+
+class _State:
+    def __init__(self, module: nn.Module, arguments: Arguments) -> None:
+        self.arguments = arguments
+        self.places: dict[int, tuple[str, str]] = {}
+        """For each submodule: its path in Python, and its dotted name."""
+        self.read: dict[tuple[int, str], Any] = {}
+        self._structure: dict[int, list[tuple[str, str, str]]] = {}
+        self._tensors: dict[int, torch.Tensor] = {}
+        self._visit(module, "self", "")
+
+    def _visit(self, part: nn.Module, path: str, dotted: str) -> None:
+        self.places[id(part)] = path, dotted
+        checks = self._structure[id(part)] = []
+        if dotted:  # another constructor argument may put another layer here
+            kind = type(part).__name__
+            checks.append((f"type({path}).__name__ != {kind!r}", path, f"be a {kind}"))
+        if isinstance(part, _CONTAINERS):
+            checks.append((f"len({path}) != {len(part)}", path, f"have length {len(part)}"))
+        positions = list(part) if isinstance(part, nn.Sequential | nn.ModuleList) else []
+        for name, child in part.named_children():
+            where = (
+                f"{path}[{positions.index(child)}]" if child in positions else _member(path, name)
+            )
+            if id(child) not in self.places:
+                self._visit(child, where, f"{dotted}.{name}")
+
+    def get(self, part: nn.Module, name: str) -> Any:
+        if id(part) not in self.places or name.startswith("__"):
+            return object.__getattribute__(part, name)
+        for check in self._structure.pop(id(part), ()):
+            self.arguments.assume(*check)
+        state = object.__getattribute__(part, "__dict__")
+        for table in (state, state["_parameters"], state["_buffers"]):
+            if name in table and name not in _INTERNALS:
+                if (id(part), name) not in self.read:
+                    path, dotted = self.places[id(part)]
+                    stand_in = self._stand_in(table[name], _member(path, name), f"{dotted}.{name}")
+                    self.read[id(part), name] = stand_in
+                return self.read[id(part), name]
+        return object.__getattribute__(part, name)
+
+    def _stand_in(self, item: Any, path: str, wish: str) -> Any:
+        if not isinstance(item, torch.Tensor):
+            return self.arguments.stand_in(item, path, wish)
+        if id(item) not in self._tensors:  # tied weights are one input
+            self._tensors[id(item)] = self.arguments.stand_in(item, path, wish)
+        return self._tensors[id(item)]
+
+
+def _member(path: str, name: str) -> str:
+    plain = name.isidentifier() and not keyword.iskeyword(name)
+    return f"{path}.{name}" if plain else f"getattr({path}, {name!r})"

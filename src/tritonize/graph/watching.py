@@ -1,0 +1,149 @@
+"""Catch what a reference does without running an op, and so without the dispatcher seeing it."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+
+from tritonize.compat import fake
+from tritonize.graph.memory import Root, Slot
+from tritonize.graph.nodes import Node, View, leaves
+from tritonize.graph.recorder import Recorder
+from tritonize.graph.refusals import LeavesDeviceError, RefusalError, UnsupportedWriteError
+from tritonize.problem.errors import is_user_file
+
+
+@contextlib.contextmanager
+def recording(recorder: Recorder) -> Iterator[None]:
+    def reads_strides() -> None:
+        recorder.memory.depends_on_strides = True
+
+    def branched(condition: Any, outcome: bool) -> None:
+        # PyTorch's own branches inside an op are about strides, or are among its guards.
+        if not recorder.depth:
+            condition = recorder.symbols.translated(condition)
+            recorder.symbols.require(condition if outcome else sympy.Not(condition))
+
+    tensor: Any = torch.Tensor
+    requires_grad, data = tensor.requires_grad, tensor.data
+    autograd = _refusing(
+        RefusalError(
+            "this reads the state of autograd, which a generated file would not follow",
+            "Decide in the caller, and pass the outcome as an argument.",
+        )
+    )
+    seeding = _refusing(
+        RefusalError("this seeds PyTorch, which a generated file would not", "Seed in the caller.")
+    )
+    replacing = _refusing(UnsupportedWriteError("assigns to a tensor's .data"))
+    patches = [
+        (tensor, "contiguous", _contiguous(recorder, tensor.contiguous)),
+        *(
+            (tensor, name, _indexing(getattr(tensor, name)))
+            for name in ("__getitem__", "__setitem__")
+        ),
+        (tensor, "cpu", _noticing(tensor.cpu, _refusing(LeavesDeviceError()))),
+        *(
+            (tensor, name, _noticing(getattr(tensor, name), reads_strides))
+            for name in ("stride", "is_contiguous", "as_strided")
+        ),
+        (torch, "as_strided", _noticing(torch.as_strided, reads_strides)),
+        (
+            tensor,
+            "requires_grad",
+            property(_noticing(requires_grad.__get__, autograd), requires_grad.__set__),
+        ),
+        (tensor, "data", property(data.__get__, _noticing(data.__set__, replacing))),
+        (torch, "is_grad_enabled", _noticing(torch.is_grad_enabled, autograd)),
+        (torch, "manual_seed", _noticing(torch.manual_seed, seeding)),
+        (torch.autograd.Function, "apply", _apply(recorder)),
+    ]
+    with contextlib.ExitStack() as stack:
+        for owner, name, replacement in patches:
+            stack.enter_context(mock.patch.object(owner, name, replacement))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(fake.watching_branches(branched))
+        stack.enter_context(recorder.world.intercepting(recorder.handle))
+        yield
+
+
+def _refusing(error: RefusalError) -> Callable[[], None]:
+    def refuse() -> None:
+        raise error
+
+    return refuse
+
+
+def _noticing(original: Callable[..., Any], notice: Callable[[], None]) -> Callable[..., Any]:
+    """`original`, after `notice()` if the caller is the user's own code."""
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        frame = inspect.currentframe()
+        if frame and frame.f_back and is_user_file(frame.f_back.f_code.co_filename):
+            notice()
+        return original(*args, **kwargs)
+
+    return replacement
+
+
+def _contiguous(recorder: Recorder, original: Callable[..., torch.Tensor]) -> Callable[..., Any]:
+    """On a tensor that is already contiguous, this method returns before the dispatcher."""
+
+    def contiguous(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
+        with recorder.world.unguarded():
+            result = original(tensor, **options)
+        if result is tensor and not recorder.depth:
+            layout = options.get("memory_format", torch.contiguous_format)
+            result = torch.ops.aten.alias(tensor)
+            view = View("contiguous", (layout,))
+            recorder.bind(result, recorder.slot(tensor).viewed(view, may_copy=True))
+        return result
+
+    return contiguous
+
+
+def _indexing(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Indexing with a symbolic int would fix its value, which `select` does not."""
+
+    def index(tensor: torch.Tensor, key: Any, *value: Any) -> Any:
+        parts = list(key) if isinstance(key, tuple) else [key]
+        plain = (int, slice, torch.SymInt, type(None), type(...))
+        if not all(type(part) in plain for part in parts):
+            return original(tensor, key, *value)
+        for k in reversed([k for k, part in enumerate(parts) if type(part) is torch.SymInt]):
+            before, after = (
+                [p for p in side if p is not None] for side in (parts[:k], parts[k + 1 :])
+            )
+            from_end = any(part is ... for part in before)
+            dim = tensor.ndim - 1 - len(after) if from_end else len(before)
+            tensor = tensor.select(dim, parts.pop(k))
+            key = tuple(parts)
+        return original(tensor, key, *value)
+
+    return index
+
+
+def _apply(recorder: Recorder) -> classmethod:
+    """A custom autograd Function runs without grad, yet its results do have a gradient."""
+    original = inspect.getattr_static(torch.autograd.Function, "apply").__func__
+
+    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+        tensors = [item for item in leaves([args, kwargs]) if torch.is_tensor(item)]
+        tracked = torch.is_grad_enabled() and any(recorder.slot(x).tracked for x in tensors)
+        result = original(cls, *args, **kwargs)
+        for item in leaves(result) if tracked and not recorder.depth else ():
+            if (
+                torch.is_tensor(item)
+                and item.is_floating_point()
+                and not recorder.slot(item).tracked
+            ):
+                value, source = recorder.describe(item), recorder.memory.use(recorder.slot(item))
+                recorder.nodes.append(Node("clone", {"self": source}, [value]))
+                recorder.bind(item, Slot(Root(value, tracked=True)))
+        return result
+
+    return classmethod(apply)
