@@ -16,6 +16,7 @@ from tritonize.errors import TritonizeError
 from tritonize.problem.live import adopt, live_spec
 from tritonize.problem.spec import CandidateSpec, Settings
 from tritonize.records.optimization import Optimization
+from tritonize.records.stamp import checksum
 from tritonize.records.verdict import Verdict
 from tritonize.report.optimization import optimization_report
 from tritonize.search import optimize as search
@@ -34,7 +35,7 @@ class Optimized:
     def __init__(self, reference: Callable[..., Any], source: str, evidence: Optimization) -> None:
         self.source = source
         self.evidence = evidence
-        name = f"tritonize_{writing.checksum(source)}"
+        name = f"tritonize_{checksum(source)}"
         if name not in sys.modules:  # torch.compile looks a function's module up there
             path = writing.stored_by_content(Path(_folder().name), source)
             spec = importlib.util.spec_from_file_location(name, path)

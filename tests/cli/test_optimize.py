@@ -110,3 +110,14 @@ def test_help_does_not_import_torch():
     code = "import sys, tritonize.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
     assert "optimize" in tritonize("--help", cwd=".").stdout
+
+
+def test_check_holds_our_own_file_to_its_stated_domain(tmp_path):
+    (tmp_path / "edge.py").write_text("def edge(x):\n    return x[1:] * x.stride(0) - x[:-1]\n")
+    problem = ["edge.py", "--input", "f32[100]"]
+    done = tritonize("optimize", *problem, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    done = tritonize("check", *problem, "edge_triton.py", "--strict", "--json", cwd=tmp_path)
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["verdict"]) == (0, "correct")
+    assert any("must be contiguous" in limit["detail"] for limit in result["limits"])

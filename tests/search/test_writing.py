@@ -6,7 +6,8 @@ from compiling_programs import compiled, imported, tensor
 
 from tritonize.errors import InputError
 from tritonize.records.optimization import TunedKernel
-from tritonize.search.writing import checksum, with_table, write
+from tritonize.records.stamp import checksum
+from tritonize.search.writing import with_table, write
 
 BODY = "x = 1\n\n"
 OURS = f"{BODY}# Written by tritonize 0.1.0, format 1, checksum {checksum(BODY)}\n"

@@ -49,9 +49,16 @@ def masked(x):
     return x.masked_fill(x < 0, torch.finfo(x.dtype).min)
 
 
+def fused_product(x):
+    """x * conj(x) with fused multiply-adds, which leave a residue where PyTorch gives 0."""
+    a, b = x.real, x.imag
+    return torch.complex(a * a + b * b, (b.double() * a - (a * b)).float())
+
+
 X, HALF = torch.randn(64, 64), torch.randn(64, 64).bfloat16()
 RIGHT = {
     "blocked sum": (lambda x: x.sum(1), blocked_sum, [X]),
+    "fused complex product": (lambda x: x * x.conj(), fused_product, [torch.complex(X, X.t())]),
     "tanh by sigmoid": (torch.tanh, lambda x: 2 * (2 * x).sigmoid() - 1, [X]),
     "rounded once": (
         lambda x: x * 3.3 + x * x,

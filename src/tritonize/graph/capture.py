@@ -23,6 +23,7 @@ from tritonize.graph.symbols import Symbols
 from tritonize.graph.watching import recording
 from tritonize.problem.errors import is_user_file
 from tritonize.problem.load import Problem
+from tritonize.records.generated import STRIDES_MATTER
 
 
 def capture(problem: Problem, lowered: Container[str], taken: Collection[str] = ()) -> Graph:
@@ -108,7 +109,7 @@ def _example_layouts(inputs: list[Input]) -> Iterator[Assumption]:
         turned = "" if list(order) == sorted(order) else f".permute{order}"
         yield Assumption(
             f"not {item.name}{turned}.is_contiguous()",
-            f"{item.path}{turned} must be contiguous, since the reference depends on its strides",
+            f"{item.path}{turned} must be contiguous, since {STRIDES_MATTER}",
             (f"{item.name}.stride()",),
         )
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+STRIDES_MATTER = "the reference depends on its strides"
+"""The one reason that a generated file may give for refusing a layout."""
+
 
 @dataclass(frozen=True)
 class Generated:

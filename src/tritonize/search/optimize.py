@@ -63,7 +63,9 @@ def optimize(
         candidate = CandidateSpec(stored_by_content(folder, source), generated.name)
 
         progress("Checking" if gpu else "Checking in Triton's interpreter")
-        verdict = helpers.checker.check(candidate, strict=True, own=True, seed=seed, target=target)
+        verdict = helpers.checker.check(
+            candidate, own=True, needs_kernel=False, seed=seed, target=target
+        )
         timing = None
         if gpu and verdict.correct:
             progress("Timing beside eager and torch.compile")

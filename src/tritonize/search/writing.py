@@ -1,8 +1,6 @@
 """Finish a generated file, and write it without ever losing someone's work."""
 
-import hashlib
 import os
-import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +9,8 @@ from tritonize.compiler.emit.text import docstring, formatted
 from tritonize.errors import InputError
 from tritonize.records.generated import Generated
 from tritonize.records.optimization import Optimization, TunedKernel
+from tritonize.records.stamp import checksum, provenance, stamped
 from tritonize.records.timing import Timing
-from tritonize.version import __version__
-
-_STAMP = re.compile(r"(.*\n)# Written by tritonize \S+, format 1, checksum (\w+)\n*", re.DOTALL)
 
 
 def with_table(generated: Generated, tuned: Sequence[TunedKernel]) -> str:
@@ -36,8 +32,7 @@ def finished(source: str, record: Optimization, origin: str) -> str:
         record.checked().summary(),
         _measured(record.timing) if record.timing else "Not timed, and not tuned.",
     ]
-    text = f"{docstring(paragraphs)}\n\n{source}\n"
-    return f"{text}# Written by tritonize {__version__}, format 1, checksum {checksum(text)}\n"
+    return stamped(f"{docstring(paragraphs)}\n\n{source}\n")
 
 
 def _measured(timing: Timing) -> str:
@@ -51,10 +46,6 @@ def _measured(timing: Timing) -> str:
             of_copy = f", {share:.0%} of copy bandwidth" * (share >= 0.005)
             lines.append(f"- {contender.name}: {contender.device_us.median:,.1f} us{of_copy}")
     return "\n".join([*lines, timing.reason])
-
-
-def checksum(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def require_writable(path: Path, force: bool, reference: Path | None = None) -> None:
@@ -74,14 +65,15 @@ def require_writable(path: Path, force: bool, reference: Path | None = None) -> 
     if force:
         return
     try:
-        # Git and editors may change line endings and add a byte order mark, which is no edit.
-        text = path.read_text("utf-8-sig", errors="replace")
+        whose = provenance(path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Name another file, or pass --force.") from None
-    stamp = _STAMP.fullmatch(text)
-    if not stamp or stamp[2] != checksum(stamp[1]):
-        edited = "# Written by tritonize" in text
-        why = "was edited after tritonize wrote it" if edited else "was not written by tritonize"
+    if whose != "ours":
+        why = (
+            "was edited after tritonize wrote it"
+            if whose == "edited"
+            else "was not written by tritonize"
+        )
         raise InputError(f"{path} {why}. Name another file, or pass --force to replace it.")
 
 

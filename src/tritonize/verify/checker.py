@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from tritonize.errors import InputError, TritonizeError
 from tritonize.problem.spec import ProblemSpec
+from tritonize.records.stamp import provenance
 from tritonize.records.verdict import Failure, Verdict
 from tritonize.targets import target_named
 from tritonize.verify.examination import Examination
@@ -115,6 +116,9 @@ def check_once(
 ) -> Verdict:
     """One check in processes of its own, on the GPU if there is one that PyTorch can use."""
     Options(**options)  # A misspelt option should not cost the start of the workers.
+    if isinstance(candidate, CandidateSpec):
+        with contextlib.suppress(OSError):  # The runner says why it cannot be read.
+            options.setdefault("own", provenance(candidate.path) == "ours")
     if gpu_is_likely():
         with Checker(spec, True, isolate) as checker:
             if checker.found_gpu.result():

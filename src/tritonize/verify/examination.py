@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from tritonize.records.generated import STRIDES_MATTER
 from tritonize.records.verdict import Check, Failure, Limit, Method, Verdict
 from tritonize.verify.attempts import Attempts, Outcome, death
 from tritonize.verify.hosting import Remote
@@ -250,9 +251,9 @@ class Examination:
             self._conclude(death(error))
 
     def _decoration(self, recipe: Recipe) -> None:
-        """Does the result depend on any kernel? Our own files say what they leave to PyTorch."""
+        """Does the result depend on any kernel?"""
         ops = ", ".join(self.result.torch_ops)
-        if self.options.own or not ops or recipe.large:
+        if not self.options.needs_kernel or not ops or recipe.large:
             return
         if not self.result.kernels:
             detail = f"The candidate launches no Triton kernel: PyTorch does the work ({ops})."
@@ -302,7 +303,8 @@ class Examination:
             as_example = False
         if self.options.own:
             taken = {self.plan.example, *(recipe.trial.sizes for recipe in self._passed)}
-            excused = raised.stated and (trial.other_scalars or trial.sizes not in taken)
+            strides = trial.layout != "example" and STRIDES_MATTER in raised.detail
+            excused = raised.stated and (trial.other_scalars or strides or trial.sizes not in taken)
         else:
             excused = not (self.options.strict or as_example)
             excused &= not trial.gradients or self.method.gradients or raised.kind == "refusal"

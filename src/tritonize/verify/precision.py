@@ -105,6 +105,8 @@ class Nudged(Exact):
         return _nudgeable(tensor) and self._computed.get(tensor.untyped_storage().data_ptr(), False)
 
     def _moved(self, tensor: torch.Tensor, size: float) -> torch.Tensor:
+        if tensor.is_complex():  # Moved together, parts that cancel would still cancel exactly.
+            return torch.complex(self._moved(tensor.real, size), self._moved(tensor.imag, size))
         self.seed += 1
         generator = torch.Generator(tensor.device).manual_seed(self.seed)
         noise = torch.empty(tensor.shape, dtype=torch.float32, device=tensor.device)
@@ -112,11 +114,7 @@ class Nudged(Exact):
         noise += 0.5 * noise.sign()
         moved = tensor * noise.double().mul_(self.sign * size).add_(1)
         # A probability stays one: some ops assert it.
-        return (
-            moved
-            if moved.is_complex()
-            else torch.where(tensor.abs() <= 1, moved.clamp(-1, 1), moved)
-        )
+        return torch.where(tensor.abs() <= 1, moved.clamp(-1, 1), moved)
 
 
 def _nudgeable(item: Any) -> bool:

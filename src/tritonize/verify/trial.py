@@ -35,6 +35,8 @@ class Options:
     """Limits are failures."""
     own: bool = False
     """The file is one of ours: it may refuse sizes outside its stated domain, and nothing else."""
+    needs_kernel: bool = True
+    """A candidate is wrong if PyTorch does all its work."""
     seed: int = 0
     rtol: float | None = None
     atol: float | None = None

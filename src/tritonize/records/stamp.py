@@ -1,0 +1,28 @@
+"""The last line of a generated file, which tells whether it was edited since."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Literal
+
+from tritonize.version import __version__
+
+_OPENING = "# Written by tritonize"
+_STAMPED = re.compile(rf"(.*\n){_OPENING} \S+, format 1, checksum (\w+)\n*", re.DOTALL)
+
+
+def checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def stamped(text: str) -> str:
+    return f"{text}{_OPENING} {__version__}, format 1, checksum {checksum(text)}\n"
+
+
+def provenance(path: Path) -> Literal["ours", "edited", "foreign"]:
+    # Git and editors may change line endings and add a byte order mark, which is no edit.
+    text = path.read_text("utf-8-sig", errors="replace")
+    stamp = _STAMPED.fullmatch(text)
+    if stamp and stamp[2] == checksum(stamp[1]):
+        return "ours"
+    return "edited" if _OPENING in text else "foreign"
