@@ -47,15 +47,13 @@ def check_writable(name: str, tensor: torch.Tensor, **others: torch.Tensor) -> N
             raise ValueError(f"{name} is written to, so it must not overlap {other_name}")
 
 
-def may_overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+def may_overlap(a: Any, b: Any) -> bool:
     if a.untyped_storage() is not b.untyped_storage() or not (a.numel() and b.numel()):
         return False
 
-    def reach(tensor: Any, period: Any) -> int:
-        steps: list[Any] = [step * tensor.element_size() for step in tensor.stride()]
-        spans = [
-            (n - 1) * step for n, step in zip(tensor.shape, steps, strict=True) if step % period
-        ]
+    def reach(tensor: Any, period: float) -> int:
+        steps = [step * tensor.element_size() for step in tensor.stride()]
+        spans = [(n - 1) * s for n, s in zip(tensor.shape, steps, strict=True) if s % period]
         return sum(spans) + tensor.element_size()
 
     # Slices of one tensor interleave, so compare them also within each of its strides.

@@ -7,7 +7,7 @@ import time
 from typing import Any, Self
 
 from tritonize.errors import InputError, TritonizeError
-from tritonize.problem.spec import ProblemSpec
+from tritonize.problem.spec import CandidateSpec, ProblemSpec
 from tritonize.records.stamp import provenance
 from tritonize.records.verdict import Failure, Verdict
 from tritonize.targets import target_named
