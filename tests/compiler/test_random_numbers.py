@@ -5,7 +5,17 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling_programs import compiled, tensor
+from compiling_programs import compiled, imported, tensor
+
+SAME_BITS = """
+@triton.jit
+def same_bits(agree_ptr, seed):
+    i = tl.arange(0, 64)
+    counter = i.to(tl.int64) * 123456789
+    a, b, c, d = philox(seed, counter)
+    e, f, g, h = tl.randint4x(seed, counter)
+    tl.store(agree_ptr + i, (a == e) & (b == f) & (c == g) & (d == h))
+"""
 from scipy import stats
 
 
@@ -65,3 +75,25 @@ def test_a_count_is_exact_and_its_points_never_reach_memory():
     hits, everything = result.call(50_003)
     assert (everything.dtype, everything.item()) == (torch.int64, 50_003)
     assert abs(4 * hits.item() / 50_003 - math.pi) < 0.04
+
+
+def test_philox_is_tritons():
+    x = tensor(64)
+    module = imported(compiled(torch.rand_like, x).source + SAME_BITS)
+    agree = torch.zeros(64, dtype=torch.bool, device=x.device)
+    module.same_bits[(1,)](agree, 2**40 + 12345)
+    assert agree.all()
+
+
+@pytest.mark.parametrize("cols", [4099, 4100, 6000])
+def test_a_row_that_is_only_reduced_has_the_same_draw(cols):
+    def weighted(x):
+        return (torch.rand_like(x) * torch.arange(x.shape[1], device=x.device)).sum(1)
+
+    x, results = tensor(3, cols), []
+    for program in (weighted, torch.rand_like):
+        call = compiled(program, tensor(4, 6)).call
+        torch.manual_seed(2)
+        results.append(call(x))
+    sums, noise = results
+    torch.testing.assert_close(sums, (noise * torch.arange(cols, device=x.device)).sum(1))

@@ -1,4 +1,8 @@
 """How fast a call is on the GPU. Importing this package alone does not import torch."""
 
-WORKER_ENV = {"TRITON_INTERPRET": "0"}
-"""The environment of a worker that times: the interpreter's time is never speed."""
+WORKER_ENV = {"TRITON_INTERPRET": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+"""The environment of a worker that times.
+
+The interpreter's time is never speed, and Inductor's pool of compilers takes longer to start than
+it saves on a few kernels.
+"""

@@ -125,3 +125,20 @@ def random_block(seed, start, BLOCK: tl.constexpr):
     """`random_bits` of BLOCK positions from a multiple of 4, for a quarter of the work."""
     a, b, c, d = philox(seed, start // 4 + tl.arange(0, BLOCK // 4))
     return tl.reshape(tl.join(tl.join(a, c), tl.join(b, d)), [BLOCK])
+
+
+@triton.jit
+def leg_order(start, length, BLOCK: tl.constexpr):
+    """A block's positions and mask: first every fourth, then those after them, and so on."""
+    lane = tl.arange(0, BLOCK)
+    lane = lane % (BLOCK // 4) * 4 + lane // (BLOCK // 4)
+    return start + lane, lane < length.to(tl.int32)
+
+
+@triton.jit
+def random_legs(seed, start, BLOCK: tl.constexpr):
+    """`random_bits` of the positions from `leg_order`. No value has to change threads."""
+    a, b, c, d = philox(seed, start // 4 + tl.arange(0, BLOCK // 4))
+    leg = tl.arange(0, 4)[:, None]
+    bits = tl.where(leg < 2, tl.where(leg == 0, a, b), tl.where(leg == 2, c, d))
+    return tl.reshape(bits, [BLOCK])

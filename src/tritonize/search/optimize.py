@@ -83,9 +83,7 @@ class _Helpers(contextlib.ExitStack):
         self.spec = spec
         with contextlib.ExitStack() as starting:
             if gpu:
-                # Inductor's pool of compilers takes longer to start than it saves here.
-                env = WORKER_ENV | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
-                self.timer = starting.enter_context(Worker(env if isolate else {}, isolate))
+                self.timer = starting.enter_context(Worker(WORKER_ENV if isolate else {}, isolate))
                 self.prepared: Future[None] = self.timer.submit(
                     f"{_CONTEST}:prepare", spec, timeout=_COMPILE_SECONDS
                 )

@@ -23,7 +23,7 @@ def with_table(generated: Generated, tuned: Sequence[TunedKernel]) -> str:
 def finished(source: str, record: Optimization, origin: str) -> str:
     """The file: its evidence, the source as it was checked, and a checksum of both."""
     takes = "\n".join(
-        ["It takes other sizes than the example's:", *(f"- {x}" for x in record.domain)]
+        ["It takes any sizes that obey these rules:", *(f"- {x}" for x in record.domain)]
     )
     paragraphs = [
         f"{record.name}: {origin} as Triton kernels. Forward only.",

@@ -15,7 +15,7 @@ from tritonize.compiler.emit.statements import Printer, Scope
 from tritonize.compiler.emit.text import indented, tidy
 from tritonize.compiler.expr import Expr, const, walk
 from tritonize.compiler.plan import Kernel
-from tritonize.graph.sizes import Size, python
+from tritonize.graph.sizes import Size, axes_in, python
 from tritonize.runtime.plans import fits_registers
 
 _LONGEST_RESIDENT_COLUMN = 256
@@ -213,23 +213,26 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
     at: Size = (row.variable * kernel.cols if kernel.outer else sympy.S.Zero) + col.variable
     skeleton.frame.shortcuts[at] = "at"
 
+    # With no memory along the row, its lanes may stand in the order that Philox fills quickest.
+    draws = bool(kernel.find("random"))
+    places = (place for _, index in kernel.accesses() for place in index)
+    reordered = draws and not any(axes_in(place) & set(kernel.inner) for place in places)
+
     def random(seed: str, place: Size) -> str | None:
         if skeleton.frame.shortcut(place) is None:
             return None
-        wide = f"{{random_block}}({seed}, start, BLOCK)"
+        wide = f"{{{'random_legs' if reordered else 'random_block'}}}({seed}, start, BLOCK)"
         return printer.linked(f"({{random_bits}}({seed}, at) if ends else {wide})")
 
     def loop(scope: Scope, backwards: bool) -> list[str]:
+        where = "first, cols, block, BLOCK, PEEL, ends"
         lines = ["block = blocks - 1 - block"] * backwards
-        lines.append(
-            printer.linked("at, inside = {row_block}(first, cols, block, BLOCK, PEEL, ends)")
-        )
-        if any("inside, length)" in line for line in scope.lines):
-            lines.append(
-                printer.linked("length = {block_length}(first, cols, block, BLOCK, PEEL, ends)")
-            )
-        if kernel.find("random"):
-            lines.append(printer.linked("start = {block_start}(first, block, BLOCK, PEEL)"))
+        lines.append(f"at, inside = {{row_block}}({where})")
+        if reordered or any("inside, length)" in line for line in scope.lines):
+            lines.append(f"length = {{block_length}}({where})")
+        lines += ["start = {block_start}(first, block, BLOCK, PEEL)"] * draws
+        lines += ["if not ends:", "    at, inside = {leg_order}(start, length, BLOCK)"] * reordered
+        lines = [printer.linked(line) for line in lines]
         lines += ["col = at - first", *scope.lines]
         inner = [f"for block in {_blocks(kernel, '1 if ends else blocks')}:", *indented(lines)]
         return ["for ends in tl.static_range(1 + PEEL):", *indented(inner)]
