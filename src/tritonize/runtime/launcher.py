@@ -1,5 +1,6 @@
 """Launch a kernel with less overhead than `kernel[grid](...)`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,14 +27,16 @@ def launch(
     """Run `kernel` on the current stream of its tensors' device."""
     pointers = [tensor.data_ptr() for tensor in tensors]
     device = tensors[0].get_device()
-    key = (kernel.fn, device, extents, ints, *[pointer % 16 for pointer in pointers])
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment)
     known = LAUNCHES.get(key)
-    if known is None or device != torch._C._cuda_getDevice():
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
         first_launch(key, kernel, plan, tensors, extents, ints, floats)
         return
-    run, programs, handles, constants = known
-    stream = torch._C._cuda_getCurrentRawStream(device)
-    run(programs, 1, 1, stream, *handles, *pointers, *extents, *ints, *floats, *constants)
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
 
 
 def first_launch(
@@ -64,7 +67,9 @@ def first_launch(
         ):
             run, handles = run.launch, [False, False, None, None, *handles]  # one wrapper fewer
         constants = [config[name] for name in kernel.arg_names if name in config]
-        LAUNCHES[key] = (run, programs, (compiled.function, *handles), constants)
+        several_gpus, stream_of = torch.cuda.device_count() > 1, torch._C._cuda_getCurrentRawStream
+        handles = [compiled.function, *handles]
+        LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
 def size_class(extents: tuple) -> tuple:

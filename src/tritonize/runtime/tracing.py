@@ -4,18 +4,23 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 NO_BACKWARD = "These kernels have no backward pass: tritonize wrote them without --backward."
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 def is_plain(*tensors: torch.Tensor) -> bool:
     """Whether neither a tracer nor autograd needs to see this call."""
-    if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
+    if is_dynamo_compiling() or forward_ad._current_level >= 0:
         return False
-    for tensor in tensors:
-        if (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg():
-            return False
-        if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+    for x in tensors:
+        if (
+            type(x) not in PLAIN_TYPES
+            or (x.requires_grad and torch.is_grad_enabled())
+            or x.is_neg()
+        ):
             return False
     return not torch._C._len_torch_dispatch_stack() or not is_traced(tensors)
 
@@ -24,9 +29,7 @@ def is_traced(args: tuple) -> bool:
     return (
         torch.compiler.is_compiling()
         or torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
-        or any(
-            torch.is_tensor(x) and type(x) not in (torch.Tensor, torch.nn.Parameter) for x in args
-        )
+        or any(torch.is_tensor(x) and type(x) not in PLAIN_TYPES for x in args)
     )
 
 

@@ -16,6 +16,8 @@ from tritonize.problem.spec import Carried
 _IMPORTS = [
     *(f"import {module}" for module in ("builtins", "collections", "math", "torch", "triton")),
     "import triton.language as tl",
+    "from torch.autograd import forward_ad",
+    "from torch.compiler import is_dynamo_compiling",
     "from triton.language.extra import libdevice",
 ]
 

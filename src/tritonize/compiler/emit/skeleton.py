@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import sympy
 import torch
 
 from tritonize.compiler.emit.frame import Frame, Group, Parameters
@@ -88,7 +89,15 @@ class Skeleton:
 
     def _launch(self, name: str, plan: str) -> str:
         given, link = self.parameters, self.context.link
-        ints = [source if isinstance(source, str) else python(source) for source in given.ints]
+        ints = [
+            source if isinstance(source, str) else python(_factored(source))
+            for source in given.ints
+        ]
+        for buffer in given.pointers:  # one call is quicker than one for each dimension
+            each = [f"{buffer.name}.stride({dim})" for dim in range(len(buffer.shape))]
+            start = ints.index(each[0]) if each and each[0] in ints else 0
+            if each and ints[start : start + len(each)] == each:
+                ints[start : start + len(each)] = [f"*{buffer.name}.stride()"]
         if given.contiguous:
             ints.append(" and ".join(map(_is_dense, given.contiguous)))
         parts = [
@@ -99,7 +108,16 @@ class Skeleton:
         ]
         while not parts[-1]:
             parts.pop()
-        return tidy(f"{link('launch')}({name}, {link(plan)}, {', '.join(map(tuple_of, parts))})")
+        return tidy(f"{link('launch')}({name}, {link(plan)}, {', '.join(map(_as_tuple, parts))})")
+
+
+def _factored(size: Size) -> Size:
+    """Strides are multiplied out while axes are merged, and read better as products."""
+    return min(size, sympy.factor(size), key=sympy.count_ops) if size.is_Add else size
+
+
+def _as_tuple(items: list[str]) -> str:
+    return items[0][1:] if len(items) == 1 and items[0].startswith("*") else tuple_of(items)
 
 
 def _is_dense(buffer: Buffer) -> str:
