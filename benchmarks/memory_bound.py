@@ -82,7 +82,8 @@ def cells(row: Row, timing: Timing) -> Iterator[str]:
     yield f"{speedup:.2f}x"
     met = speedup >= row.speedup
     if row.share:
-        yield from (f"{ours.share_of_copy:.1%} of copy", f"{row.share:.0%}")
+        steady = ours.share_of_copy * ours.device_us.median / ours.wall_us.median
+        yield from (f"{ours.share_of_copy:.1%} of copy ({steady:.1%})", f"{row.share:.0%}")
         met &= ours.share_of_copy >= row.share
     elif row.wall:
         ratio = ours.wall_us.median / eager.wall_us.median

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compiling_programs import compiled, imported, tensor
+from scipy import stats
 
 SAME_BITS = """
 @triton.jit
@@ -16,7 +17,6 @@ def same_bits(agree_ptr, seed):
     e, f, g, h = tl.randint4x(seed, counter)
     tl.store(agree_ptr + i, (a == e) & (b == f) & (c == g) & (d == h))
 """
-from scipy import stats
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

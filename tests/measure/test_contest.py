@@ -6,6 +6,7 @@ import textwrap
 import pytest
 import torch
 
+from tritonize.compat.torch_timing import placing_backend
 from tritonize.errors import InputError, TritonizeError
 from tritonize.measure import contest
 from tritonize.measure.stage import OUT_OF_MEMORY, Gap, Stage
@@ -121,3 +122,12 @@ def test_the_interpreter_is_never_timed(write, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     with pytest.raises(TritonizeError, match="Unset TRITON_INTERPRET"):
         contest.prepare(ProblemSpec.parse(write("def f(x):\n    return x"), ["f32[8]"]))
+
+
+def test_compiled_code_makes_its_tensors_on_the_default_device():
+    backend = placing_backend(torch.device("meta"), "aot_eager")
+    compiled = torch.compile(
+        lambda n: (torch.rand(n) + 1, torch.ones(n, device="cpu")), backend=backend
+    )
+    with torch.device("meta"):
+        assert [x.device.type for x in compiled(5)] == ["meta", "cpu"]

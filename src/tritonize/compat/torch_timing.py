@@ -1,6 +1,10 @@
 """The private parts of torch that timing needs."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
+from torch.utils._device import _device_constructors
 
 # A slower clock only makes the wait longer, and the timer notices one that was too short.
 _CYCLES_PER_US = 2000
@@ -14,3 +18,19 @@ def hold_stream(microseconds: float) -> None:
 def version_of(tensor: torch.Tensor) -> int:
     """A number that rises whenever PyTorch changes the tensor in place."""
     return tensor._version
+
+
+def placing_backend(device: torch.device, backend: str = "inductor") -> Callable[..., Any]:
+    """A torch.compile backend for code that relies on a default device.
+
+    In torch 2.11 the traced `torch.rand(n)` has lost that default, and would run on the CPU.
+    """
+
+    def compile_graph(graph: torch.fx.GraphModule, inputs: list[Any]) -> Any:
+        for node in graph.graph.nodes:
+            if node.target in _device_constructors() and node.kwargs.get("device") is None:
+                node.update_kwarg("device", device)
+        graph.recompile()
+        return torch._dynamo.lookup_backend(backend)(graph, inputs)
+
+    return compile_graph

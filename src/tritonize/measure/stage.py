@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tritonize.compat.torch_timing import version_of
+from tritonize.compat.torch_timing import placing_backend, version_of
 from tritonize.measure.timer import Thunk
 from tritonize.problem.devices import running
 from tritonize.problem.errors import user_error
@@ -62,8 +62,9 @@ class Stage:
 
     def compiled(self) -> Entry | Gap:
         """torch.compile in its default mode, specialised to the example's sizes."""
+        options: Any = {"backend": placing_backend(self.device)} if self.default_device else {}
         try:
-            return self._enter(torch.compile(self.reference, dynamic=False))
+            return self._enter(torch.compile(self.reference, dynamic=False, **options))
         except Exception as error:
             cause = getattr(error, "inner_exception", error)
             if isinstance(cause, torch.OutOfMemoryError):

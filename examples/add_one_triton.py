@@ -1,0 +1,207 @@
+"""add_one: the reference in add_one.py as Triton kernels. Forward only.
+
+It takes any sizes that obey these rules:
+- b: float32, 1 dimension, any strides.
+
+Checked against PyTorch on 42 inputs on an NVIDIA H100 80GB HBM3, the example's sizes among
+them.
+
+Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
+3.6.0, from a cold L2 cache:
+- eager: 174.4 us, 101% of copy bandwidth
+- torch.compile: 174.4 us, 101% of copy bandwidth
+- triton: 174.5 us, 101% of copy bandwidth
+Eager PyTorch is as fast as the Triton file and already runs at the memory limit;
+torch.compile is as fast as the file.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def add_one_kernel(b_ptr, out_ptr, numel, b_stride0, BLOCK: tl.constexpr):
+    """One program for each BLOCK elements. Reads b, writes out."""
+    i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    inside = i < numel
+    b = tl.load(b_ptr + i * b_stride0, mask=inside)
+
+    # return b + 1
+    tl.store(out_ptr + i, b + 1.0, mask=inside)
+
+
+def add_one(b):
+    check_tensor("b", b, torch.float32, 1)
+    run = run_add_one if is_plain(b) else traced_add_one
+    (out,) = run(b)
+    return out
+
+
+def get_inputs():
+    return [torch.randn(67108864)]
+
+
+def plan_flat(width, numel, **tuned):
+    block = 512 if numel % 16 else 2048 if width < 4 else 1024
+    config = {"BLOCK": block, "num_warps": 4} | tuned
+    return triton.cdiv(numel, config["BLOCK"]), config
+
+
+# Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
+TUNED = {
+    ("add_one_kernel", "NVIDIA H100 80GB HBM3", (67108864, True)): {"BLOCK": 1024, "num_warps": 4}
+}
+
+
+LAUNCHES = {}
+
+
+# Calling a compiled kernel directly is not a public interface, so other versions do not.
+DIRECT_LAUNCH = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
+
+
+def launch(kernel, plan, tensors, extents, ints=(), floats=()):
+    """Run `kernel` on the current stream of its tensors' device."""
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    device = tensors[0].get_device()
+    key = (kernel.fn, device, extents, ints, *[pointer % 16 for pointer in pointers])
+    known = LAUNCHES.get(key)
+    if known is None or device != torch._C._cuda_getDevice():
+        first_launch(key, kernel, plan, tensors, extents, ints, floats)
+        return
+    run, programs, handles, constants = known
+    stream = torch._C._cuda_getCurrentRawStream(device)
+    run(programs, 1, 1, stream, *handles, *pointers, *extents, *ints, *floats, *constants)
+
+
+def first_launch(key, kernel, plan, tensors, extents, ints, floats):
+    device = tensors[0].device
+    on_gpu = device.type == "cuda"
+    gpu = torch.cuda.get_device_name(device) if on_gpu else None
+    tuned = TUNED.get((kernel.__name__, gpu, size_class(extents)), {})
+    programs, config = plan(tensors[0].element_size(), *extents, **tuned)
+    if programs == 0:
+        return
+    grid = (0 if device.type == "meta" else programs,)
+    with torch.cuda.device(device.index if on_gpu else -1):
+        compiled = kernel[grid](*tensors, *extents, *ints, *floats, **config)
+    if on_gpu and DIRECT_LAUNCH and hasattr(compiled, "packed_metadata"):
+        if len(LAUNCHES) >= 4096:
+            LAUNCHES.clear()
+        run, handles = compiled.run, [compiled.packed_metadata, None, None, None]
+        if triton.__version__.startswith("3.6.") and not (
+            torch.version.hip or run.profile_scratch_size
+        ):
+            run, handles = run.launch, [False, False, None, None, *handles]  # one wrapper fewer
+        constants = [config[name] for name in kernel.arg_names if name in config]
+        LAUNCHES[key] = (run, programs, (compiled.function, *handles), constants)
+
+
+def size_class(extents):
+    """Each extent, up to the next power of two; and whether the last one allows wide loads."""
+    return (*map(triton.next_power_of_2, extents), extents[-1] % 16 == 0)
+
+
+def run_add_one(b, launch=launch):
+    (b_dim0,) = b.shape
+    out = torch.empty_like(b)
+    launch(add_one_kernel, plan_flat, (b, out), (b_dim0,), (b.stride(0),))
+    return (out,)
+
+
+INTERPRETED = triton.knobs.runtime.interpret
+
+
+def check_tensor(name, tensor, dtype, ndim, beside=None):
+    if not isinstance(tensor, torch.Tensor) or tensor.dtype != dtype:
+        found = getattr(tensor, "dtype", type(tensor).__name__)
+        raise TypeError(f"{name} must be a tensor of {dtype}, not {found}")
+    if tensor.ndim != ndim:
+        raise ValueError(f"{name} must have rank {ndim}, not {tensor.ndim}")
+    if beside is not None and tensor.device != beside.device:
+        raise ValueError(f"{name} must be on {beside.device}, not {tensor.device}")
+    if not (tensor.is_cuda or INTERPRETED or tensor.is_meta):
+        raise ValueError(f"{name} must be on a GPU, or else set TRITON_INTERPRET=1")
+
+
+NO_BACKWARD = "These kernels have no backward pass: tritonize wrote them without --backward."
+
+
+def is_plain(*tensors):
+    """Whether neither a tracer nor autograd needs to see this call."""
+    if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
+        return False
+    for tensor in tensors:
+        if (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg():
+            return False
+        if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+            return False
+    return not torch._C._len_torch_dispatch_stack() or not is_traced(tensors)
+
+
+def is_traced(args):
+    return (
+        torch.compiler.is_compiling()
+        or torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
+        or any(
+            torch.is_tensor(x) and type(x) not in (torch.Tensor, torch.nn.Parameter) for x in args
+        )
+    )
+
+
+class ForwardOnly(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, run, detached, *args):
+        results = run(*args)
+        ctx.mark_non_differentiable(*[results[k] for k in detached])
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx, *grads):
+        raise RuntimeError(NO_BACKWARD)
+
+
+def traceable(run, name, schema, written=(), detached=()):
+    """`run` as an operator. It updates copies of the `written` arguments, and returns them last."""
+
+    def functional(*args, **options):
+        args = tuple(x.resolve_neg() if torch.is_tensor(x) else x for x in args)
+        args = tuple(x.clone() if k in written else x for k, x in enumerate(args))
+        return [*run(*args, **options), *(args[k] for k in written)]
+
+    def refuse(*args):
+        raise RuntimeError(NO_BACKWARD)
+
+    def remember(ctx, inputs, output):
+        ctx.wanted = [torch.is_tensor(x) and x.requires_grad and (x.shape, x.dtype) for x in inputs]
+        ctx.mark_non_differentiable(*[output[k] for k in detached])
+
+    def backward(ctx, grads):
+        return tuple(refusal(grads, *wanted) if wanted else None for wanted in ctx.wanted)
+
+    while hasattr(torch.ops.tritonize, name):  # this file may be imported twice
+        name += "_again"
+    define = torch.library.custom_op
+    op = define(f"tritonize::{name}", functional, mutates_args=(), schema=schema)
+    op.register_fake(lambda *args: functional(*args, launch=lambda *_: None))
+    op.register_autograd(backward, setup_context=remember)
+    # torch.compile traces the backward pass at once, so the error has to wait inside an operator.
+    schema = "(Tensor[] grads, SymInt[] shape, ScalarType dtype) -> Tensor"
+    refusal = define(f"tritonize::{name}_backward", refuse, mutates_args=(), schema=schema)
+    refusal.register_fake(lambda grads, shape, dtype: grads[0].new_empty(shape, dtype=dtype))
+
+    def call(*args):
+        results = op(*args) if is_traced(args) else ForwardOnly.apply(functional, detached, *args)
+        count = len(results) - len(written)
+        for position, k in enumerate(written, count):
+            with torch.set_grad_enabled(torch.is_grad_enabled() and position not in detached):
+                args[k].copy_(results[position])
+        return results[:count]
+
+    return call
+
+
+traced_add_one = traceable(run_add_one, "run_add_one_792cdef3", "(Tensor b) -> Tensor[]")
+
+# Written by tritonize 0.1.0, format 1, checksum cc803554c5717396
