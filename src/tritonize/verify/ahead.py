@@ -1,5 +1,6 @@
 """Without a GPU, compile the launches of the example's real size for one, in a third process."""
 
+import re
 from collections import defaultdict
 
 from tritonize.compat.triton_autotune import configured
@@ -13,6 +14,8 @@ from tritonize.verify import calls
 from tritonize.verify.candidates import Loaded
 from tritonize.verify.faults import classified
 from tritonize.verify.trial import Candidate, Options, Recipe, Ruling
+
+_NEEDS_DATA = re.compile(r"\bmeta\b|data.dependent|fake|storage|data.?p(oin)?te?r", re.I)
 
 
 def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launch], set[str]]:
@@ -35,6 +38,17 @@ def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launc
         return record_launches(lambda: make("cpu")), tuned
 
 
+def _size_is_why(error: Exception, loaded: Loaded, small: Recipe | None) -> bool:
+    """Whether the candidate raised for the example's size, and not for the lack of values."""
+    if small is None or _NEEDS_DATA.search(str(error)):
+        return False
+    try:
+        launches_of(loaded, small, "meta")
+    except Exception:
+        return False
+    return True
+
+
 class Ahead:
     def __init__(self, spec: ProblemSpec) -> None:
         self.problem = load_problem(spec)
@@ -48,8 +62,12 @@ class Ahead:
             launches, tuned = launches_of(loaded, real, "meta")
         except Exception as error:
             raised = classified(error, loaded.file, launched=False).raised
-            if options.own and raised and raised.stated:
-                failure = Failure(check="refusal", detail=raised.detail, trial=real.description)
+            if (
+                raised
+                and raised.kind != "unsupported"
+                and ((options.own and raised.stated) or _size_is_why(error, loaded, small))
+            ):
+                failure = Failure(check=raised.kind, detail=raised.detail, trial=real.description)
                 return Ruling(failure, compared=False)
             note = "The candidate needs real values to choose its launches, so "
             try:

@@ -1,0 +1,47 @@
+"""Faults that ordinary trials do not show, and right kernels that ordinary trials would reject."""
+
+import pytest
+import torch
+
+from tritonize.errors import InputError
+
+interpreter_only = pytest.mark.skipif(torch.cuda.is_available(), reason="tests the lack of a GPU")
+
+MAP = """
+@triton.jit
+def kernel(x_ptr, out_ptr, n):
+    i = tl.program_id(0) * 8192 + tl.arange(0, 8192)
+    x = tl.load(x_ptr + i, mask=i < n)
+    tl.store(out_ptr + i, {kernel}, mask=i < n)
+
+def launch(x, most=2**30):
+    x = x.contiguous()
+    out = torch.empty_like(x)
+    kernel[(min(most, triton.cdiv(x.numel(), 8192)),)](x, out, x.numel())
+    return out
+
+def reference(x, *others):
+    return {reference}
+
+def candidate(x, *others):
+    {first}
+    return launch(x)
+
+def get_inputs():
+    return [{inputs}]
+"""
+
+
+def mapping(reference="x * 2", kernel="x * 2", first="pass", inputs="torch.randn(10**6)"):
+    return MAP.format(reference=reference, kernel=kernel, first=first, inputs=inputs)
+
+
+def checks(verdict):
+    return [failure.check for failure in verdict.failures]
+
+
+@pytest.mark.parametrize(
+    ("line", "check"), [("assert len(x) < 10**6", "refusal"), ("1 / (len(x) - 10**6)", "exception")]
+)
+def test_raising_at_the_examples_size_is_wrong(line, check, check_source):
+    assert checks(check_source(mapping(first=line))) == [check]
