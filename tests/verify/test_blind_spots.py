@@ -45,3 +45,20 @@ def checks(verdict):
 )
 def test_raising_at_the_examples_size_is_wrong(line, check, check_source):
     assert checks(check_source(mapping(first=line))) == [check]
+
+
+def test_code_that_asks_about_its_gpu_is_right_without_one(check_source):
+    asks = "assert x.device.type == 'cuda' and torch.cuda.current_stream() and ACTIVE().backend"
+    source = mapping(first=asks) + (
+        "DEVICE = triton.runtime.driver.active.get_active_torch_device()\n"
+        "ACTIVE = lambda: triton.runtime.driver.active.get_current_target()\n"
+    )
+    verdict = check_source(source)
+    assert verdict.correct and not verdict.limits
+
+
+@interpreter_only
+@pytest.mark.parametrize("line", ["assert torch.cuda.is_available()", "torch.cuda.Stream()"])
+def test_what_cannot_be_faked_needs_a_gpu(line, check_source):
+    verdict = check_source(mapping(first=line, inputs="torch.randn(100)"))
+    assert (verdict.verdict, checks(verdict)) == ("unverifiable", ["no-gpu"])

@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import torch
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
@@ -65,6 +67,32 @@ class _AbsentDriver:
 
     def get_current_stream(self, device: Any) -> None:
         return None
+
+
+class _AskedDriver(_AbsentDriver):
+    """Answers what launchers ask about their GPU, as an H100 would."""
+
+    utils = SimpleNamespace(
+        get_device_properties=lambda device: {
+            "max_shared_mem": 232_448,
+            "max_num_regs": 65_536,
+            "multiprocessor_count": 132,
+            "warpSize": 32,
+        }
+    )
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cuda")  # Redirected, like any other mention of CUDA.
+
+
+def stand_in_driver() -> contextlib.AbstractContextManager:
+    """Where there is no GPU, let code ask Triton's driver about one."""
+    if torch.cuda.is_available():
+        return contextlib.nullcontext()
+    return mock.patch.object(driver, "_active", _AskedDriver(GPUTarget("cuda", 90, 32)))
 
 
 def targeting(backend: str, arch: int | str, warp_size: int) -> contextlib.AbstractContextManager:

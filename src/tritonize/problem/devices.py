@@ -1,15 +1,19 @@
 """Run the user's code on a chosen device, whichever device it names itself."""
 
 import contextlib
+import dis
+import functools
+import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy
 import torch
 from torch.overrides import TorchFunctionMode
 
+from tritonize.problem.errors import is_user_file
 from tritonize.problem.spec import Settings
 
 Device = torch.device | str
@@ -25,6 +29,7 @@ _ABSENT_GPU = SimpleNamespace(
     total_memory=80 << 30,
     L2_cache_size=50 << 20,
 )
+_ABSENT_STREAM = SimpleNamespace(cuda_stream=0, synchronize=lambda: None)
 
 
 class _Redirect(TorchFunctionMode):
@@ -51,6 +56,8 @@ class _Redirect(TorchFunctionMode):
             return args[0]
         if getattr(func, "__self__", None) is torch.Tensor.is_cuda:
             return True  # so that `assert x.is_cuda` holds, as it will on the GPU
+        if getattr(func, "__self__", None) is torch.Tensor.device and _asks_if_cuda():
+            return torch.device("cuda")
         if func is torch.device:
             named = func(*args, **kwargs)
             return self.device if named.type == "cuda" and self.device.type == "cpu" else named
@@ -65,6 +72,26 @@ class _Redirect(TorchFunctionMode):
     def _moved(self, value: object) -> object:
         named = isinstance(value, str | torch.device) and str(value).startswith(self.replaced)
         return self.device if named or type(value) is int else value
+
+
+def _asks_if_cuda() -> bool:
+    """Whether the user's code reads `x.device` only to compare its `type` with "cuda".
+
+    Any other reader needs the true device, and `torch.device` cannot be subclassed to serve both.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name in ("_asks_if_cuda", "__torch_function__"):
+        frame = frame.f_back
+    return frame is not None and _compares_with_cuda(frame.f_code, frame.f_lasti)
+
+
+@functools.lru_cache(4096)
+def _compares_with_cuda(code: CodeType, offset: int) -> bool:
+    if "cuda" not in code.co_consts or not is_user_file(code.co_filename):
+        return False
+    steps = [s for s in dis.get_instructions(code) if s.offset > offset]
+    steps = [s for s in steps if s.opname != "EXTENDED_ARG"][:3]
+    return [s.argval for s in steps[:2]] == ["type", "cuda"] and steps[2].opname == "COMPARE_OP"
 
 
 @contextlib.contextmanager
@@ -84,6 +111,8 @@ def _without_gpu() -> Iterator[None]:
         "synchronize": None,
         "set_device": None,
         "current_device": 0,
+        "current_stream": _ABSENT_STREAM,
+        "default_stream": _ABSENT_STREAM,
         "get_device_name": _ABSENT_GPU.name,
         "get_device_capability": (_ABSENT_GPU.major, _ABSENT_GPU.minor),
         "get_device_properties": _ABSENT_GPU,

@@ -69,7 +69,7 @@ def import_file(path: Path | str) -> ModuleType:
     sys.modules[name] = module
     shim = contextlib.nullcontext() if torch.cuda.is_available() else cuda_redirected("cpu")
     try:
-        with _as_script(path), shim:
+        with _as_script(path), shim, _driver(text):
             exec(code, vars(module))
     except (Exception, SystemExit) as error:
         del sys.modules[name]
@@ -78,6 +78,14 @@ def import_file(path: Path | str) -> ModuleType:
             advice = "Install that module, or put it beside the file and import it by its name."
         raise user_error(error, f"importing {path.name}", advice) from error
     return module
+
+
+def _driver(text: str) -> contextlib.AbstractContextManager:
+    if "triton" not in text:
+        return contextlib.nullcontext()
+    from tritonize.compat.triton_jit import stand_in_driver  # It imports Triton.
+
+    return stand_in_driver()
 
 
 def _module_name(path: Path) -> str:

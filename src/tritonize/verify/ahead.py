@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 
 from tritonize.compat.triton_autotune import configured
+from tritonize.compat.triton_jit import intercepted, stand_in_driver
+from tritonize.errors import InputError
 from tritonize.launches.compile import Compiled, compile_launches
 from tritonize.launches.record import Launch, record_launches
 from tritonize.problem.load import load_problem
@@ -25,7 +27,11 @@ def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launc
     tuned: set[str] = set()
 
     def make(others: str) -> None:
-        with configured(recipe.trial.config) as tuners, loaded.problem.running(others):
+        with (
+            configured(recipe.trial.config) as tuners,
+            stand_in_driver(),
+            loaded.problem.running(others),
+        ):
             result = call.function(*call.args)
             if wanted:
                 calls.backward(result, wanted, recipe)
@@ -57,7 +63,13 @@ class Ahead:
         self, candidate: Candidate, real: Recipe, small: Recipe | None, options: Options
     ) -> Ruling:
         """`small` stands in for a candidate that cannot run on meta tensors."""
-        target, loaded, note = target_named(options.target), Loaded(candidate, self.problem), ""
+        target, note = target_named(options.target), ""
+        try:
+            with intercepted(lambda *_: None, run=False):
+                loaded = Loaded(candidate, self.problem)
+        except InputError:  # The runner has imported it, with launches that ran.
+            note = "The candidate needs its kernels' results to import, so nothing was compiled."
+            return Ruling(compared=False, note=note)
         try:
             launches, tuned = launches_of(loaded, real, "meta")
         except Exception as error:

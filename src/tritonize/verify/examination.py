@@ -14,7 +14,7 @@ from tritonize.verify.attempts import Attempts, Outcome, death
 from tritonize.verify.hosting import Remote
 from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.shrinking import shrunk
-from tritonize.verify.trial import Candidate, Options, Plan, Recipe, Ruling, Trial
+from tritonize.verify.trial import Candidate, Options, Plan, Raised, Recipe, Ruling, Trial
 from tritonize.worker import WorkerError
 
 # In the interpreter's steps, of which it takes some thousands a second.
@@ -143,6 +143,8 @@ class Examination:
         self._limits = {k: limit for k, limit in self._limits.items() if limit.kind == "refusal"}
         self._compile(cause.recipe if cause else None)
         self._compiled()
+        if raised and raised.about_gpu:
+            self._needs_gpu(raised)
         if raised and raised.kind != "refusal":
             if raised.kind == "exception" or (
                 raised.kind == "compile" and not self.method.compiled_for
@@ -309,6 +311,8 @@ class Examination:
             excused = not (self.options.strict or as_example)
             excused &= not trial.gradients or self.method.gradients or raised.kind == "refusal"
         if not excused:
+            if raised.about_gpu and not self._passed:
+                self._needs_gpu(raised)
             check: Check = raised.kind
             self._conclude(Failure(check=check, detail=raised.detail), outcome)
         key = re.sub(r"\d+", "", raised.detail)
@@ -316,6 +320,10 @@ class Examination:
             kind=raised.kind, detail=raised.detail, trial=outcome.recipe.description, count=0
         )
         self._limits.setdefault(key, limit).count += 1
+
+    def _needs_gpu(self, raised: Raised) -> NoReturn:
+        detail = f"The candidate seems to need a GPU. {raised.detail}"
+        self._conclude(Failure(check="no-gpu", detail=detail))
 
     def _note(self, note: str) -> None:
         if note and note not in self.method.notes:

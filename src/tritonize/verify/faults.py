@@ -13,6 +13,11 @@ from tritonize.records.verdict import Check, Failure
 from tritonize.verify.trial import Raised, Run
 
 _UNSUPPORTED = re.compile(r"NotImplementedError|not (yet )?supported in (the )?interpreter", re.I)
+_NO_GPU = re.compile(
+    r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|active drivers|_AskedDriver"
+    r"|dummy base class|torch\._C' has no attribute '_cuda|from the 'CUDA' backend"
+)
+_ABOUT_GPU = re.compile(r"(?<!is_)cuda|\bgpu", re.I)
 _LONGEST = 600
 
 
@@ -42,11 +47,22 @@ def classified(error: BaseException, file: str, launched: bool) -> Run:
     where = f"{shown(place[0])}:{place[1]}: " if place else ""
     message = str(error).strip() or (f"`{place[2]}`" if place else "")
     text = _sentence(f"{where}{type(error).__name__}: {message}")
-    raiser = _raising_file(error)
+    if not torch.cuda.is_available() and _NO_GPU.search(message):
+        return Run(raised=Raised("unsupported", text))
+    raiser, gpu = _raising_file(error), may_want_gpu(error)
     if raiser is None or not (raiser == file or is_user_file(raiser)):
-        return Run(raised=Raised("exception", text))
+        return Run(raised=Raised("exception", text, about_gpu=gpu))
     stated = raiser == file and isinstance(error, ValueError | TypeError) and not launched
-    return Run(raised=Raised("refusal", text, stated))
+    return Run(raised=Raised("refusal", text, stated, gpu))
+
+
+def may_want_gpu(error: BaseException) -> bool:
+    """Whether there is no GPU, and the error or the line that raised it speaks of one."""
+    if torch.cuda.is_available():
+        return False
+    place = user_line(error)
+    text = f"{error} {place[2] if place else ''}"
+    return bool(_NO_GPU.search(text) or _ABOUT_GPU.search(text))
 
 
 def is_deliberate(error: BaseException) -> bool:

@@ -24,7 +24,7 @@ from tritonize.verify import calls, overflow, sanitizer, transfer
 from tritonize.verify.ahead import launches_of
 from tritonize.verify.calls import Call, Observation
 from tritonize.verify.candidates import Loaded
-from tritonize.verify.faults import classified, is_deliberate
+from tritonize.verify.faults import classified, is_deliberate, may_want_gpu
 from tritonize.verify.guards import Guards, Watch, gaps, poisoned
 from tritonize.verify.sampling import thinned
 from tritonize.verify.trees import leaves
@@ -63,6 +63,8 @@ class Runner:
         except InputError as error:
             if error.__cause__ is None or isinstance(error.__cause__, SyntaxError):
                 raise
+            if may_want_gpu(error.__cause__):
+                return Failure(check="no-gpu", detail=f"The candidate needs a GPU. {error}")
             return Failure(check="load", detail=str(error))
         return None
 
@@ -83,6 +85,7 @@ class Runner:
             scheduled(trial.order, budget) as schedule,
             configured(trial.config) as tuners,
             triton_jit.intercepted(self._note_launch, run=True),
+            triton_jit.stand_in_driver(),
         ):
             try:
                 call = self.loaded.instead_of(reference, recipe, self.device)
@@ -111,14 +114,14 @@ class Runner:
             call = spare.instead_of(
                 calls.build(self.problem, recipe, self.device), recipe, self.device
             )
-            with triton_jit.intercepted(self._note_launch, run=False):
+            with triton_jit.intercepted(self._note_launch, run=False), triton_jit.stand_in_driver():
                 seen = self._trial(call, recipe, Watch(Guards()))
         except Exception:
             return Run()
         return Run(transfer.packed(seen, False, self.folder, False, []), kernels=self._launched)
 
     def wrapped_access(self, recipe: Recipe) -> str | None:
-        with configured(0):
+        with configured(0), triton_jit.stand_in_driver():
             return overflow.wrapped_access(self.loaded, recipe)
 
     def sanitize(self, tool: str, recipes: Sequence[Recipe]) -> Failure | None:

@@ -119,6 +119,8 @@ class Raised:
     detail: str
     stated: bool = False
     """A ValueError or TypeError that the candidate's own file raised before any launch."""
+    about_gpu: bool = False
+    """It speaks of a GPU, and there is none."""
 
 
 @dataclass
