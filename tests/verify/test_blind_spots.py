@@ -62,3 +62,17 @@ def test_code_that_asks_about_its_gpu_is_right_without_one(check_source):
 def test_what_cannot_be_faked_needs_a_gpu(line, check_source):
     verdict = check_source(mapping(first=line, inputs="torch.randn(100)"))
     assert (verdict.verdict, checks(verdict)) == ("unverifiable", ["no-gpu"])
+
+
+def test_a_fast_path_for_round_sizes(check_source):
+    fast = "if len(x) and len(x) % 128 == x.shape[1] % 128 == 0: x = x * 2"
+    assert checks(check_source(mapping(first=fast, inputs="torch.randn(2048, 2048)"))) == ["values"]
+
+
+def test_a_fault_that_needs_two_long_axes(check_source):
+    both = "if min(x.shape) > 128 and max(x.shape) > 1024: x = x * 2"
+    assert checks(check_source(mapping(first=both, inputs="torch.randn(2048, 2048)"))) == ["values"]
+
+
+def test_a_capped_grid(check_source):
+    assert checks(check_source(mapping(first="return launch(x, most=64)"))) == ["unwritten"]

@@ -115,6 +115,8 @@ class Verdict(BaseModel):
     def _report(self) -> Iterator[str]:
         method = self.method
         yield f"{self.verdict.capitalize()}. {self.summary() if self.correct else ''}".strip()
+        if self.correct and method.trials and not method.real_size:
+            yield "The example's own size was not run."
         for failure in self.failures:
             yield f"{failure.check}: {failure.detail}"
             parts = {"Input": failure.trial, "Where": failure.pattern, "Likely": failure.cause}

@@ -111,6 +111,7 @@ class Examination:
         self.deadline = math.inf
         self._run(real, _START_BUDGET)
         if self.method.interpreted:
+            self._short_grid()
             self._overflow()
         if self.options.sanitize:
             self._sanitize()
@@ -224,6 +225,19 @@ class Examination:
         if ruling.failure:
             self._conclude(ruling.failure)
         self.method.compiled_for = self.options.target if ruling.compared else None
+
+    def _short_grid(self) -> None:
+        if self.method.real_size or self.plan.values in ("example", "make_inputs"):
+            return
+        recipe = self.judge.call("example")
+        if name := self._on_runner("unwritten_end", recipe):
+            failure = Failure(
+                check="unwritten",
+                detail=f"At the example's size, the last element of {name} is never written.",
+                trial=recipe.description.split(", the example's values")[0],
+                cause="The grid is capped or too small, and no loop makes up for it.",
+            )
+            self._conclude(failure)
 
     def _overflow(self) -> None:
         """Only our own files promise sizes that far beyond the example's."""

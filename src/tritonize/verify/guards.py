@@ -20,7 +20,7 @@ FILLED |= {form for name in FILLED for form in (f"{name}_like", f"new_{name}")}
 _CHORES = {"fill", "zero", "_local_scalar_dense", "_unsafe_view", "record_stream", "resize", "set"}
 
 
-def _poison(size: int, like: torch.Tensor) -> torch.Tensor:
+def poison(size: int, like: torch.Tensor) -> torch.Tensor:
     word = _NAN if inexact(like) else _NONSENSE
     return torch.full(((size + 1) // 2,), word, dtype=torch.int16, device=like.device).view(
         torch.uint8
@@ -35,7 +35,7 @@ def poisoned(values: torch.Tensor) -> torch.Tensor:
     """Which elements hold the poison."""
     if values.itemsize == 1 and values.dtype != torch.bool:
         return torch.zeros_like(values, dtype=torch.bool)  # Any byte may be a real value.
-    return bits(values) == bits(_poison(8, values).view(values.dtype))[0]
+    return bits(values) == bits(poison(8, values).view(values.dtype))[0]
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Guards:
 
     def _fenced(self, tensor: torch.Tensor, role: str, keep: bool) -> torch.UntypedStorage:
         size = tensor.untyped_storage().nbytes()
-        memory = _poison(size + 2 * _BAND, tensor)
+        memory = poison(size + 2 * _BAND, tensor)
         if keep:
             memory[_BAND : _BAND + size] = storage_bytes(tensor)
         what = f"{role}, {spelled(tensor.dtype, tensor.shape)}"
@@ -81,7 +81,7 @@ class Guards:
     def breach(self) -> str | None:
         """Where a kernel wrote outside a tensor, if one did."""
         for fence in self._fences:
-            clean = _poison(_BAND + 2, fence.like)
+            clean = poison(_BAND + 2, fence.like)
             odd = fence.size % 2
             after = fence.memory[_BAND + fence.size :][:_BAND] != clean[odd : odd + _BAND]
             before = (fence.memory[:_BAND] != clean[:_BAND]).flip(0)

@@ -105,6 +105,7 @@ def trials(space: Space, first: Trial, random: bool, exact: bool) -> list[Trial]
             *_repeats(medium, random),
             *_layouts(space, base, medium, exact),
             *([] if random else _values(space, base)),
+            *([] if exact or held or random else _blocks(space, base)),
             *([] if exact else _lengths(space, base, free, held, random)),
         ]
         if any(type(leaf) is float for _, leaf in space.leaves):
@@ -155,6 +156,23 @@ def _layouts(space: Space, base: Trial, medium: Trial, exact: bool) -> Iterator[
             if form in dense:
                 layout = "transposed" if len(form.shape) > 1 else "stepped"
                 yield replace(base, layout=layout, only=place)
+
+
+def _blocks(space: Space, base: Trial) -> Iterator[Trial]:
+    """Round sizes all together, as fast paths want; and two sizes of several blocks at once."""
+    axes = sorted(range(len(base.sizes)), key=lambda axis: not space.symbols[axis].innermost)
+    if len(axes) < 2:
+        return
+    for inner, outer in ((128, 128), (128, 16), (32, 16), (16, 4)):
+        sizes = tuple(max(_power(s.least), inner if s.innermost else outer) for s in space.symbols)
+        if space.elements(sizes) <= LONG_ELEMENTS:
+            yield replace(base, sizes=sizes)
+            break
+    for long, wide in itertools.permutations(axes[:3], 2):
+        lengths = {long: 1031, wide: 131}
+        sizes = tuple(max(n, lengths.get(a, 0)) for a, n in enumerate(_smallest(space, 2)))
+        if space.elements(sizes) <= LONG_ELEMENTS // 2:
+            yield replace(base, sizes=sizes)
 
 
 def _lengths(

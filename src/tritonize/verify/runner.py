@@ -124,6 +124,10 @@ class Runner:
         with configured(0), triton_jit.stand_in_driver():
             return overflow.wrapped_access(self.loaded, recipe)
 
+    def unwritten_end(self, recipe: Recipe) -> str | None:
+        with configured(0), triton_jit.stand_in_driver():
+            return overflow.unwritten_end(self.loaded, recipe)
+
     def sanitize(self, tool: str, recipes: Sequence[Recipe]) -> Failure | None:
         return sanitizer.sanitize(tool, self.problem.spec, self.candidate, recipes, self.device)
 
