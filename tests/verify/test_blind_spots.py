@@ -76,3 +76,43 @@ def test_a_fault_that_needs_two_long_axes(check_source):
 
 def test_a_capped_grid(check_source):
     assert checks(check_source(mapping(first="return launch(x, most=64)"))) == ["unwritten"]
+
+
+MODULES = """
+class reference(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.rand(1))
+
+    def forward(self, x):
+        return x * self.scale * 2
+
+class candidate(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        {built}
+
+    def forward(self, x):
+        {forward}
+"""
+SCALE = "self.scale = torch.nn.Parameter(torch.rand(1))"
+
+
+def modules(built, forward):
+    return mapping() + MODULES.format(built=built, forward=forward)
+
+
+def test_a_copy_of_the_parameters_is_a_limit(check_source):
+    source = modules(
+        f"{SCALE}; self.kept = self.scale.detach() + 0", "return launch(x * self.kept)"
+    )
+    verdict = check_source(source)
+    assert verdict.correct and "keeps a copy of its parameters" in verdict.limits[0].detail
+    assert "keeps a copy" in check_source(source, strict=True).failures[0].detail
+
+
+def test_parameters_of_other_names_are_matched_by_shape(check_source):
+    built = SCALE.replace("scale", "gain")
+    assert check_source(modules(built, "return launch(x * self.gain)")).correct
+    with pytest.raises(InputError, match="cannot take the state"):
+        check_source(modules(built.replace("(1)", "(2)"), "return x"))

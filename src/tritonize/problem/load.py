@@ -23,7 +23,14 @@ from tritonize.problem.spec import CandidateSpec, Carried, ProblemSpec, Settings
 from tritonize.problem.synthetic import stated_inputs
 from tritonize.problem.tensors import copied, tensors_in
 
-__all__ = ["Problem", "build_candidate", "import_file", "load_candidate", "load_problem"]
+__all__ = [
+    "Problem",
+    "build_candidate",
+    "import_file",
+    "load_candidate",
+    "load_problem",
+    "renamed_state",
+]
 
 T = TypeVar("T")
 Arguments = tuple[Any, ...]
@@ -293,8 +300,25 @@ def build_candidate(
     return module
 
 
+def renamed_state(reference: torch.nn.Module, module: torch.nn.Module) -> dict[str, str]:
+    """The reference's name for each tensor that `module` names otherwise; empty if in doubt."""
+    states = module.state_dict(), reference.state_dict()
+    ours, theirs = (
+        {n: (x.shape, x.dtype) for n, x in one.items() if n not in other and torch.is_tensor(x)}
+        for one, other in (states, states[::-1])
+    )
+    if list(ours.values()) == list(theirs.values()):
+        return dict(zip(ours, theirs, strict=True))
+    by_form = {form: name for name, form in theirs.items()}
+    if len(ours) == len(theirs) == len(by_form) and set(ours.values()) == by_form.keys():
+        return {name: by_form[form] for name, form in ours.items()}
+    return {}
+
+
 def _copy_state(reference: torch.nn.Module, module: torch.nn.Module) -> None:
-    module.load_state_dict(reference.state_dict())
+    names = {theirs: ours for ours, theirs in renamed_state(reference, module).items()}
+    state = reference.state_dict()
+    module.load_state_dict({names.get(n, n): x for n, x in state.items()} if names else state)
     module.train(reference.training)
     parts = dict(module.named_modules())
     for path, original in reference.named_modules():

@@ -53,8 +53,9 @@ class Failure(BaseModel):
 class Limit(BaseModel):
     """Unusual inputs that the candidate answered with an exception, and so never wrongly."""
 
-    kind: Literal["refusal", "compile", "exception"]
-    """A deliberate `raise` or `assert`; a kernel that does not compile or fit; anything else."""
+    kind: Literal["refusal", "compile", "exception", "state"]
+    """A deliberate `raise` or `assert`; a kernel that does not compile or fit; any other
+    exception; or, with no exception, a module that does not follow changes to its parameters."""
     detail: str
     trial: str
     """The first input that met this limit."""

@@ -24,6 +24,8 @@ class Call:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     names: list[str]
+    renamed: dict[str, str] = field(default_factory=dict)
+    """The reference's names for a module's tensors, where they differ."""
 
     def inputs(self) -> dict[str, torch.Tensor]:
         """The tensors that the call may read or change: arguments, parameters and buffers."""
@@ -34,7 +36,9 @@ class Call:
         ]
         if isinstance(self.function, torch.nn.Module):
             state = self.function.state_dict(keep_vars=True)
-            named += [(f"self.{name}", value) for name, value in state.items()]
+            named += [
+                (f"self.{self.renamed.get(name, name)}", value) for name, value in state.items()
+            ]
         return {name: value for name, value in named if isinstance(value, torch.Tensor)}
 
     def mapped(self, change: Change) -> "Call":
@@ -45,7 +49,7 @@ class Call:
 
     def _with(self, change: Callable[[Any], Any]) -> "Call":
         function, flat = change((self.function, leaves(self.args)))
-        return Call(function, rebuilt(self.args, flat), self.names)
+        return Call(function, rebuilt(self.args, flat), self.names, self.renamed)
 
 
 @dataclass
@@ -95,9 +99,9 @@ def build(problem: Problem, recipe: Recipe, device: str, place: Change | None = 
         flat = leaves(args) if origin == device else copied(leaves(args), device)
         args = rebuilt(args, map_tensors(flat, place) if place else flat)
 
-    reference = resized(problem, recipe).reference(origin, trial.seed)
+    reference = resized(problem, recipe).reference(origin, 0 if trial.as_built else trial.seed)
     if isinstance(reference, torch.nn.Module):
-        if device != "meta":
+        if device != "meta" and not trial.as_built:
             _randomize(reference, torch.Generator(origin).manual_seed(trial.seed + 1))
         reference = reference if origin == device else copied(reference, device)
     return Call(reference, tuple(args), argument_names(problem))

@@ -7,12 +7,14 @@ import os
 import pickle
 from typing import Any
 
+import torch
+
 from tritonize.compat.triton_pickling import reduce_kernel
 from tritonize.errors import InputError
 from tritonize.problem.choose import choose_candidate
 from tritonize.problem.errors import shown
 from tritonize.problem.files import import_file, remember_source
-from tritonize.problem.load import Problem, build_candidate
+from tritonize.problem.load import Problem, build_candidate, renamed_state
 from tritonize.problem.pickling import Pickler
 from tritonize.verify.calls import Call, resized
 from tritonize.verify.trial import Candidate, LiveCandidate, Recipe
@@ -65,4 +67,21 @@ class Loaded:
         problem = resized(self.problem, recipe)
         where = shown(self.file) if self.file else "the candidate"
         function = build_candidate(self.target, where, problem, reference.function, device)
-        return Call(function, reference.args, reference.names)
+        renamed = {}
+        if isinstance(function, torch.nn.Module) and isinstance(
+            reference.function, torch.nn.Module
+        ):
+            renamed = renamed_state(reference.function, function)
+        return Call(function, reference.args, reference.names, renamed)
+
+    def require_matching_state(self) -> None:
+        """Raise InputError if a module cannot take the reference's state at the example's sizes."""
+        if not (self.problem.is_module and isinstance(self.target, type | torch.nn.Module)):
+            return
+        try:
+            reference = self.problem.reference("meta")
+            where = shown(self.file) if self.file else "the candidate"
+            build_candidate(self.target, where, self.problem, reference, "meta")
+        except Exception as error:  # Any other will be raised again in a trial.
+            if isinstance(error, InputError) and "cannot take the state" in str(error):
+                raise

@@ -99,6 +99,8 @@ class Examination:
             self._precompile([*real, usual, *self.judge.call("recipes", usual.trial)])
 
         first = self._first(starts)
+        if first.recipe.trial.as_built:
+            real = [replace(r, trial=replace(r.trial, as_built=True)) for r in real]
         self._compile(first.recipe)
         budget = max(_TRIAL_BUDGET, 3 * first.run.work // first.run.configs)
         recipes = self.judge.call("recipes", first.recipe.trial)
@@ -131,6 +133,8 @@ class Examination:
             if recipe := self.judge.call("recipe", trial):
                 endless = recipe.elements <= _SMALL and (index > 0 or len(starts) == 1)
                 outcome = self.attempts.one(recipe, math.inf if endless else _START_BUDGET)
+                if outcome.ruling.failure and outcome.run.extra_state:
+                    outcome = self._as_built(outcome)
                 self._record(outcome)
                 if outcome.passed:
                     return outcome
@@ -158,6 +162,21 @@ class Examination:
         )
         detail = f"No input that is small enough to run here could be compared. {why}"
         self._conclude(Failure(check="untested", detail=detail))
+
+    def _as_built(self, failed: Outcome) -> Outcome:
+        """The same trial with the constructor's own parameters, if the candidate passes that."""
+        recipe = self.judge.call("recipe", replace(failed.recipe.trial, as_built=True))
+        if recipe is None or not (outcome := self.attempts.one(recipe)).passed:
+            return failed
+        detail = (
+            "The candidate keeps a copy of its parameters from construction, so it is right only "
+            "until they are loaded or trained."
+        )
+        if self.options.strict or self.options.own:
+            cause = "Derive the copy in forward, or again whenever the parameters change."
+            self._conclude(Failure(check="values", detail=detail, cause=cause), failed)
+        self._limits[detail] = Limit(kind="state", detail=detail, trial=recipe.description)
+        return outcome
 
     def _run(self, recipes: Sequence[Recipe], budget: float) -> None:
         # Other values on a long axis are worth less than the long axis itself.

@@ -19,6 +19,7 @@ from tritonize.launches.compile import precompile
 from tritonize.launches.interpreter import OverBudget, mend, scheduled
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
+from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
 from tritonize.verify import calls, overflow, sanitizer, transfer
 from tritonize.verify.ahead import launches_of
@@ -66,6 +67,7 @@ class Runner:
             if may_want_gpu(error.__cause__):
                 return Failure(check="no-gpu", detail=f"The candidate needs a GPU. {error}")
             return Failure(check="load", detail=str(error))
+        self.loaded.require_matching_state()
         return None
 
     def precompile(self, recipes: Sequence[Recipe]) -> None:
@@ -78,7 +80,7 @@ class Runner:
 
     def run(self, recipe: Recipe, budget: float = math.inf, share: bool = True) -> Run:
         trial, watch = recipe.trial, Watch(Guards())
-        self._launched = []
+        self._launched, extra = [], False
         reference = calls.build(self.problem, recipe, self.device, watch.guards.adopt)
         watch.guards.forget_originals()
         with (
@@ -89,6 +91,7 @@ class Runner:
         ):
             try:
                 call = self.loaded.instead_of(reference, recipe, self.device)
+                extra = _held(call) > _held(reference)
                 del reference
                 seen = self._trial(call, recipe, watch)
                 run = Run(transfer.packed(seen, recipe.large, self.folder, share, self._kept))
@@ -100,6 +103,7 @@ class Runner:
                 run = Run()
             except (Exception, SystemExit) as error:
                 run = classified(error, self.loaded.file, bool(self._launched))
+        run.extra_state = extra
         run.work, run.torch_ops = schedule.spent, list(watch.ops)
         run.kernels = list(dict.fromkeys(self._launched))
         run.configs = max(tuners.configs.values(), default=1)
@@ -229,6 +233,10 @@ class Runner:
                 row.append(thinned(calls.dense(found[name])))
         seen.samples = {name: torch.stack(row) for name, row in rows.items()}
         return seen
+
+
+def _held(call: Call) -> int:
+    return len(tensors_in(call.function)) if isinstance(call.function, torch.nn.Module) else 0
 
 
 def _gradients(result: Any, wanted: dict[str, torch.Tensor], recipe: Recipe) -> dict[str, Any]:

@@ -71,6 +71,8 @@ class Trial:
     later: bool = False
     """A second call, with new values in the memory of the first."""
     gradients: bool = False
+    as_built: bool = False
+    """A module keeps the state that its constructor gave it, from the same seed on both sides."""
     draws: int = 1
     """How many calls make a sample, when the reference is random."""
 
@@ -138,6 +140,8 @@ class Run:
     torch_ops: list[str] = field(default_factory=list)
     configs: int = 1
     chosen: str = ""
+    extra_state: bool = False
+    """The candidate is a module that holds tensors which the reference does not."""
     skipped: str = ""
     """Why there is nothing to compare, though nothing went wrong."""
     fatal: bool = False
