@@ -116,3 +116,29 @@ def test_parameters_of_other_names_are_matched_by_shape(check_source):
     assert check_source(modules(built, "return launch(x * self.gain)")).correct
     with pytest.raises(InputError, match="cannot take the state"):
         check_source(modules(built.replace("(1)", "(2)"), "return x"))
+
+
+BACKWARD = """
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y):
+        return launch(x + y)
+
+    @staticmethod
+    def backward(ctx, g):
+        return {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("gradients", "says"),
+    [
+        ("g * 2, g.mul_(2)", "overwrites grad_output"),
+        ("g * 2, g * 2 if ctx.needs_input_grad[0] else None", "needs_input_grad"),
+    ],
+)
+def test_a_backward_pass_that_is_right_only_alone(gradients, says, check_source):
+    first, inputs = "return Doubled.apply(x, *others)", "torch.randn(99), torch.randn(99)"
+    source = mapping("(x + others[0]) * 2", first=first, inputs=inputs)
+    (failure,) = check_source(source + BACKWARD.format(gradients)).failures
+    assert failure.check == "gradient" and says in str(failure)

@@ -23,7 +23,7 @@ _NEEDS_DATA = re.compile(r"\bmeta\b|data.dependent|fake|storage|data.?p(oin)?te?
 def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launch], set[str]]:
     """The launches of a trial, none of which runs, and the names of the autotuned kernels."""
     call = loaded.instead_of(calls.build(loaded.problem, recipe, device), recipe, device)
-    call, wanted = calls.differentiable(call, recipe.trial.gradients)
+    call, wanted = calls.differentiable(call, recipe.trial)
     tuned: set[str] = set()
 
     def make(others: str) -> None:

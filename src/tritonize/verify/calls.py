@@ -14,9 +14,13 @@ from tritonize.problem.load import Problem
 from tritonize.problem.pickling import is_dense
 from tritonize.problem.tensors import copied, map_tensors
 from tritonize.verify.trees import leaves, named_leaves, rebuilt
-from tritonize.verify.trial import Recipe
+from tritonize.verify.trial import Recipe, Trial
 
 Change = Callable[[torch.Tensor], torch.Tensor]
+
+
+class CotangentChanged(Exception):
+    """A backward pass wrote into the gradient that it was given."""
 
 
 @dataclass
@@ -147,15 +151,16 @@ def _generated(
     return rebuilt(problem.example, flat)
 
 
-def differentiable(call: Call, wanted: bool) -> tuple[Call, dict[str, torch.Tensor]]:
-    """The call with gradients asked of all its floating-point inputs, or of none; and those."""
+def differentiable(call: Call, trial: Trial) -> tuple[Call, dict[str, torch.Tensor]]:
+    """The call with gradients asked of the inputs that the trial names; and those inputs."""
     module = call.function if isinstance(call.function, torch.nn.Module) else torch.nn.Module()
     buffers = {id(buffer) for buffer in module.buffers()}
-    chosen = {}
+    chosen, place = {}, 0
     for name, tensor in call.inputs().items():
         able = inexact(tensor) and tensor.layout == torch.strided and id(tensor) not in buffers
         if tensor.is_leaf:
-            tensor.requires_grad_(wanted and able)
+            tensor.requires_grad_(trial.gradients and able and place != trial.frozen)
+        place += able
         if tensor.requires_grad:
             chosen[name] = tensor
     return call, chosen
@@ -206,7 +211,10 @@ def backward(
             outputs.append(output)
             # Autograd hands a backward pass whatever strides the next layer produced.
             cotangents.append(noise.contiguous() if recipe.trial.layout == "example" else noise)
+    before = [fingerprint(cotangent) for cotangent in cotangents]
     found = torch.autograd.grad(outputs, list(wanted.values()), cotangents, allow_unused=True)
+    if not all(map(torch.equal, before, map(fingerprint, cotangents))):
+        raise CotangentChanged
     return {
         f"the gradient of {name}": dense(torch.zeros_like(x) if gradient is None else gradient)
         for (name, x), gradient in zip(wanted.items(), found, strict=True)

@@ -49,7 +49,7 @@ class Oracle:
         return self._call.copy(self.device)
 
     def run(self, call: Call, *modes: Any, first: bool = False, seed: int = 0) -> Observation:
-        call, wanted = calls.differentiable(call, self.recipe.trial.gradients)
+        call, wanted = calls.differentiable(call, self.recipe.trial)
         inputs = call.inputs()
         before = {name: (version(x), calls.fingerprint(x)) for name, x in inputs.items() if first}
         torch.manual_seed(self.recipe.trial.seed + seed)

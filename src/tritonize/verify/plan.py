@@ -227,6 +227,10 @@ def gradient_trials(space: Space, first: Trial, exact: bool) -> list[Trial]:
         and not trial.later
         and space.elements(trial.sizes) <= max(_MEDIUM_ELEMENTS * 2, space.elements(first.sizes))
     ]
+    count = sum(form.dtype.is_floating_point for form in space.forms.values())
+    count += 2 * space.problem.is_module
+    if count > 1:
+        kept += [replace(first, config=0, frozen=place) for place in range(min(count, 3))]
     return [replace(trial, gradients=True) for trial in kept]
 
 

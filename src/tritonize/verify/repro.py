@@ -11,7 +11,7 @@ from tritonize.records.verdict import Failure
 from tritonize.verify.trees import leaves, rebuilt
 from tritonize.verify.trial import Candidate, Options, Recipe, Trial
 
-_HOW = ("seed", "order", "config", "later", "gradients", "draws", "as_built")
+_HOW = ("seed", "order", "config", "later", "gradients", "draws", "as_built", "frozen")
 _OPTIONS = ("strict", "own", "rtol", "atol")
 
 

@@ -166,7 +166,7 @@ class Runner:
         return seen
 
     def _call(self, call: Call, recipe: Recipe, watch: Watch | None) -> Observation:
-        call, wanted = calls.differentiable(call, recipe.trial.gradients)
+        call, wanted = calls.differentiable(call, recipe.trial)
         inputs = call.inputs()
         before = {name: calls.fingerprint(tensor) for name, tensor in inputs.items()}
         around = [] if recipe.large else gaps(list(inputs.values()))
@@ -244,6 +244,9 @@ def _gradients(result: Any, wanted: dict[str, torch.Tensor], recipe: Recipe) -> 
         raise _NoGradients
     try:
         return calls.backward(result, wanted, recipe)
+    except calls.CotangentChanged:
+        detail = "The backward pass overwrites grad_output, which autograd may give to others too."
+        raise _Found("gradient", detail, "It is used as the buffer for a result.") from None
     except (RuntimeError, NotImplementedError) as error:
         # A file may say that it is forward-only by raising in backward.
         if is_deliberate(error) and type(error) in (RuntimeError, NotImplementedError):

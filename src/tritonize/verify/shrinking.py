@@ -52,7 +52,7 @@ def shrunk(outcome: Outcome, attempts: Attempts, plan: Plan) -> tuple[Outcome, F
 
     found = outcome
     plain = Trial((), plan.values)
-    for field in ("later", "order", "config", "other_scalars"):
+    for field in ("later", "order", "config", "other_scalars", "frozen"):
         if field != "config" or outcome.run.configs > 1:
             fails_with(**{field: getattr(plain, field)})
     if plan.random:
@@ -104,6 +104,8 @@ def _with_cause(outcome: Outcome, needed: set[str]) -> Failure:
         failure.cause = (
             f"Only some autotune configurations are wrong, such as {outcome.run.chosen}."
         )
+    elif "frozen" in needed:
+        failure.cause = "It shows when another input needs no gradient: see needs_input_grad."
     elif "layout" in needed:
         failure.cause = (
             f"It is right on the example's layout, but not on a view that is {trial.layout}: "

@@ -71,6 +71,8 @@ class Trial:
     later: bool = False
     """A second call, with new values in the memory of the first."""
     gradients: bool = False
+    frozen: int | None = None
+    """The one floating-point input that needs no gradient."""
     as_built: bool = False
     """A module keeps the state that its constructor gave it, from the same seed on both sides."""
     draws: int = 1
