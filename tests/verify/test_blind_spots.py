@@ -142,3 +142,30 @@ def test_a_backward_pass_that_is_right_only_alone(gradients, says, check_source)
     source = mapping("(x + others[0]) * 2", first=first, inputs=inputs)
     (failure,) = check_source(source + BACKWARD.format(gradients)).failures
     assert failure.check == "gradient" and says in str(failure)
+
+
+@pytest.mark.parametrize(
+    ("reference", "wrong", "right"),
+    [
+        ("(x > 0.7).float()", "(x >= 0.7).to(tl.float32)", "(x > 0.7).to(tl.float32)"),
+        ("torch.threshold(x, 0.1, 5.0)", "tl.where(x < 0.1, 5.0, x)", "tl.where(x <= 0.1, 5.0, x)"),
+        ("x.round()", "tl.floor(x + 0.5)", None),
+    ],
+)
+def test_boundary_values(reference, wrong, right, check_source):
+    assert checks(check_source(mapping(reference, wrong))) == ["values"]
+    assert not right or check_source(mapping(reference, right)).correct
+
+
+def test_integer_data_is_large_too(check_source):
+    source = mapping("x * 3", "x.to(tl.int32) * 3", inputs="torch.randint(1000, (4096,))")
+    assert "large integers" in check_source(source).failures[0].cause
+
+
+def test_ignore_index_is_tried_though_the_example_lacks_it(check_source):
+    source = mapping(
+        "torch.nn.functional.nll_loss(x, others[0], reduction='none') * 2",
+        first="x = -x.gather(1, others[0].clamp(min=0)[:, None])[:, 0]",
+        inputs="torch.randn(64, 100), torch.randint(100, (64,))",
+    )
+    assert "ignore_index" in check_source(source).failures[0].cause

@@ -255,6 +255,7 @@ class Judge:
                     raise user_error(self._error, "running the reference", advice)
         else:
             values = found.recipe.trial.values
+            space.learn(found.survey)
         self._random = found.random_values() if found else set()
         names = tuple(symbol.name for symbol in space.symbols)
         starts = tuple(plan.starts(space))

@@ -38,6 +38,7 @@ class Oracle:
         doubles = {torch.float64, torch.complex128}
         self.eps = 2.0**-52 if self.survey.dtypes and self.survey.dtypes <= doubles else 2.0**-23
         self.nudge = max(32, math.sqrt(self.survey.reduction) / 4) * self.eps
+        self._single = not self.survey.dtypes & doubles
         self.note = ""
         self._evidence: dict[str, Evidence] | None = None
         self._jitters = self._pairs = 0
@@ -70,7 +71,7 @@ class Oracle:
     def evidence(self, effort: int = 0) -> dict[str, Evidence]:
         """What is known of each value of the observation, after this much of `EFFORTS`."""
         if self._evidence is None:
-            exact = self._attempt(lambda: self._exact(self.fresh(), Exact()))
+            exact = self._attempt(lambda: self._exact(self.fresh(), Exact(self._single)))
             if exact is None:
                 self.note = "The reference cannot run in float64, so its own result stood in."
             loose = bool(self.survey.ops & _UNORDERED_TIES)
@@ -138,7 +139,7 @@ class Oracle:
         call = self.fresh().mapped(lambda tensor: _jittered(tensor, generator))
         half = next((dtype for dtype in _HALVES if dtype in self.survey.dtypes), None)
         modes = Coarse(half, self.problem.settings.tf32), sdpa_kernel(SDPBackend.MATH)
-        exact = self._attempt(lambda: self._exact(call.copy(self.device), Exact()))
+        exact = self._attempt(lambda: self._exact(call.copy(self.device), Exact(self._single)))
         native = exact and self._attempt(lambda: self.run(call, *modes).values)
         if exact and native:
             for name, item in evidence.items():
@@ -150,7 +151,7 @@ class Oracle:
             call = self.fresh().mapped(lambda x: x.detach() * factor if calls.inexact(x) else x)
             values = self._attempt(lambda: self.run(call).values)
         else:
-            mode = Nudged(self.nudge, self.eps, 100_000 * self._pairs, sign)
+            mode = Nudged(self.nudge, self.eps, 100_000 * self._pairs, sign, self._single)
             values = self._attempt(lambda: self._exact(self.fresh(), mode))
         for name, moved in (values or {}).items():
             evidence[name].add_move(distance(moved, evidence[name].exact))

@@ -127,7 +127,7 @@ def _repeats(trial: Trial, random: bool) -> Iterator[Trial]:
 
 def _values(space: Space, base: Trial) -> Iterator[Trial]:
     if space.forms:
-        yield from (replace(base, values=values) for values in FLOATS)
+        yield from (replace(base, values=values) for values in (*FLOATS, *space.special))
     floats = [at for at, form in enumerate(space.forms.values()) if form.dtype.is_floating_point]
     # In all tensors at once, these leave few finite results in which a fault could show.
     for place in floats[:3] if len(floats) > 1 else ():

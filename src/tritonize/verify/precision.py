@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
+import numpy
 import torch
 from torch.overrides import TorchFunctionMode
 
 from tritonize.compat.torch_modes import OpMode, is_mutating, op_name, operands
+from tritonize.verify.survey import COMPARISONS
 
 _WIDER = {
     torch.float16: torch.float64,
@@ -29,7 +31,7 @@ _EXACT = frozenset(
     new_full new_ones new_zeros nonzero ones ones_like reflection_pad1d reflection_pad2d relu
     repeat replication_pad1d replication_pad2d roll round scalar_tensor sign stack tril triu trunc
     where zero zeros zeros_like empty empty_like new_empty empty_strided _local_scalar_dense
-    bucketize searchsorted threshold_backward
+    bucketize searchsorted threshold_backward threshold hardshrink
     """.split()  # noqa: SIM905
 )
 _ROUNDING_OF_AN_OP = 4
@@ -51,12 +53,21 @@ def _each(args: tuple, kwargs: dict[str, Any], change: Callable[[Any], Any]) -> 
 class Exact(OpMode):
     """Every floating dtype becomes float64, so that an inner `.float()` does not spoil it."""
 
+    def __init__(self, single: bool = False) -> None:
+        """With `single`, comparisons are with the float32 constants that the reference uses."""
+        super().__init__()
+        self.single = single
+
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         if op.is_view:
             return op(*args, **kwargs)
         target = args[0] if is_mutating(op) else None
 
+        compares = self.single and op_name(op) in COMPARISONS
+
         def promote(item: Any) -> Any:
+            if compares and type(item) is float and abs(item) < 1e38:
+                return float(numpy.float32(item))
             if isinstance(item, torch.Tensor) and item is not target and item.dtype in _WIDER:
                 return item.to(_WIDER[item.dtype])
             return _WIDER.get(item, item) if isinstance(item, torch.dtype) else item
@@ -73,8 +84,8 @@ class Nudged(Exact):
     Where it is only compared or copied it stays, so `>=` for `>` is not excused as rounding.
     """
 
-    def __init__(self, size: float, eps: float, seed: int, sign: int) -> None:
-        super().__init__()
+    def __init__(self, size: float, eps: float, seed: int, sign: int, single: bool = False) -> None:
+        super().__init__(single)
         self.size, self.eps, self.seed, self.sign = size, eps, seed, sign
         self._computed: dict[int, bool] = {}
 

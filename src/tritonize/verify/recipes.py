@@ -3,7 +3,7 @@
 import keyword
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -30,6 +30,15 @@ FLOATS = {
     "nan": "{x} = torch.randn({n})\n{x}.view(-1)[{few}] = torch.nan",
     "nan first": "{x} = torch.randn({n})\n{x}.view(-1)[0] = torch.nan",
 }
+SPECIAL = {
+    "edges": "{x} = torch.tensor({edges}, dtype={wide})[torch.randint({count}, {n})].clone()",
+    "halves": "{x} = torch.randint(-8, 8, {n}) + 0.5",
+    "wide": FLOATS["normal"],
+    "ignored": FLOATS["normal"],
+}
+"""Values that only some references are tried on."""
+WIDE = {torch.int32: 2**28, torch.int64: 2**40}
+"""Beyond what float32, and what int32, holds exactly."""
 INFINITE, NAN = ("masked", "infinite"), ("nan", "nan first")
 NONFINITE = INFINITE + NAN
 
@@ -50,6 +59,10 @@ VALUES_SAID = {
     "infinite": "randn with inf",
     "nan": "randn with NaN",
     "nan first": "randn with NaN first",
+    "edges": "the constants that the reference compares with",
+    "halves": "half-integers",
+    "wide": "large integers",
+    "ignored": "randn, with ignore_index among the targets",
     "example": "the example's values",
     "make_inputs": "make_inputs",
 }
@@ -118,6 +131,10 @@ class TensorForm:
     integers: Integers | None = None
     csr: torch.dtype | None = None
     """For a sparse CSR tensor, the dtype of its indices."""
+    edges: tuple[float, ...] = ()
+    """The constants with which the reference compares."""
+    ignored: int | None = None
+    """The reference's `ignore_index`."""
 
 
 def variable(name: str) -> str:
@@ -143,13 +160,17 @@ def tensor_source(
         share = {"zeros": 0, "constant": 1, "sparse": 0.05}.get(values, 0.5)
         lines = [f"{x} = torch.rand({stored}) < {share}"]
     elif rules is not None:
+        if values == "wide" and rules.plain and form.dtype in WIDE:
+            rules = replace(rules, high=max(rules.high, WIDE[form.dtype]))
+        if values == "ignored" and not rules.plain:
+            rules = replace(rules, marker=form.ignored)
         lines = _integers(x, rules, shape if ordered else stored, values, slots)
         if ordered and view:
             stretch = f"{x}.repeat_interleave(2, -1)"
             shift = f"torch.cat([{x}.new_zeros(1), {x}.view(-1)])"
             lines.append(f"{x} = {stretch if layout == 'stepped' else shift}")
     else:
-        lines = _floats(x, form.dtype, stored, values, place)
+        lines = _floats(x, form, stored, values, place)
     if form.dtype not in (torch.float32, torch.int64, torch.bool):
         lines.append(f"{x} = {x}.to({form.dtype})")
     if form.csr:
@@ -157,11 +178,14 @@ def tensor_source(
     return "\n".join(lines), view and f"{x} = {x}{view}"
 
 
-def _floats(x: str, dtype: torch.dtype, shape: Shape, values: str, place: int) -> list[str]:
-    count = torch.Size(shape).numel()
+def _floats(x: str, form: TensorForm, shape: Shape, values: str, place: int) -> list[str]:
+    count, dtype = torch.Size(shape).numel(), form.dtype
     if not count or (values in NONFINITE and dtype.itemsize == 1):
         values = "normal"
-    text = FLOATS[values].format(
+    text = (FLOATS | SPECIAL)[values].format(
+        edges=list(form.edges),
+        count=len(form.edges),
+        wide=torch.float64 if dtype == torch.float64 else torch.float32,
         x=x,
         n=shape,
         last="..., -1" if shape else "...",

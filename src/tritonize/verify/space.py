@@ -39,6 +39,8 @@ class Space:
         self.forms: dict[int, TensorForm] = {}
         self._surveys: dict[tuple, Survey | None] = {}
         self._on_meta = False
+        self.special: list[str] = []
+        """The keys of `recipes.SPECIAL` that are worth a trial."""
 
     @property
     def example(self) -> Sizes:
@@ -79,6 +81,23 @@ class Space:
             found[index] = dataclasses.replace(form, integers=rules)
         self.forms |= found
         return True
+
+    def learn(self, survey: Survey) -> None:
+        """Note the values that matter to the reference, from a run on ordinary ones."""
+        edges = tuple(sorted({sign * x for x in sorted(survey.edges)[:8] for sign in (1, -1)}))
+        for index, form in self.forms.items():
+            self.forms[index] = dataclasses.replace(form, edges=edges, ignored=survey.ignored)
+        rules = [form.integers for form in self.forms.values() if form.dtype != torch.bool]
+        # Beside floats an integer is rarely mere data, and a count, shift or power has a range.
+        data = bool(rules) and all(r and r.plain and r.high > 2 for r in rules)
+        ranged = self.problem.ranges or any("shift" in op or op == "pow" for op in survey.ops)
+        wanted = {
+            "edges": bool(edges),
+            "halves": "round" in survey.ops,
+            "wide": data and self._on_meta and not ranged,
+            "ignored": survey.ignored is not None,
+        }
+        self.special = [values for values, tried in wanted.items() if tried]
 
     def measure(self, sizes: Sizes) -> Survey | None:
         return self._measure(resolved(self.symbols, sizes))

@@ -6,6 +6,11 @@ import torch
 
 from tritonize.compat.torch_modes import OpMode, op_name, operands
 
+COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne", "threshold", "threshold_backward", "hardshrink"}
+_BOUNDED = COMPARISONS | {"clamp", "clamp_min", "clamp_max", "hardtanh"}
+_LARGEST_EDGE = 60_000
+"""Within the range of float16."""
+
 
 class Survey(OpMode):
     def __init__(self) -> None:
@@ -20,6 +25,10 @@ class Survey(OpMode):
         self.has_empty = False
         self.dtypes: set[torch.dtype] = set()
         self.seeded = False
+        self.edges: set[float] = set()
+        """The constants with which floating-point values are compared."""
+        self.ignored: int | None = None
+        """A loss's `ignore_index`."""
         self.undefined = False
         """Whether a float was cast to an integer that cannot hold it: CPU and GPU then differ."""
 
@@ -27,6 +36,11 @@ class Survey(OpMode):
         result = op(*args, **kwargs)
         name, given, made = op_name(op), operands(args, kwargs), operands(result)
         self.ops.add(name)
+        if name in _BOUNDED and given[0].is_floating_point():
+            numbers = [x for x in args if type(x) in (int, float)] or [0.5] * (name == "hardshrink")
+            self.edges.update(float(x) for x in numbers if 0 < abs(x) <= _LARGEST_EDGE)
+        if name in ("nll_loss_forward", "nll_loss2d_forward"):
+            self.ignored = args[4]
         self.seeded |= torch.Tag.nondeterministic_seeded in op.tags
         self.dtypes.update(t.dtype for t in given + made if t.is_floating_point() or t.is_complex())
         self.largest = max([self.largest, *map(_stored, given + made)])
