@@ -169,3 +169,11 @@ def test_ignore_index_is_tried_though_the_example_lacks_it(check_source):
         inputs="torch.randn(64, 100), torch.randint(100, (64,))",
     )
     assert "ignore_index" in check_source(source).failures[0].cause
+
+
+@pytest.mark.parametrize(
+    ("reference", "scalar"), [("x * 2 if others[0] else x * 3", True), ("x * others[0]", 2)]
+)
+def test_int_and_bool_arguments_are_varied(reference, scalar, check_source):
+    verdict = check_source(mapping(reference, inputs=f"torch.randn(4096), {scalar}"))
+    assert checks(verdict) == ["values"]

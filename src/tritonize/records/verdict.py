@@ -78,6 +78,8 @@ class Method(BaseModel):
     random: bool = False
     """Whether the reference draws random numbers, so that results were compared statistically."""
     gradients: bool = False
+    mode: Literal["train", "eval"] | None = None
+    """The one mode in which a module was checked."""
     tolerance: str = "derived from float64"
     worst_score: float = 0.0
     """The largest error, as a share of what the tolerance allows."""
@@ -124,6 +126,7 @@ class Verdict(BaseModel):
             yield from (f"  {label}: {text}" for label, text in parts.items() if text)
         if method.trials and self.correct:
             passes = "forward and backward" if method.gradients else "forward only"
+            passes += f"; {method.mode} mode" if method.mode else ""
             yield f"Tolerance {method.tolerance}; {passes}; seed {method.seed}."
         elif method.tolerance != Method().tolerance:
             yield f"Tolerance {method.tolerance}."

@@ -54,6 +54,7 @@ class Examination:
             device=judge.call("device_name"), seed=options.seed, random=self.plan.random
         )
         self.method.notes += self.plan.notes
+        self.method.mode = self.plan.mode
         if options.rtol is not None or options.atol is not None:
             self.method.tolerance = f"given: rtol={options.rtol or 0:g}, atol={options.atol or 0:g}"
         self.result = Verdict(verdict="correct", method=self.method)

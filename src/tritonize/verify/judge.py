@@ -220,6 +220,8 @@ class Judge:
             attends = any("attention" in op or op == "_safe_softmax" for op in oracle.survey.ops)
             if overlaps or oracle.survey.undefined or (attends and key.values in INFINITE):
                 oracle = None
+        if oracle and key.other_scalars and key.scalar and oracle.random_values():
+            oracle = None  # A flag has turned dropout on.
         if recipe.elements <= LARGE:
             self._oracles[key] = oracle
             if len(self._oracles) > _KEPT_ORACLES:
@@ -259,7 +261,10 @@ class Judge:
         self._random = found.random_values() if found else set()
         names = tuple(symbol.name for symbol in space.symbols)
         starts = tuple(plan.starts(space))
-        return Plan(names, space.example, starts, values, bool(self._random), tuple(notes))
+        found_plan = Plan(names, space.example, starts, values, bool(self._random), tuple(notes))
+        if isinstance(module := self.problem.reference("meta"), torch.nn.Module):
+            return replace(found_plan, mode="train" if module.training else "eval")
+        return found_plan
 
     def _generated(self, on_meta: bool, starts: int = 4) -> Oracle | None:
         """The answer to an ordinary trial, if sizes can be inferred under which there is one."""

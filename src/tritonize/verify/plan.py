@@ -21,6 +21,8 @@ _ON_LONG_ROWS = ("uniform", "spike", "masked", "nan", "offset")
 _PRIMES = (2, 3, 5, 7, 11, 13, 19, 23, 37, 67, 131, 157, 263, 521, 1031, 4099, 20_011)
 
 _SEEDS = 10
+_MOST_SCALARS = 4
+"""On a GPU each may cost a compilation."""
 
 
 def starts(space: Space) -> list[Sizes]:
@@ -110,6 +112,8 @@ def trials(space: Space, first: Trial, random: bool, exact: bool) -> list[Trial]
         ]
         if any(type(leaf) is float for _, leaf in space.leaves):
             found.append(replace(base, other_scalars=True))
+        for scalar in [] if random else space.neighbours()[:_MOST_SCALARS]:
+            found.append(replace(base, other_scalars=True, scalar=scalar))
     # An autotuned kernel meets each configuration in turn.
     unique = [trial for trial in dict.fromkeys(found) if trial != base]
     return [replace(trial, config=index) for index, trial in enumerate(unique)]

@@ -99,6 +99,14 @@ class Space:
         }
         self.special = [values for values, tried in wanted.items() if tried]
 
+    def neighbours(self) -> list[tuple[int, int]]:
+        """Other values for the bool arguments, and for the int ones that are no size."""
+        slots = resolved(self.symbols, self.example)
+        sizes = {slot.leaf for slot in slots if not slot.in_constructor}
+        scalars = [(i, x) for i, (_, x) in enumerate(self.leaves) if i not in sizes]
+        flipped: list[tuple[int, int]] = [(i, not x) for i, x in scalars if type(x) is bool]
+        return flipped + [(i, x + step) for step in (-1, 1) for i, x in scalars if type(x) is int]
+
     def measure(self, sizes: Sizes) -> Survey | None:
         return self._measure(resolved(self.symbols, sizes))
 
@@ -212,7 +220,9 @@ class Space:
             for slot, size in values.items()
             if slot.axis is None and not slot.in_constructor
         }
-        if trial.other_scalars:
+        if trial.other_scalars and trial.scalar:
+            scalars[trial.scalar[0]] = trial.scalar[1]
+        elif trial.other_scalars:
             floats = ((i, x) for i, (_, x) in enumerate(self.leaves) if type(x) is float)
             scalars |= {index: 0.7 * value for index, value in floats}
         widths = {s.leaf: n for s, n in values.items() if s.in_constructor and n != s.example}
@@ -236,7 +246,8 @@ class Space:
             if index in self.first:
                 parts.append(f"{name} {spelled(leaf.dtype, self._shape(index, values))}")
             elif index in scalars:
-                parts.append(f"{name}={scalars[index]:g}")
+                value = scalars[index]
+                parts.append(f"{name}={value}" if type(value) is bool else f"{name}={value:g}")
         parts = parts[:6] + ["..."] * (len(parts) > 6)
         parts += [f"{s.name}={n}" for s, n in values.items() if s.in_constructor]
         unusual = [trial.layout] * (trial.layout != "example")

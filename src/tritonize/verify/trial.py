@@ -65,6 +65,8 @@ class Trial:
     """The one tensor argument that has the layout, or else the values. None means all."""
     seed: int = 0
     other_scalars: bool = False
+    scalar: tuple[int, int] | None = None
+    """With `other_scalars`: one int or bool argument's place and value, instead of the floats."""
     order: Literal["forward", "reversed", "concurrent"] = "forward"
     config: int | None = 0
     """The autotune configuration; None lets the autotuner run, as on a user's first call."""
@@ -113,6 +115,7 @@ class Plan:
     """The values of an ordinary trial: the first kind on which the reference stays finite."""
     random: bool
     notes: tuple[str, ...] = ()
+    mode: Literal["train", "eval"] | None = None
 
 
 @dataclass(frozen=True)
