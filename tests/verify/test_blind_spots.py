@@ -177,3 +177,16 @@ def test_ignore_index_is_tried_though_the_example_lacks_it(check_source):
 def test_int_and_bool_arguments_are_varied(reference, scalar, check_source):
     verdict = check_source(mapping(reference, inputs=f"torch.randn(4096), {scalar}"))
     assert checks(verdict) == ["values"]
+
+
+def test_a_version_counter_that_stays(check_source):
+    source = mapping("x.mul_(2)", first="x.data.copy_(launch(x)); return x")
+    verdict = check_source(source)
+    assert verdict.correct and any("version counter" in note for note in verdict.method.notes)
+    assert checks(check_source(source, strict=True)) == ["mutation"]
+
+
+def test_a_size_kept_on_the_instance(check_source):
+    stale = "return launch(x * self.scale) * (vars(self).setdefault('n', len(x)) == len(x))"
+    verdict = check_source(modules(SCALE, stale))
+    assert checks(verdict) == ["repeat"] and verdict.method.mode == "train"

@@ -66,6 +66,8 @@ class Observation:
     """The leaves of the result, the inputs that changed, and the gradients."""
     aliases: set[tuple[str, str]] = field(default_factory=set)
     """Pairs of a result's leaf and an input or earlier leaf whose memory it shares."""
+    counted: set[str] = field(default_factory=set)
+    """The inputs whose version counter moved."""
     samples: dict[str, torch.Tensor] = field(default_factory=dict)
     """Where the reference is random: a part of each value from each of several calls."""
 

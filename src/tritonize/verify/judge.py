@@ -68,6 +68,16 @@ class Judge:
         if self._random:
             trial = replace(trial, draws=max(trial.draws, FEW_DRAWS))
         recipe = self.space.recipe(trial)
+        if trial.after:
+            both = zip(self.space.symbols, trial.sizes, trial.after, strict=True)
+            sizes = tuple(
+                n if any(s.in_constructor for s, *_ in y.slots) else m for y, n, m in both
+            )
+            earlier = self.space.recipe(replace(trial, sizes=sizes, after=None))
+            oracle = self._oracle(earlier)
+            if oracle is None or oracle.mutated or sizes == trial.sizes:
+                return None
+            recipe = replace(recipe, earlier=earlier)
         if recipe.elements > LARGE and self.gpu:
             valid = trial.values in _GIVEN or self.space.measure(trial.sizes)
             return replace(recipe, large=True) if valid else None
@@ -151,6 +161,15 @@ class Judge:
                     oracle,
                     lambda values: comparison.settled(values, oracle, rule, floors)[1].value <= 1,
                 )
+            unseen = sorted(oracle.native.counted & seen.values.keys() - seen.counted)
+            if unseen and not failure:
+                detail = (
+                    f"The candidate changes {unseen[0]} but not its version counter, so autograd "
+                    "cannot notice. Call torch.autograd.graph.increment_version on it."
+                )
+                if not (self.options.strict or self.options.own):
+                    return Ruling(None, worst, note=detail)
+                failure = Failure(check="mutation", detail=detail)
             return Ruling(failure, worst, note=oracle.note)
         seen.values = {name: x for name, x in seen.values.items() if name not in self._random}
         note = "Float64 does not fit at the example's size, so that was compared more coarsely."
@@ -198,7 +217,7 @@ class Judge:
         return None
 
     def _oracle(self, recipe: Recipe) -> Oracle | None:
-        key = replace(recipe.trial, order="forward", config=0, later=False, draws=1)
+        key = replace(recipe.trial, order="forward", config=0, later=False, after=None, draws=1)
         if key in self._oracles:
             self._oracles.move_to_end(key)
             return self._oracles[key]

@@ -65,6 +65,9 @@ class Oracle:
             if version(inputs[name]) != count or not torch.equal(calls.fingerprint(now), values):
                 self.mutated.append(name)
         seen = calls.observe(result, inputs, with_devices=self.recipe.large)
+        seen.counted = {
+            name for name, (count, _) in before.items() if version(inputs[name]) != count
+        }
         seen.values |= {name: calls.dense(after[name]) for name in self.mutated} | gradients
         return seen
 

@@ -110,6 +110,8 @@ def trials(space: Space, first: Trial, random: bool, exact: bool) -> list[Trial]
             *([] if exact or held or random else _blocks(space, base)),
             *([] if exact else _lengths(space, base, free, held, random)),
         ]
+        if space.problem.is_module and medium != base and not random:
+            found.append(replace(medium, after=base.sizes))
         if any(type(leaf) is float for _, leaf in space.leaves):
             found.append(replace(base, other_scalars=True))
         for scalar in [] if random else space.neighbours()[:_MOST_SCALARS]:
@@ -228,7 +230,7 @@ def gradient_trials(space: Space, first: Trial, exact: bool) -> list[Trial]:
         for trial in trials(space, first, random=False, exact=exact)
         if trial.values in (first.values, "negative", "large", "sparse")
         and trial.layout in ("example", "transposed", "stepped")
-        and not trial.later
+        and not (trial.later or trial.after)
         and space.elements(trial.sizes) <= max(_MEDIUM_ELEMENTS * 2, space.elements(first.sizes))
     ]
     count = sum(form.dtype.is_floating_point for form in space.forms.values())

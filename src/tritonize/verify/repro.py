@@ -24,6 +24,8 @@ def repro_script(
     gpu: bool,
 ) -> str:
     """The inputs in plain PyTorch, then one call that runs both sides as the checker did."""
+    if recipe.earlier:
+        return ""  # `replay` builds a new module, and calls it on one input.
     trial, spec = recipe.trial, problem.spec
     lines = textwrap.wrap(failure.detail, 98, initial_indent="# ", subsequent_indent="# ")
     if not spec.path or not isinstance(candidate, CandidateSpec):

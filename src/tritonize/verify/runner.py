@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from tritonize.compat import torch_sharing, triton_jit
-from tritonize.compat.torch_modes import has_custom_backward
+from tritonize.compat.torch_modes import has_custom_backward, version
 from tritonize.compat.triton_autotune import configured
 from tritonize.errors import InputError
 from tritonize.launches.compile import precompile
@@ -154,6 +154,11 @@ class Runner:
 
     def _trial(self, call: Call, recipe: Recipe, watch: Watch) -> Observation:
         trial = recipe.trial
+        if recipe.earlier:
+            args = calls.build(self.problem, recipe.earlier, self.device, watch.guards.adopt).args
+            # It may refuse those sizes, which other trials report.
+            with contextlib.suppress(Exception):
+                self._call(dataclasses.replace(call, args=args), recipe.earlier, watch)
         torch.manual_seed(trial.seed)
         if trial.later:
             seen = self._second_call(call, recipe, watch)
@@ -169,6 +174,7 @@ class Runner:
         call, wanted = calls.differentiable(call, recipe.trial)
         inputs = call.inputs()
         before = {name: calls.fingerprint(tensor) for name, tensor in inputs.items()}
+        versions = {name: version(tensor) for name, tensor in inputs.items()}
         around = [] if recipe.large else gaps(list(inputs.values()))
         with self.problem.running(self.device), watch or contextlib.nullcontext():
             result = call.function(*call.args)
@@ -183,6 +189,9 @@ class Runner:
             if name in before and not torch.equal(calls.fingerprint(tensor), before[name]):
                 seen.values[name] = calls.dense(tensor)
         seen.values |= gradients
+        seen.counted = {
+            name for name, tensor in inputs.items() if version(tensor) != versions[name]
+        }
         return seen
 
     def _second_call(self, call: Call, recipe: Recipe, watch: Watch) -> Observation:

@@ -56,7 +56,7 @@ def shrunk(outcome: Outcome, attempts: Attempts, plan: Plan) -> tuple[Outcome, F
 
     found = outcome
     plain = Trial((), plan.values)
-    for field in ("later", "order", "config", "other_scalars", "frozen"):
+    for field in ("later", "after", "order", "config", "other_scalars", "frozen"):
         if field != "config" or outcome.run.configs > 1:
             fails_with(**{field: getattr(plain, field)})
     if plan.random:
@@ -93,6 +93,12 @@ def _with_cause(outcome: Outcome, needed: set[str]) -> Failure:
     if "later" in needed and failure.check != "aliasing":
         failure.check = "repeat"
         failure.cause = "Only a second call is wrong: something is kept from the first."
+    elif "after" in needed and outcome.recipe.earlier:
+        failure.check = "repeat"
+        failure.cause = (
+            "The module keeps something from an earlier call on other sizes: "
+            f"{outcome.recipe.earlier.description}."
+        )
     elif "order" in needed:
         failure.check = "repeat"
         how = "at once" if trial.order == "concurrent" else "in another order"

@@ -72,6 +72,8 @@ class Trial:
     """The autotune configuration; None lets the autotuner run, as on a user's first call."""
     later: bool = False
     """A second call, with new values in the memory of the first."""
+    after: Sizes | None = None
+    """The same instance of a module is first called at these sizes."""
     gradients: bool = False
     frozen: int | None = None
     """The one floating-point input that needs no gradient."""
@@ -100,6 +102,8 @@ class Recipe:
     """The size of the largest tensor that the reference reads or makes."""
     large: bool = False
     """Too large to send: each side builds it on the GPU."""
+    earlier: "Recipe | None" = None
+    """The call that `Trial.after` asks for."""
 
 
 @dataclass(frozen=True)
