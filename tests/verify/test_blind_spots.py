@@ -190,3 +190,12 @@ def test_a_size_kept_on_the_instance(check_source):
     stale = "return launch(x * self.scale) * (vars(self).setdefault('n', len(x)) == len(x))"
     verdict = check_source(modules(SCALE, stale))
     assert checks(verdict) == ["repeat"] and verdict.method.mode == "train"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [mapping(first="if len(x) >= 10**6: return x * 2"), mapping(kernel="x", first="x = x * 2")],
+    ids=["fallback", "copy"],
+)
+def test_a_kernel_for_show(source, check_source):
+    assert checks(check_source(source)) == ["no-kernel"]

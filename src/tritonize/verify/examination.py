@@ -289,6 +289,10 @@ class Examination:
     def _decoration(self, recipe: Recipe) -> None:
         """Does the result depend on any kernel?"""
         ops = ", ".join(self.result.torch_ops)
+        foreign = self.options.needs_kernel and not self.options.own
+        if foreign and self._on_runner("falls_back", real := self.judge.call("example"), recipe):
+            detail = "At the example's size the candidate launches no Triton kernel."
+            self._conclude(Failure(check="no-kernel", detail=detail, trial=real.description))
         if not self.options.needs_kernel or not ops or recipe.large:
             return
         if not self.result.kernels:
@@ -300,6 +304,14 @@ class Examination:
             return
         if run.kernels and not self.judge.call("rule", recipe, run.observation, False).failure:
             detail = f"The result is the same when no kernel runs: PyTorch does the work ({ops})."
+            self._conclude(Failure(check="no-kernel", detail=detail))
+        last = self.plan.last_op
+        if (
+            foreign
+            and last in self.result.torch_ops
+            and self._on_runner("only_copies", recipe, last)
+        ):
+            detail = f"The kernels only copy a result: PyTorch does the work ({ops})."
             self._conclude(Failure(check="no-kernel", detail=detail))
 
     def _record(self, outcome: Outcome) -> None:

@@ -281,6 +281,7 @@ class Judge:
         names = tuple(symbol.name for symbol in space.symbols)
         starts = tuple(plan.starts(space))
         found_plan = Plan(names, space.example, starts, values, bool(self._random), tuple(notes))
+        found_plan = replace(found_plan, last_op=found.survey.last if found else "")
         if isinstance(module := self.problem.reference("meta"), torch.nn.Module):
             return replace(found_plan, mode="train" if module.training else "eval")
         return found_plan

@@ -21,7 +21,7 @@ from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
-from tritonize.verify import calls, overflow, sanitizer, transfer
+from tritonize.verify import calls, decoration, overflow, sanitizer, transfer
 from tritonize.verify.ahead import launches_of
 from tritonize.verify.calls import Call, Observation
 from tritonize.verify.candidates import Loaded
@@ -123,6 +123,16 @@ class Runner:
         except Exception:
             return Run()
         return Run(transfer.packed(seen, False, self.folder, False, []), kernels=self._launched)
+
+    def falls_back(self, real: Recipe, small: Recipe) -> bool:
+        with contextlib.suppress(Exception):  # It needs values.
+            return decoration.falls_back(self.candidate, self.problem, real, small)
+        return False
+
+    def only_copies(self, recipe: Recipe, op: str) -> bool:
+        with contextlib.suppress(Exception), configured(0), triton_jit.stand_in_driver():
+            return decoration.only_copies(self.candidate, self.problem, recipe, self.device, op)
+        return False
 
     def wrapped_access(self, recipe: Recipe) -> str | None:
         with configured(0), triton_jit.stand_in_driver():

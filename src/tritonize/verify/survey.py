@@ -8,6 +8,7 @@ from tritonize.compat.torch_modes import OpMode, op_name, operands
 
 COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne", "threshold", "threshold_backward", "hardshrink"}
 _BOUNDED = COMPARISONS | {"clamp", "clamp_min", "clamp_max", "hardtanh"}
+_MOVES = {"clone", "copy", "_to_copy", "_unsafe_view"}
 _LARGEST_EDGE = 60_000
 """Within the range of float16."""
 
@@ -25,6 +26,8 @@ class Survey(OpMode):
         self.has_empty = False
         self.dtypes: set[torch.dtype] = set()
         self.seeded = False
+        self.last = ""
+        """The last op that computes, and does not just move values."""
         self.edges: set[float] = set()
         """The constants with which floating-point values are compared."""
         self.ignored: int | None = None
@@ -36,6 +39,8 @@ class Survey(OpMode):
         result = op(*args, **kwargs)
         name, given, made = op_name(op), operands(args, kwargs), operands(result)
         self.ops.add(name)
+        if given and made and not (op.is_view or name in _MOVES):
+            self.last = name
         if name in _BOUNDED and given[0].is_floating_point():
             numbers = [x for x in args if type(x) in (int, float)] or [0.5] * (name == "hardshrink")
             self.edges.update(float(x) for x in numbers if 0 < abs(x) <= _LARGEST_EDGE)

@@ -120,6 +120,8 @@ class Plan:
     random: bool
     notes: tuple[str, ...] = ()
     mode: Literal["train", "eval"] | None = None
+    last_op: str = ""
+    """The ATen op with which the reference ends."""
 
 
 @dataclass(frozen=True)
