@@ -199,3 +199,10 @@ def test_a_size_kept_on_the_instance(check_source):
 )
 def test_a_kernel_for_show(source, check_source):
     assert checks(check_source(source)) == ["no-kernel"]
+
+
+def test_a_kernel_that_is_wrong_only_on_nan(check_source):
+    source = mapping("x.relu()", "tl.maximum(x, 0.0)")
+    report = str(check_source(source))
+    assert "right on all finite inputs" in report and "tl.PropagateNan.ALL" in report
+    assert check_source(source, finite=True).correct

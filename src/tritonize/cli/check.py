@@ -25,6 +25,9 @@ def check(
     exact_shapes: Annotated[
         bool, typer.Option("--exact-shapes", help="Check the example's sizes only.")
     ] = False,
+    finite: Annotated[
+        bool, typer.Option("--finite", help="Leave out the inputs that hold NaN or infinities.")
+    ] = False,
     require_gpu: Annotated[
         bool, typer.Option("--require-gpu", help="Do not settle for Triton's interpreter.")
     ] = False,
@@ -63,6 +66,7 @@ def check(
             other,
             strict=strict,
             exact_shapes=exact_shapes,
+            finite=finite,
             require_gpu=require_gpu,
             sanitize=sanitize,
             rtol=rtol,

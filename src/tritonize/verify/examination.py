@@ -14,7 +14,16 @@ from tritonize.verify.attempts import Attempts, Outcome, death
 from tritonize.verify.hosting import Remote
 from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.shrinking import shrunk
-from tritonize.verify.trial import Candidate, Options, Plan, Raised, Recipe, Ruling, Trial
+from tritonize.verify.trial import (
+    NONFINITE,
+    Candidate,
+    Options,
+    Plan,
+    Raised,
+    Recipe,
+    Ruling,
+    Trial,
+)
 from tritonize.worker import WorkerError
 
 # In the interpreter's steps, of which it takes some thousands a second.
@@ -107,7 +116,7 @@ class Examination:
         recipes = self.judge.call("recipes", first.recipe.trial)
         if first.recipe != usual:
             self._precompile(recipes)
-        self._run(recipes, budget)
+        self._run([r for r in recipes if r.trial.values not in NONFINITE], budget)
         if first.run.configs > 1:
             self._configurations(first, recipes, budget)
         self._gradients(first.recipe.trial, budget)
@@ -116,9 +125,10 @@ class Examination:
         if self.method.interpreted:
             self._short_grid()
             self._overflow()
+        self._compiled()
+        self._nonfinite([r for r in recipes if r.trial.values in NONFINITE], budget)
         if self.options.sanitize:
             self._sanitize()
-        self._compiled()
         self._decoration(first.recipe)
         if answer := self.judge.call("trivial_answer"):
             detail = (
@@ -183,7 +193,9 @@ class Examination:
         # Other values on a long axis are worth less than the long axis itself.
         sizes = [recipe.trial.sizes for recipe in recipes]
         again = [
-            n in sizes[1:i] and n != sizes[0] and max(n, default=0) > _SMALL
+            (recipes[i].trial.values in NONFINITE or (n in sizes[1:i] and n != sizes[0]))
+            and n != self._passed[0].trial.sizes
+            and max(n, default=0) > _SMALL
             for i, n in enumerate(sizes)
         ]
         budgets = [budget / 3 if repeated else budget for repeated in again]
@@ -195,6 +207,20 @@ class Examination:
             if time.monotonic() > self.deadline and done < len(recipes):
                 self._note(f"{len(recipes) - done} trials were left out for lack of time.")
                 return
+
+    def _nonfinite(self, recipes: Sequence[Recipe], budget: float) -> None:
+        """Last, so that a failure here is known to be the only kind."""
+        if self.options.finite:
+            self._note("No input held NaN or an infinity (--finite).")
+        self.deadline = time.monotonic() + _SECONDS / 3
+        try:
+            self._run(recipes, budget)
+        except _Concluded:
+            self._note(
+                "It was right on all finite inputs. If it never meets NaN or infinities, "
+                "check it with --finite."
+            )
+            raise
 
     def _precompile(self, recipes: Sequence[Recipe]) -> None:
         if not self.method.interpreted:

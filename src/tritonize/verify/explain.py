@@ -93,7 +93,10 @@ def _pattern(wrong: torch.Tensor) -> tuple[str, str]:
 def _cause(actual: torch.Tensor, evidence: Evidence, wrong: torch.Tensor, ops: set[str]) -> str:
     got, expected = actual[wrong].double(), evidence.native[wrong].double()
     if (expected.isnan() & ~got.isnan()).all():
-        return "NaN is dropped, as tl.maximum, tl.minimum and tl.max do unless told otherwise."
+        return (
+            "NaN is dropped, as tl.maximum, tl.minimum and tl.max do. The first two keep it with "
+            "propagate_nan=tl.PropagateNan.ALL."
+        )
     if not got.isfinite().any() and expected.isfinite().all():
         return "An overflow, inf - inf, 0 / 0, or a read of memory that was never written."
     if not got.any():

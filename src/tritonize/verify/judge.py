@@ -15,11 +15,21 @@ from tritonize.records.verdict import Failure
 from tritonize.verify import comparison, plan, sampling, transfer
 from tritonize.verify.calls import Observation
 from tritonize.verify.oracle import Oracle
-from tritonize.verify.recipes import INFINITE, NAN, NONFINITE
 from tritonize.verify.repro import repro_script
 from tritonize.verify.space import Space
 from tritonize.verify.tolerance import Rule, score
-from tritonize.verify.trial import FEW_DRAWS, Candidate, Options, Plan, Recipe, Ruling, Trial
+from tritonize.verify.trial import (
+    FEW_DRAWS,
+    INFINITE,
+    NAN,
+    NONFINITE,
+    Candidate,
+    Options,
+    Plan,
+    Recipe,
+    Ruling,
+    Trial,
+)
 from tritonize.verify.trivial import TrivialAnswers
 
 LARGE = 1 << 21
@@ -89,6 +99,7 @@ class Judge:
             trials = [] if self._random else plan.gradient_trials(self.space, first, exact)
         else:
             trials = plan.trials(self.space, first, bool(self._random), exact)
+        trials = [t for t in trials if not (self.options.finite and t.values in NONFINITE)]
         return [recipe for trial in trials if (recipe := self.recipe(trial))]
 
     def example(self) -> Recipe:

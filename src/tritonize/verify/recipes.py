@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from tritonize.verify.sizes import Slot, Values
+from tritonize.verify.trial import NONFINITE
 
 Shape = tuple[int, ...]
 
@@ -39,8 +40,6 @@ SPECIAL = {
 """Values that only some references are tried on."""
 WIDE = {torch.int32: 2**28, torch.int64: 2**40}
 """Beyond what float32, and what int32, holds exactly."""
-INFINITE, NAN = ("masked", "infinite"), ("nan", "nan first")
-NONFINITE = INFINITE + NAN
 
 VALUES_SAID = {
     "normal": "randn",

@@ -9,6 +9,10 @@ from tritonize.records.verdict import Failure
 Sizes = tuple[int, ...]
 """A value for each of the problem's free sizes."""
 
+INFINITE, NAN = ("masked", "infinite"), ("nan", "nan first")
+NONFINITE = INFINITE + NAN
+"""The keys of `recipes.FLOATS` that hold infinities or NaN."""
+
 FEW_DRAWS, SOME_DRAWS, MANY_DRAWS = 6, 96, 256
 """Calls of a random candidate. The few are just enough to convict one that is far off."""
 
@@ -41,6 +45,8 @@ class Options:
     rtol: float | None = None
     atol: float | None = None
     exact_shapes: bool = False
+    finite: bool = False
+    """No trial holds NaN or an infinity."""
     require_gpu: bool = False
     sanitize: bool = False
     target: str = "sm_90"
