@@ -206,3 +206,14 @@ def test_a_kernel_that_is_wrong_only_on_nan(check_source):
     report = str(check_source(source))
     assert "right on all finite inputs" in report and "tl.PropagateNan.ALL" in report
     assert check_source(source, finite=True).correct
+
+
+def test_lost_precision_is_not_taken_for_a_wrong_index(check_source):
+    inputs = "torch.randn(4096, dtype=torch.float64)"
+    source = mapping(kernel="x.to(tl.float32) * 2", inputs=inputs)
+    assert "lower precision" in check_source(source).failures[0].cause
+
+
+def test_a_failing_exception_is_not_also_a_limit(check_source):
+    verdict = check_source(mapping(first="assert len(x) < 2000", inputs="torch.randn(5000)"))
+    assert checks(verdict) == ["refusal"] and not verdict.limits

@@ -45,6 +45,11 @@ class _Concluded(Exception):
     """A failure has been recorded, and nothing more need run."""
 
 
+def _kind_of(detail: str) -> str:
+    """The same for messages that differ only in their numbers."""
+    return re.sub(r"\d+", "", detail)
+
+
 class Examination:
     def __init__(
         self,
@@ -387,11 +392,12 @@ class Examination:
                 self._needs_gpu(raised)
             check: Check = raised.kind
             self._conclude(Failure(check=check, detail=raised.detail), outcome)
-        key = re.sub(r"\d+", "", raised.detail)
-        limit = Limit(
-            kind=raised.kind, detail=raised.detail, trial=outcome.recipe.description, count=0
-        )
-        self._limits.setdefault(key, limit).count += 1
+        detail = raised.detail
+        if raised.kind == "compile" and "\n" in detail:
+            lines = [line.strip() for line in detail.splitlines() if line.strip(" ^.")]
+            detail = ": ".join([*outcome.run.kernels[-1:], lines[-1]])
+        limit = Limit(kind=raised.kind, detail=detail, trial=outcome.recipe.description, count=0)
+        self._limits.setdefault(_kind_of(raised.detail), limit).count += 1
 
     def _needs_gpu(self, raised: Raised) -> NoReturn:
         detail = f"The candidate seems to need a GPU. {raised.detail}"
@@ -408,5 +414,7 @@ class Examination:
             if outcome.run.configs == 1:
                 recipe = replace(recipe, trial=replace(recipe.trial, config=0))
             failure.repro = self.judge.call("repro", recipe, self.candidate, failure)
+        said = _kind_of(failure.detail)
+        self._limits = {key: limit for key, limit in self._limits.items() if key not in said}
         self.result.failures.append(failure)
         raise _Concluded

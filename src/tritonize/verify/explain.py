@@ -99,9 +99,9 @@ def _cause(actual: torch.Tensor, evidence: Evidence, wrong: torch.Tensor, ops: s
         )
     if not got.isfinite().any() and expected.isfinite().all():
         return "An overflow, inf - inf, 0 / 0, or a read of memory that was never written."
-    if not got.any():
+    if len(got) > 1 and not got.any():
         return "The wrong elements are all zero: they are masked off, or never added to."
-    if len(got) > 1 and torch.equal(*(bits(t.float()).sort().values for t in (got, expected))):
+    if len(got) > 1 and torch.equal(*(bits(t).sort().values for t in (got, expected))):
         return "The right values are in the wrong places: an index or a stride is wrong."
     if len(got) > 3 and got.isfinite().all() and expected.isfinite().all():
         ratio, gap = got / expected, got - expected

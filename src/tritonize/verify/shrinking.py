@@ -6,7 +6,7 @@ from typing import Any
 
 from tritonize.records.verdict import Failure
 from tritonize.verify.attempts import Attempts, Outcome
-from tritonize.verify.trial import FEW_DRAWS, Plan, Trial, smaller
+from tritonize.verify.trial import FEW_DRAWS, NAN, Plan, Trial, smaller
 
 _SECONDS = 8.0
 _LEAST_BUDGET = 2000
@@ -123,6 +123,13 @@ def _with_cause(outcome: Outcome, needed: set[str]) -> Failure:
         )
     elif "other_scalars" in needed:
         failure.cause = "It is right for the example's scalar arguments: one of them is ignored."
+    elif "values" in needed and trial.values in NAN and "NaN is dropped" not in failure.cause:
+        failure.cause = (
+            "It shows on NaN: every comparison with it is false, and PyTorch's max and argmax "
+            "take it for the largest value."
+        )
+    elif "values" in needed and trial.values == "masked" and " is nan " not in failure.detail:
+        failure.cause = _NEEDS_VALUES["infinite"]
     elif "values" in needed and trial.values in _NEEDS_VALUES and failure.check != "statistics":
         failure.cause = _NEEDS_VALUES[trial.values]
     return failure
