@@ -164,11 +164,12 @@ def test_integer_data_is_large_too(check_source):
 
 def test_ignore_index_is_tried_though_the_example_lacks_it(check_source):
     source = mapping(
-        "torch.nn.functional.nll_loss(x, others[0], reduction='none') * 2",
+        "torch.nn.functional.nll_loss(x, others[0], ignore_index=-100, reduction='none') * 2",
         first="x = -x.gather(1, others[0].clamp(min=0)[:, None])[:, 0]",
         inputs="torch.randn(64, 100), torch.randint(100, (64,))",
     )
     assert "ignore_index" in check_source(source).failures[0].cause
+    assert check_source(source.replace("ignore_index=-100, ", "")).correct
 
 
 @pytest.mark.parametrize(

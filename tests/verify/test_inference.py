@@ -53,7 +53,9 @@ def test_a_size_that_must_divide_stays_a_multiple():
 
 def test_an_axis_argument_is_no_size():
     judge = judge_of(lambda x, dim: x.sum(dim), meta(2, 64, 64), 2)
-    assert {call.args[1] for call in every_call(judge)} == {2}
+    assert all(name != "dim" for tied in ties(judge) for name in tied)
+    dims = [call.args[1] for call in every_call(judge)]
+    assert [dim for dim in dims if dim != 2] == [1]  # its one neighbour that the reference takes
 
 
 def test_trials_cover_awkward_sizes_and_layouts():

@@ -20,6 +20,20 @@ from tritonize.verify.trial import Recipe, Sizes, Trial
 
 _LARGEST_PROBE = 1 << 22
 _LARGEST_EXAMPLE_BYTES = 1 << 30
+_DEFAULT_IGNORED = -100
+
+
+def _names_ignore_index(target: Any) -> bool:
+    """A loss that leaves it at its default, with no such target in the example, does not use it."""
+    try:
+        source = inspect.getsource(type(target) if isinstance(target, torch.nn.Module) else target)
+    except (OSError, TypeError):
+        # A class from a file that was run, not imported, has source only through its methods.
+        codes = [
+            getattr(getattr(target, n, None), "__code__", None) for n in ("__init__", "forward")
+        ]
+        source = repr([code.co_consts for code in codes if code])
+    return "ignore_index" in source
 
 
 class Space:
@@ -95,7 +109,8 @@ class Space:
             "edges": bool(edges),
             "halves": "round" in survey.ops,
             "wide": data and self._on_meta and not ranged,
-            "ignored": survey.ignored is not None,
+            "ignored": survey.ignored is not None
+            and (survey.ignored != _DEFAULT_IGNORED or _names_ignore_index(self.problem.target)),
         }
         self.special = [values for values, tried in wanted.items() if tried]
 
