@@ -53,8 +53,9 @@ class Failure(BaseModel):
 class Limit(BaseModel):
     """Unusual inputs that the candidate answered with an exception, and so never wrongly."""
 
-    kind: Literal["refusal", "compile", "exception"]
-    """A deliberate `raise` or `assert`; a kernel that does not compile or fit; anything else."""
+    kind: Literal["refusal", "compile", "exception", "state"]
+    """A deliberate `raise` or `assert`; a kernel that does not compile or fit; any other
+    exception; or, with no exception, a module that does not follow changes to its parameters."""
     detail: str
     trial: str
     """The first input that met this limit."""
@@ -77,6 +78,8 @@ class Method(BaseModel):
     random: bool = False
     """Whether the reference draws random numbers, so that results were compared statistically."""
     gradients: bool = False
+    mode: Literal["train", "eval"] | None = None
+    """The one mode in which a module was checked."""
     tolerance: str = "derived from float64"
     worst_score: float = 0.0
     """The largest error, as a share of what the tolerance allows."""
@@ -115,12 +118,15 @@ class Verdict(BaseModel):
     def _report(self) -> Iterator[str]:
         method = self.method
         yield f"{self.verdict.capitalize()}. {self.summary() if self.correct else ''}".strip()
+        if self.correct and method.trials and not method.real_size:
+            yield "The example's own size was not run."
         for failure in self.failures:
             yield f"{failure.check}: {failure.detail}"
             parts = {"Input": failure.trial, "Where": failure.pattern, "Likely": failure.cause}
             yield from (f"  {label}: {text}" for label, text in parts.items() if text)
         if method.trials and self.correct:
             passes = "forward and backward" if method.gradients else "forward only"
+            passes += f"; {method.mode} mode" if method.mode else ""
             yield f"Tolerance {method.tolerance}; {passes}; seed {method.seed}."
         elif method.tolerance != Method().tolerance:
             yield f"Tolerance {method.tolerance}."

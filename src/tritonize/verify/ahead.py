@@ -1,8 +1,11 @@
 """Without a GPU, compile the launches of the example's real size for one, in a third process."""
 
+import re
 from collections import defaultdict
 
 from tritonize.compat.triton_autotune import configured
+from tritonize.compat.triton_jit import intercepted, stand_in_driver
+from tritonize.errors import InputError
 from tritonize.launches.compile import Compiled, compile_launches
 from tritonize.launches.record import Launch, record_launches
 from tritonize.problem.load import load_problem
@@ -14,15 +17,21 @@ from tritonize.verify.candidates import Loaded
 from tritonize.verify.faults import classified
 from tritonize.verify.trial import Candidate, Options, Recipe, Ruling
 
+_NEEDS_DATA = re.compile(r"\bmeta\b|data.dependent|fake|storage|data.?p(oin)?te?r", re.I)
+
 
 def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launch], set[str]]:
     """The launches of a trial, none of which runs, and the names of the autotuned kernels."""
     call = loaded.instead_of(calls.build(loaded.problem, recipe, device), recipe, device)
-    call, wanted = calls.differentiable(call, recipe.trial.gradients)
+    call, wanted = calls.differentiable(call, recipe.trial)
     tuned: set[str] = set()
 
     def make(others: str) -> None:
-        with configured(recipe.trial.config) as tuners, loaded.problem.running(others):
+        with (
+            configured(recipe.trial.config) as tuners,
+            stand_in_driver(),
+            loaded.problem.running(others),
+        ):
             result = call.function(*call.args)
             if wanted:
                 calls.backward(result, wanted, recipe)
@@ -35,6 +44,17 @@ def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launc
         return record_launches(lambda: make("cpu")), tuned
 
 
+def _size_is_why(error: Exception, loaded: Loaded, small: Recipe | None) -> bool:
+    """Whether the candidate raised for the example's size, and not for the lack of values."""
+    if small is None or _NEEDS_DATA.search(str(error)):
+        return False
+    try:
+        launches_of(loaded, small, "meta")
+    except Exception:
+        return False
+    return True
+
+
 class Ahead:
     def __init__(self, spec: ProblemSpec) -> None:
         self.problem = load_problem(spec)
@@ -43,13 +63,23 @@ class Ahead:
         self, candidate: Candidate, real: Recipe, small: Recipe | None, options: Options
     ) -> Ruling:
         """`small` stands in for a candidate that cannot run on meta tensors."""
-        target, loaded, note = target_named(options.target), Loaded(candidate, self.problem), ""
+        target, note = target_named(options.target), ""
+        try:
+            with intercepted(lambda *_: None, run=False):
+                loaded = Loaded(candidate, self.problem)
+        except InputError:  # The runner has imported it, with launches that ran.
+            note = "The candidate needs its kernels' results to import, so nothing was compiled."
+            return Ruling(compared=False, note=note)
         try:
             launches, tuned = launches_of(loaded, real, "meta")
         except Exception as error:
             raised = classified(error, loaded.file, launched=False).raised
-            if options.own and raised and raised.stated:
-                failure = Failure(check="refusal", detail=raised.detail, trial=real.description)
+            if (
+                raised
+                and raised.kind != "unsupported"
+                and ((options.own and raised.stated) or _size_is_why(error, loaded, small))
+            ):
+                failure = Failure(check=raised.kind, detail=raised.detail, trial=real.description)
                 return Ruling(failure, compared=False)
             note = "The candidate needs real values to choose its launches, so "
             try:

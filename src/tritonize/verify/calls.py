@@ -14,9 +14,13 @@ from tritonize.problem.load import Problem
 from tritonize.problem.pickling import is_dense
 from tritonize.problem.tensors import copied, map_tensors
 from tritonize.verify.trees import leaves, named_leaves, rebuilt
-from tritonize.verify.trial import Recipe
+from tritonize.verify.trial import Recipe, Trial
 
 Change = Callable[[torch.Tensor], torch.Tensor]
+
+
+class CotangentChanged(Exception):
+    """A backward pass wrote into the gradient that it was given."""
 
 
 @dataclass
@@ -24,6 +28,8 @@ class Call:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     names: list[str]
+    renamed: dict[str, str] = field(default_factory=dict)
+    """The reference's names for a module's tensors, where they differ."""
 
     def inputs(self) -> dict[str, torch.Tensor]:
         """The tensors that the call may read or change: arguments, parameters and buffers."""
@@ -34,7 +40,9 @@ class Call:
         ]
         if isinstance(self.function, torch.nn.Module):
             state = self.function.state_dict(keep_vars=True)
-            named += [(f"self.{name}", value) for name, value in state.items()]
+            named += [
+                (f"self.{self.renamed.get(name, name)}", value) for name, value in state.items()
+            ]
         return {name: value for name, value in named if isinstance(value, torch.Tensor)}
 
     def mapped(self, change: Change) -> "Call":
@@ -45,7 +53,7 @@ class Call:
 
     def _with(self, change: Callable[[Any], Any]) -> "Call":
         function, flat = change((self.function, leaves(self.args)))
-        return Call(function, rebuilt(self.args, flat), self.names)
+        return Call(function, rebuilt(self.args, flat), self.names, self.renamed)
 
 
 @dataclass
@@ -58,6 +66,8 @@ class Observation:
     """The leaves of the result, the inputs that changed, and the gradients."""
     aliases: set[tuple[str, str]] = field(default_factory=set)
     """Pairs of a result's leaf and an input or earlier leaf whose memory it shares."""
+    counted: set[str] = field(default_factory=set)
+    """The inputs whose version counter moved."""
     samples: dict[str, torch.Tensor] = field(default_factory=dict)
     """Where the reference is random: a part of each value from each of several calls."""
 
@@ -95,9 +105,9 @@ def build(problem: Problem, recipe: Recipe, device: str, place: Change | None = 
         flat = leaves(args) if origin == device else copied(leaves(args), device)
         args = rebuilt(args, map_tensors(flat, place) if place else flat)
 
-    reference = resized(problem, recipe).reference(origin, trial.seed)
+    reference = resized(problem, recipe).reference(origin, 0 if trial.as_built else trial.seed)
     if isinstance(reference, torch.nn.Module):
-        if device != "meta":
+        if device != "meta" and not trial.as_built:
             _randomize(reference, torch.Generator(origin).manual_seed(trial.seed + 1))
         reference = reference if origin == device else copied(reference, device)
     return Call(reference, tuple(args), argument_names(problem))
@@ -143,15 +153,16 @@ def _generated(
     return rebuilt(problem.example, flat)
 
 
-def differentiable(call: Call, wanted: bool) -> tuple[Call, dict[str, torch.Tensor]]:
-    """The call with gradients asked of all its floating-point inputs, or of none; and those."""
+def differentiable(call: Call, trial: Trial) -> tuple[Call, dict[str, torch.Tensor]]:
+    """The call with gradients asked of the inputs that the trial names; and those inputs."""
     module = call.function if isinstance(call.function, torch.nn.Module) else torch.nn.Module()
     buffers = {id(buffer) for buffer in module.buffers()}
-    chosen = {}
+    chosen, place = {}, 0
     for name, tensor in call.inputs().items():
         able = inexact(tensor) and tensor.layout == torch.strided and id(tensor) not in buffers
         if tensor.is_leaf:
-            tensor.requires_grad_(wanted and able)
+            tensor.requires_grad_(trial.gradients and able and place != trial.frozen)
+        place += able
         if tensor.requires_grad:
             chosen[name] = tensor
     return call, chosen
@@ -202,7 +213,10 @@ def backward(
             outputs.append(output)
             # Autograd hands a backward pass whatever strides the next layer produced.
             cotangents.append(noise.contiguous() if recipe.trial.layout == "example" else noise)
+    before = [fingerprint(cotangent) for cotangent in cotangents]
     found = torch.autograd.grad(outputs, list(wanted.values()), cotangents, allow_unused=True)
+    if not all(map(torch.equal, before, map(fingerprint, cotangents))):
+        raise CotangentChanged
     return {
         f"the gradient of {name}": dense(torch.zeros_like(x) if gradient is None else gradient)
         for (name, x), gradient in zip(wanted.items(), found, strict=True)

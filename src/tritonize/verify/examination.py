@@ -14,7 +14,16 @@ from tritonize.verify.attempts import Attempts, Outcome, death
 from tritonize.verify.hosting import Remote
 from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.shrinking import shrunk
-from tritonize.verify.trial import Candidate, Options, Plan, Recipe, Ruling, Trial
+from tritonize.verify.trial import (
+    NONFINITE,
+    Candidate,
+    Options,
+    Plan,
+    Raised,
+    Recipe,
+    Ruling,
+    Trial,
+)
 from tritonize.worker import WorkerError
 
 # In the interpreter's steps, of which it takes some thousands a second.
@@ -36,6 +45,11 @@ class _Concluded(Exception):
     """A failure has been recorded, and nothing more need run."""
 
 
+def _kind_of(detail: str) -> str:
+    """The same for messages that differ only in their numbers."""
+    return re.sub(r"\d+", "", detail)
+
+
 class Examination:
     def __init__(
         self,
@@ -54,6 +68,7 @@ class Examination:
             device=judge.call("device_name"), seed=options.seed, random=self.plan.random
         )
         self.method.notes += self.plan.notes
+        self.method.mode = self.plan.mode
         if options.rtol is not None or options.atol is not None:
             self.method.tolerance = f"given: rtol={options.rtol or 0:g}, atol={options.atol or 0:g}"
         self.result = Verdict(verdict="correct", method=self.method)
@@ -99,22 +114,26 @@ class Examination:
             self._precompile([*real, usual, *self.judge.call("recipes", usual.trial)])
 
         first = self._first(starts)
+        if first.recipe.trial.as_built:
+            real = [replace(r, trial=replace(r.trial, as_built=True)) for r in real]
         self._compile(first.recipe)
         budget = max(_TRIAL_BUDGET, 3 * first.run.work // first.run.configs)
         recipes = self.judge.call("recipes", first.recipe.trial)
         if first.recipe != usual:
             self._precompile(recipes)
-        self._run(recipes, budget)
+        self._run([r for r in recipes if r.trial.values not in NONFINITE], budget)
         if first.run.configs > 1:
             self._configurations(first, recipes, budget)
         self._gradients(first.recipe.trial, budget)
         self.deadline = math.inf
         self._run(real, _START_BUDGET)
         if self.method.interpreted:
+            self._short_grid()
             self._overflow()
+        self._compiled()
+        self._nonfinite([r for r in recipes if r.trial.values in NONFINITE], budget)
         if self.options.sanitize:
             self._sanitize()
-        self._compiled()
         self._decoration(first.recipe)
         if answer := self.judge.call("trivial_answer"):
             detail = (
@@ -130,6 +149,8 @@ class Examination:
             if recipe := self.judge.call("recipe", trial):
                 endless = recipe.elements <= _SMALL and (index > 0 or len(starts) == 1)
                 outcome = self.attempts.one(recipe, math.inf if endless else _START_BUDGET)
+                if outcome.ruling.failure and outcome.run.extra_state:
+                    outcome = self._as_built(outcome)
                 self._record(outcome)
                 if outcome.passed:
                     return outcome
@@ -143,6 +164,8 @@ class Examination:
         self._limits = {k: limit for k, limit in self._limits.items() if limit.kind == "refusal"}
         self._compile(cause.recipe if cause else None)
         self._compiled()
+        if raised and raised.about_gpu:
+            self._needs_gpu(raised)
         if raised and raised.kind != "refusal":
             if raised.kind == "exception" or (
                 raised.kind == "compile" and not self.method.compiled_for
@@ -156,11 +179,28 @@ class Examination:
         detail = f"No input that is small enough to run here could be compared. {why}"
         self._conclude(Failure(check="untested", detail=detail))
 
+    def _as_built(self, failed: Outcome) -> Outcome:
+        """The same trial with the constructor's own parameters, if the candidate passes that."""
+        recipe = self.judge.call("recipe", replace(failed.recipe.trial, as_built=True))
+        if recipe is None or not (outcome := self.attempts.one(recipe)).passed:
+            return failed
+        detail = (
+            "The candidate keeps a copy of its parameters from construction, so it is right only "
+            "until they are loaded or trained."
+        )
+        if self.options.strict or self.options.own:
+            cause = "Derive the copy in forward, or again whenever the parameters change."
+            self._conclude(Failure(check="values", detail=detail, cause=cause), failed)
+        self._limits[detail] = Limit(kind="state", detail=detail, trial=recipe.description)
+        return outcome
+
     def _run(self, recipes: Sequence[Recipe], budget: float) -> None:
         # Other values on a long axis are worth less than the long axis itself.
         sizes = [recipe.trial.sizes for recipe in recipes]
         again = [
-            n in sizes[1:i] and n != sizes[0] and max(n, default=0) > _SMALL
+            (recipes[i].trial.values in NONFINITE or (n in sizes[1:i] and n != sizes[0]))
+            and n != self._passed[0].trial.sizes
+            and max(n, default=0) > _SMALL
             for i, n in enumerate(sizes)
         ]
         budgets = [budget / 3 if repeated else budget for repeated in again]
@@ -172,6 +212,20 @@ class Examination:
             if time.monotonic() > self.deadline and done < len(recipes):
                 self._note(f"{len(recipes) - done} trials were left out for lack of time.")
                 return
+
+    def _nonfinite(self, recipes: Sequence[Recipe], budget: float) -> None:
+        """Last, so that a failure here is known to be the only kind."""
+        if self.options.finite:
+            self._note("No input held NaN or an infinity (--finite).")
+        self.deadline = time.monotonic() + _SECONDS / 3
+        try:
+            self._run(recipes, budget)
+        except _Concluded:
+            self._note(
+                "It was right on all finite inputs. If it never meets NaN or infinities, "
+                "check it with --finite."
+            )
+            raise
 
     def _precompile(self, recipes: Sequence[Recipe]) -> None:
         if not self.method.interpreted:
@@ -223,6 +277,19 @@ class Examination:
             self._conclude(ruling.failure)
         self.method.compiled_for = self.options.target if ruling.compared else None
 
+    def _short_grid(self) -> None:
+        if self.method.real_size or self.plan.values in ("example", "make_inputs"):
+            return
+        recipe = self.judge.call("example")
+        if name := self._on_runner("unwritten_end", recipe):
+            failure = Failure(
+                check="unwritten",
+                detail=f"At the example's size, the last element of {name} is never written.",
+                trial=recipe.description.split(", the example's values")[0],
+                cause="The grid is capped or too small, and no loop makes up for it.",
+            )
+            self._conclude(failure)
+
     def _overflow(self) -> None:
         """Only our own files promise sizes that far beyond the example's."""
         for recipe in self.judge.call("huge"):
@@ -253,6 +320,10 @@ class Examination:
     def _decoration(self, recipe: Recipe) -> None:
         """Does the result depend on any kernel?"""
         ops = ", ".join(self.result.torch_ops)
+        foreign = self.options.needs_kernel and not self.options.own
+        if foreign and self._on_runner("falls_back", real := self.judge.call("example"), recipe):
+            detail = "At the example's size the candidate launches no Triton kernel."
+            self._conclude(Failure(check="no-kernel", detail=detail, trial=real.description))
         if not self.options.needs_kernel or not ops or recipe.large:
             return
         if not self.result.kernels:
@@ -264,6 +335,14 @@ class Examination:
             return
         if run.kernels and not self.judge.call("rule", recipe, run.observation, False).failure:
             detail = f"The result is the same when no kernel runs: PyTorch does the work ({ops})."
+            self._conclude(Failure(check="no-kernel", detail=detail))
+        last = self.plan.last_op
+        if (
+            foreign
+            and last in self.result.torch_ops
+            and self._on_runner("only_copies", recipe, last)
+        ):
+            detail = f"The kernels only copy a result: PyTorch does the work ({ops})."
             self._conclude(Failure(check="no-kernel", detail=detail))
 
     def _record(self, outcome: Outcome) -> None:
@@ -309,13 +388,20 @@ class Examination:
             excused = not (self.options.strict or as_example)
             excused &= not trial.gradients or self.method.gradients or raised.kind == "refusal"
         if not excused:
+            if raised.about_gpu and not self._passed:
+                self._needs_gpu(raised)
             check: Check = raised.kind
             self._conclude(Failure(check=check, detail=raised.detail), outcome)
-        key = re.sub(r"\d+", "", raised.detail)
-        limit = Limit(
-            kind=raised.kind, detail=raised.detail, trial=outcome.recipe.description, count=0
-        )
-        self._limits.setdefault(key, limit).count += 1
+        detail = raised.detail
+        if raised.kind == "compile" and "\n" in detail:
+            lines = [line.strip() for line in detail.splitlines() if line.strip(" ^.")]
+            detail = ": ".join([*outcome.run.kernels[-1:], lines[-1]])
+        limit = Limit(kind=raised.kind, detail=detail, trial=outcome.recipe.description, count=0)
+        self._limits.setdefault(_kind_of(raised.detail), limit).count += 1
+
+    def _needs_gpu(self, raised: Raised) -> NoReturn:
+        detail = f"The candidate seems to need a GPU. {raised.detail}"
+        self._conclude(Failure(check="no-gpu", detail=detail))
 
     def _note(self, note: str) -> None:
         if note and note not in self.method.notes:
@@ -328,5 +414,7 @@ class Examination:
             if outcome.run.configs == 1:
                 recipe = replace(recipe, trial=replace(recipe.trial, config=0))
             failure.repro = self.judge.call("repro", recipe, self.candidate, failure)
+        said = _kind_of(failure.detail)
+        self._limits = {key: limit for key, limit in self._limits.items() if key not in said}
         self.result.failures.append(failure)
         raise _Concluded

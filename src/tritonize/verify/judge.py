@@ -15,11 +15,21 @@ from tritonize.records.verdict import Failure
 from tritonize.verify import comparison, plan, sampling, transfer
 from tritonize.verify.calls import Observation
 from tritonize.verify.oracle import Oracle
-from tritonize.verify.recipes import INFINITE, NAN, NONFINITE
 from tritonize.verify.repro import repro_script
 from tritonize.verify.space import Space
 from tritonize.verify.tolerance import Rule, score
-from tritonize.verify.trial import FEW_DRAWS, Candidate, Options, Plan, Recipe, Ruling, Trial
+from tritonize.verify.trial import (
+    FEW_DRAWS,
+    INFINITE,
+    NAN,
+    NONFINITE,
+    Candidate,
+    Options,
+    Plan,
+    Recipe,
+    Ruling,
+    Trial,
+)
 from tritonize.verify.trivial import TrivialAnswers
 
 LARGE = 1 << 21
@@ -68,6 +78,16 @@ class Judge:
         if self._random:
             trial = replace(trial, draws=max(trial.draws, FEW_DRAWS))
         recipe = self.space.recipe(trial)
+        if trial.after:
+            both = zip(self.space.symbols, trial.sizes, trial.after, strict=True)
+            sizes = tuple(
+                n if any(s.in_constructor for s, *_ in y.slots) else m for y, n, m in both
+            )
+            earlier = self.space.recipe(replace(trial, sizes=sizes, after=None))
+            oracle = self._oracle(earlier)
+            if oracle is None or oracle.mutated or sizes == trial.sizes:
+                return None
+            recipe = replace(recipe, earlier=earlier)
         if recipe.elements > LARGE and self.gpu:
             valid = trial.values in _GIVEN or self.space.measure(trial.sizes)
             return replace(recipe, large=True) if valid else None
@@ -79,6 +99,7 @@ class Judge:
             trials = [] if self._random else plan.gradient_trials(self.space, first, exact)
         else:
             trials = plan.trials(self.space, first, bool(self._random), exact)
+        trials = [t for t in trials if not (self.options.finite and t.values in NONFINITE)]
         return [recipe for trial in trials if (recipe := self.recipe(trial))]
 
     def example(self) -> Recipe:
@@ -151,6 +172,15 @@ class Judge:
                     oracle,
                     lambda values: comparison.settled(values, oracle, rule, floors)[1].value <= 1,
                 )
+            unseen = sorted(oracle.native.counted & seen.values.keys() - seen.counted)
+            if unseen and not failure:
+                detail = (
+                    f"The candidate changes {unseen[0]} but not its version counter, so autograd "
+                    "cannot notice. Call torch.autograd.graph.increment_version on it."
+                )
+                if not (self.options.strict or self.options.own):
+                    return Ruling(None, worst, note=detail)
+                failure = Failure(check="mutation", detail=detail)
             return Ruling(failure, worst, note=oracle.note)
         seen.values = {name: x for name, x in seen.values.items() if name not in self._random}
         note = "Float64 does not fit at the example's size, so that was compared more coarsely."
@@ -198,7 +228,7 @@ class Judge:
         return None
 
     def _oracle(self, recipe: Recipe) -> Oracle | None:
-        key = replace(recipe.trial, order="forward", config=0, later=False, draws=1)
+        key = replace(recipe.trial, order="forward", config=0, later=False, after=None, draws=1)
         if key in self._oracles:
             self._oracles.move_to_end(key)
             return self._oracles[key]
@@ -220,6 +250,8 @@ class Judge:
             attends = any("attention" in op or op == "_safe_softmax" for op in oracle.survey.ops)
             if overlaps or oracle.survey.undefined or (attends and key.values in INFINITE):
                 oracle = None
+        if oracle and key.other_scalars and key.scalar and oracle.random_values():
+            oracle = None  # A flag has turned dropout on.
         if recipe.elements <= LARGE:
             self._oracles[key] = oracle
             if len(self._oracles) > _KEPT_ORACLES:
@@ -255,10 +287,15 @@ class Judge:
                     raise user_error(self._error, "running the reference", advice)
         else:
             values = found.recipe.trial.values
+            space.learn(found.survey)
         self._random = found.random_values() if found else set()
         names = tuple(symbol.name for symbol in space.symbols)
         starts = tuple(plan.starts(space))
-        return Plan(names, space.example, starts, values, bool(self._random), tuple(notes))
+        found_plan = Plan(names, space.example, starts, values, bool(self._random), tuple(notes))
+        found_plan = replace(found_plan, last_op=found.survey.last if found else "")
+        if isinstance(module := self.problem.reference("meta"), torch.nn.Module):
+            return replace(found_plan, mode="train" if module.training else "eval")
+        return found_plan
 
     def _generated(self, on_meta: bool, starts: int = 4) -> Oracle | None:
         """The answer to an ordinary trial, if sizes can be inferred under which there is one."""

@@ -21,6 +21,8 @@ _ON_LONG_ROWS = ("uniform", "spike", "masked", "nan", "offset")
 _PRIMES = (2, 3, 5, 7, 11, 13, 19, 23, 37, 67, 131, 157, 263, 521, 1031, 4099, 20_011)
 
 _SEEDS = 10
+_MOST_SCALARS = 4
+"""On a GPU each may cost a compilation."""
 
 
 def starts(space: Space) -> list[Sizes]:
@@ -105,10 +107,15 @@ def trials(space: Space, first: Trial, random: bool, exact: bool) -> list[Trial]
             *_repeats(medium, random),
             *_layouts(space, base, medium, exact),
             *([] if random else _values(space, base)),
+            *([] if exact or held or random else _blocks(space, base)),
             *([] if exact else _lengths(space, base, free, held, random)),
         ]
+        if space.problem.is_module and medium != base and not random:
+            found.append(replace(medium, after=base.sizes))
         if any(type(leaf) is float for _, leaf in space.leaves):
             found.append(replace(base, other_scalars=True))
+        for scalar in [] if random else space.neighbours()[:_MOST_SCALARS]:
+            found.append(replace(base, other_scalars=True, scalar=scalar))
     # An autotuned kernel meets each configuration in turn.
     unique = [trial for trial in dict.fromkeys(found) if trial != base]
     return [replace(trial, config=index) for index, trial in enumerate(unique)]
@@ -126,7 +133,7 @@ def _repeats(trial: Trial, random: bool) -> Iterator[Trial]:
 
 def _values(space: Space, base: Trial) -> Iterator[Trial]:
     if space.forms:
-        yield from (replace(base, values=values) for values in FLOATS)
+        yield from (replace(base, values=values) for values in (*FLOATS, *space.special))
     floats = [at for at, form in enumerate(space.forms.values()) if form.dtype.is_floating_point]
     # In all tensors at once, these leave few finite results in which a fault could show.
     for place in floats[:3] if len(floats) > 1 else ():
@@ -155,6 +162,23 @@ def _layouts(space: Space, base: Trial, medium: Trial, exact: bool) -> Iterator[
             if form in dense:
                 layout = "transposed" if len(form.shape) > 1 else "stepped"
                 yield replace(base, layout=layout, only=place)
+
+
+def _blocks(space: Space, base: Trial) -> Iterator[Trial]:
+    """Round sizes all together, as fast paths want; and two sizes of several blocks at once."""
+    axes = sorted(range(len(base.sizes)), key=lambda axis: not space.symbols[axis].innermost)
+    if len(axes) < 2:
+        return
+    for inner, outer in ((128, 128), (128, 16), (32, 16), (16, 4)):
+        sizes = tuple(max(_power(s.least), inner if s.innermost else outer) for s in space.symbols)
+        if space.elements(sizes) <= LONG_ELEMENTS:
+            yield replace(base, sizes=sizes)
+            break
+    for long, wide in itertools.permutations(axes[:3], 2):
+        lengths = {long: 1031, wide: 131}
+        sizes = tuple(max(n, lengths.get(a, 0)) for a, n in enumerate(_smallest(space, 2)))
+        if space.elements(sizes) <= LONG_ELEMENTS // 2:
+            yield replace(base, sizes=sizes)
 
 
 def _lengths(
@@ -206,9 +230,13 @@ def gradient_trials(space: Space, first: Trial, exact: bool) -> list[Trial]:
         for trial in trials(space, first, random=False, exact=exact)
         if trial.values in (first.values, "negative", "large", "sparse")
         and trial.layout in ("example", "transposed", "stepped")
-        and not trial.later
+        and not (trial.later or trial.after)
         and space.elements(trial.sizes) <= max(_MEDIUM_ELEMENTS * 2, space.elements(first.sizes))
     ]
+    count = sum(form.dtype.is_floating_point for form in space.forms.values())
+    count += 2 * space.problem.is_module
+    if count > 1:
+        kept += [replace(first, config=0, frozen=place) for place in range(min(count, 3))]
     return [replace(trial, gradients=True) for trial in kept]
 
 

@@ -11,7 +11,7 @@ from tritonize.records.verdict import Failure
 from tritonize.verify.trees import leaves, rebuilt
 from tritonize.verify.trial import Candidate, Options, Recipe, Trial
 
-_HOW = ("seed", "order", "config", "later", "gradients", "draws")
+_HOW = ("seed", "order", "config", "later", "gradients", "draws", "as_built", "frozen")
 _OPTIONS = ("strict", "own", "rtol", "atol")
 
 
@@ -24,6 +24,8 @@ def repro_script(
     gpu: bool,
 ) -> str:
     """The inputs in plain PyTorch, then one call that runs both sides as the checker did."""
+    if recipe.earlier:
+        return ""  # `replay` builds a new module, and calls it on one input.
     trial, spec = recipe.trial, problem.spec
     lines = textwrap.wrap(failure.detail, 98, initial_indent="# ", subsequent_indent="# ")
     if not spec.path or not isinstance(candidate, CandidateSpec):

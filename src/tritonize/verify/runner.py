@@ -12,19 +12,20 @@ import triton
 import triton.language as tl
 
 from tritonize.compat import torch_sharing, triton_jit
-from tritonize.compat.torch_modes import has_custom_backward
+from tritonize.compat.torch_modes import has_custom_backward, version
 from tritonize.compat.triton_autotune import configured
 from tritonize.errors import InputError
 from tritonize.launches.compile import precompile
 from tritonize.launches.interpreter import OverBudget, mend, scheduled
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
+from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
-from tritonize.verify import calls, overflow, sanitizer, transfer
+from tritonize.verify import calls, decoration, overflow, sanitizer, transfer
 from tritonize.verify.ahead import launches_of
 from tritonize.verify.calls import Call, Observation
 from tritonize.verify.candidates import Loaded
-from tritonize.verify.faults import classified, is_deliberate
+from tritonize.verify.faults import classified, is_deliberate, may_want_gpu
 from tritonize.verify.guards import Guards, Watch, gaps, poisoned
 from tritonize.verify.sampling import thinned
 from tritonize.verify.trees import leaves
@@ -63,7 +64,10 @@ class Runner:
         except InputError as error:
             if error.__cause__ is None or isinstance(error.__cause__, SyntaxError):
                 raise
+            if may_want_gpu(error.__cause__):
+                return Failure(check="no-gpu", detail=f"The candidate needs a GPU. {error}")
             return Failure(check="load", detail=str(error))
+        self.loaded.require_matching_state()
         return None
 
     def precompile(self, recipes: Sequence[Recipe]) -> None:
@@ -76,16 +80,18 @@ class Runner:
 
     def run(self, recipe: Recipe, budget: float = math.inf, share: bool = True) -> Run:
         trial, watch = recipe.trial, Watch(Guards())
-        self._launched = []
+        self._launched, extra = [], False
         reference = calls.build(self.problem, recipe, self.device, watch.guards.adopt)
         watch.guards.forget_originals()
         with (
             scheduled(trial.order, budget) as schedule,
             configured(trial.config) as tuners,
             triton_jit.intercepted(self._note_launch, run=True),
+            triton_jit.stand_in_driver(),
         ):
             try:
                 call = self.loaded.instead_of(reference, recipe, self.device)
+                extra = _held(call) > _held(reference)
                 del reference
                 seen = self._trial(call, recipe, watch)
                 run = Run(transfer.packed(seen, recipe.large, self.folder, share, self._kept))
@@ -97,6 +103,7 @@ class Runner:
                 run = Run()
             except (Exception, SystemExit) as error:
                 run = classified(error, self.loaded.file, bool(self._launched))
+        run.extra_state = extra
         run.work, run.torch_ops = schedule.spent, list(watch.ops)
         run.kernels = list(dict.fromkeys(self._launched))
         run.configs = max(tuners.configs.values(), default=1)
@@ -111,15 +118,29 @@ class Runner:
             call = spare.instead_of(
                 calls.build(self.problem, recipe, self.device), recipe, self.device
             )
-            with triton_jit.intercepted(self._note_launch, run=False):
+            with triton_jit.intercepted(self._note_launch, run=False), triton_jit.stand_in_driver():
                 seen = self._trial(call, recipe, Watch(Guards()))
         except Exception:
             return Run()
         return Run(transfer.packed(seen, False, self.folder, False, []), kernels=self._launched)
 
+    def falls_back(self, real: Recipe, small: Recipe) -> bool:
+        with contextlib.suppress(Exception):  # It needs values.
+            return decoration.falls_back(self.candidate, self.problem, real, small)
+        return False
+
+    def only_copies(self, recipe: Recipe, op: str) -> bool:
+        with contextlib.suppress(Exception), configured(0), triton_jit.stand_in_driver():
+            return decoration.only_copies(self.candidate, self.problem, recipe, self.device, op)
+        return False
+
     def wrapped_access(self, recipe: Recipe) -> str | None:
-        with configured(0):
+        with configured(0), triton_jit.stand_in_driver():
             return overflow.wrapped_access(self.loaded, recipe)
+
+    def unwritten_end(self, recipe: Recipe) -> str | None:
+        with configured(0), triton_jit.stand_in_driver():
+            return overflow.unwritten_end(self.loaded, recipe)
 
     def sanitize(self, tool: str, recipes: Sequence[Recipe]) -> Failure | None:
         return sanitizer.sanitize(tool, self.problem.spec, self.candidate, recipes, self.device)
@@ -143,6 +164,11 @@ class Runner:
 
     def _trial(self, call: Call, recipe: Recipe, watch: Watch) -> Observation:
         trial = recipe.trial
+        if recipe.earlier:
+            args = calls.build(self.problem, recipe.earlier, self.device, watch.guards.adopt).args
+            # It may refuse those sizes, which other trials report.
+            with contextlib.suppress(Exception):
+                self._call(dataclasses.replace(call, args=args), recipe.earlier, watch)
         torch.manual_seed(trial.seed)
         if trial.later:
             seen = self._second_call(call, recipe, watch)
@@ -155,9 +181,10 @@ class Runner:
         return seen
 
     def _call(self, call: Call, recipe: Recipe, watch: Watch | None) -> Observation:
-        call, wanted = calls.differentiable(call, recipe.trial.gradients)
+        call, wanted = calls.differentiable(call, recipe.trial)
         inputs = call.inputs()
         before = {name: calls.fingerprint(tensor) for name, tensor in inputs.items()}
+        versions = {name: version(tensor) for name, tensor in inputs.items()}
         around = [] if recipe.large else gaps(list(inputs.values()))
         with self.problem.running(self.device), watch or contextlib.nullcontext():
             result = call.function(*call.args)
@@ -172,6 +199,9 @@ class Runner:
             if name in before and not torch.equal(calls.fingerprint(tensor), before[name]):
                 seen.values[name] = calls.dense(tensor)
         seen.values |= gradients
+        seen.counted = {
+            name for name, tensor in inputs.items() if version(tensor) != versions[name]
+        }
         return seen
 
     def _second_call(self, call: Call, recipe: Recipe, watch: Watch) -> Observation:
@@ -224,11 +254,18 @@ class Runner:
         return seen
 
 
+def _held(call: Call) -> int:
+    return len(tensors_in(call.function)) if isinstance(call.function, torch.nn.Module) else 0
+
+
 def _gradients(result: Any, wanted: dict[str, torch.Tensor], recipe: Recipe) -> dict[str, Any]:
     if not has_custom_backward([leaf for leaf in leaves(result) if isinstance(leaf, torch.Tensor)]):
         raise _NoGradients
     try:
         return calls.backward(result, wanted, recipe)
+    except calls.CotangentChanged:
+        detail = "The backward pass overwrites grad_output, which autograd may give to others too."
+        raise _Found("gradient", detail, "It is used as the buffer for a result.") from None
     except (RuntimeError, NotImplementedError) as error:
         # A file may say that it is forward-only by raising in backward.
         if is_deliberate(error) and type(error) in (RuntimeError, NotImplementedError):

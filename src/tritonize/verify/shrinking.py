@@ -6,7 +6,7 @@ from typing import Any
 
 from tritonize.records.verdict import Failure
 from tritonize.verify.attempts import Attempts, Outcome
-from tritonize.verify.trial import FEW_DRAWS, Plan, Trial, smaller
+from tritonize.verify.trial import FEW_DRAWS, NAN, Plan, Trial, smaller
 
 _SECONDS = 8.0
 _LEAST_BUDGET = 2000
@@ -19,6 +19,10 @@ _NEEDS_VALUES = {
     "offset": "It shows on a mean far from 0: overflow, or cancellation as in E[x^2] - E[x]^2.",
     "sunken": "It shows on values far below 0: a maximum starts at 0, or is padded with 0.",
     "ties": "It shows on ties and exact zeros: a comparison has the wrong strictness.",
+    "edges": "It shows at the reference's own constants: a comparison or a bound differs.",
+    "halves": "It shows on halves, which PyTorch rounds to even: use libdevice.rint.",
+    "wide": "It shows on large integers: they pass through int32 or a float.",
+    "ignored": "It shows when a target is ignore_index, whose row must count for nothing.",
     "sparse": "It shows on exact zeros.",
     "zeros": "It shows on exact zeros.",
     "spike": "It shows when the last element dominates: it is dropped, or nothing is rescaled.",
@@ -52,7 +56,7 @@ def shrunk(outcome: Outcome, attempts: Attempts, plan: Plan) -> tuple[Outcome, F
 
     found = outcome
     plain = Trial((), plan.values)
-    for field in ("later", "order", "config", "other_scalars"):
+    for field in ("later", "after", "order", "config", "other_scalars", "frozen"):
         if field != "config" or outcome.run.configs > 1:
             fails_with(**{field: getattr(plain, field)})
     if plan.random:
@@ -89,6 +93,12 @@ def _with_cause(outcome: Outcome, needed: set[str]) -> Failure:
     if "later" in needed and failure.check != "aliasing":
         failure.check = "repeat"
         failure.cause = "Only a second call is wrong: something is kept from the first."
+    elif "after" in needed and outcome.recipe.earlier:
+        failure.check = "repeat"
+        failure.cause = (
+            "The module keeps something from an earlier call on other sizes: "
+            f"{outcome.recipe.earlier.description}."
+        )
     elif "order" in needed:
         failure.check = "repeat"
         how = "at once" if trial.order == "concurrent" else "in another order"
@@ -104,6 +114,8 @@ def _with_cause(outcome: Outcome, needed: set[str]) -> Failure:
         failure.cause = (
             f"Only some autotune configurations are wrong, such as {outcome.run.chosen}."
         )
+    elif "frozen" in needed:
+        failure.cause = "It shows when another input needs no gradient: see needs_input_grad."
     elif "layout" in needed:
         failure.cause = (
             f"It is right on the example's layout, but not on a view that is {trial.layout}: "
@@ -111,6 +123,13 @@ def _with_cause(outcome: Outcome, needed: set[str]) -> Failure:
         )
     elif "other_scalars" in needed:
         failure.cause = "It is right for the example's scalar arguments: one of them is ignored."
+    elif "values" in needed and trial.values in NAN and "NaN is dropped" not in failure.cause:
+        failure.cause = (
+            "It shows on NaN: every comparison with it is false, and PyTorch's max and argmax "
+            "take it for the largest value."
+        )
+    elif "values" in needed and trial.values == "masked" and " is nan " not in failure.detail:
+        failure.cause = _NEEDS_VALUES["infinite"]
     elif "values" in needed and trial.values in _NEEDS_VALUES and failure.check != "statistics":
         failure.cause = _NEEDS_VALUES[trial.values]
     return failure

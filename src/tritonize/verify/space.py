@@ -20,6 +20,20 @@ from tritonize.verify.trial import Recipe, Sizes, Trial
 
 _LARGEST_PROBE = 1 << 22
 _LARGEST_EXAMPLE_BYTES = 1 << 30
+_DEFAULT_IGNORED = -100
+
+
+def _names_ignore_index(target: Any) -> bool:
+    """A loss that leaves it at its default, with no such target in the example, does not use it."""
+    try:
+        source = inspect.getsource(type(target) if isinstance(target, torch.nn.Module) else target)
+    except (OSError, TypeError):
+        # A class from a file that was run, not imported, has source only through its methods.
+        codes = [
+            getattr(getattr(target, n, None), "__code__", None) for n in ("__init__", "forward")
+        ]
+        source = repr([code.co_consts for code in codes if code])
+    return "ignore_index" in source
 
 
 class Space:
@@ -39,6 +53,8 @@ class Space:
         self.forms: dict[int, TensorForm] = {}
         self._surveys: dict[tuple, Survey | None] = {}
         self._on_meta = False
+        self.special: list[str] = []
+        """The keys of `recipes.SPECIAL` that are worth a trial."""
 
     @property
     def example(self) -> Sizes:
@@ -79,6 +95,32 @@ class Space:
             found[index] = dataclasses.replace(form, integers=rules)
         self.forms |= found
         return True
+
+    def learn(self, survey: Survey) -> None:
+        """Note the values that matter to the reference, from a run on ordinary ones."""
+        edges = tuple(sorted({sign * x for x in sorted(survey.edges)[:8] for sign in (1, -1)}))
+        for index, form in self.forms.items():
+            self.forms[index] = dataclasses.replace(form, edges=edges, ignored=survey.ignored)
+        rules = [form.integers for form in self.forms.values() if form.dtype != torch.bool]
+        # Beside floats an integer is rarely mere data, and a count, shift or power has a range.
+        data = bool(rules) and all(r and r.plain and r.high > 2 for r in rules)
+        ranged = self.problem.ranges or any("shift" in op or op == "pow" for op in survey.ops)
+        wanted = {
+            "edges": bool(edges),
+            "halves": "round" in survey.ops,
+            "wide": data and self._on_meta and not ranged,
+            "ignored": survey.ignored is not None
+            and (survey.ignored != _DEFAULT_IGNORED or _names_ignore_index(self.problem.target)),
+        }
+        self.special = [values for values, tried in wanted.items() if tried]
+
+    def neighbours(self) -> list[tuple[int, int]]:
+        """Other values for the bool arguments, and for the int ones that are no size."""
+        slots = resolved(self.symbols, self.example)
+        sizes = {slot.leaf for slot in slots if not slot.in_constructor}
+        scalars = [(i, x) for i, (_, x) in enumerate(self.leaves) if i not in sizes]
+        flipped: list[tuple[int, int]] = [(i, not x) for i, x in scalars if type(x) is bool]
+        return flipped + [(i, x + step) for step in (-1, 1) for i, x in scalars if type(x) is int]
 
     def measure(self, sizes: Sizes) -> Survey | None:
         return self._measure(resolved(self.symbols, sizes))
@@ -193,7 +235,9 @@ class Space:
             for slot, size in values.items()
             if slot.axis is None and not slot.in_constructor
         }
-        if trial.other_scalars:
+        if trial.other_scalars and trial.scalar:
+            scalars[trial.scalar[0]] = trial.scalar[1]
+        elif trial.other_scalars:
             floats = ((i, x) for i, (_, x) in enumerate(self.leaves) if type(x) is float)
             scalars |= {index: 0.7 * value for index, value in floats}
         widths = {s.leaf: n for s, n in values.items() if s.in_constructor and n != s.example}
@@ -217,7 +261,8 @@ class Space:
             if index in self.first:
                 parts.append(f"{name} {spelled(leaf.dtype, self._shape(index, values))}")
             elif index in scalars:
-                parts.append(f"{name}={scalars[index]:g}")
+                value = scalars[index]
+                parts.append(f"{name}={value}" if type(value) is bool else f"{name}={value:g}")
         parts = parts[:6] + ["..."] * (len(parts) > 6)
         parts += [f"{s.name}={n}" for s, n in values.items() if s.in_constructor]
         unusual = [trial.layout] * (trial.layout != "example")

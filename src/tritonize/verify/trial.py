@@ -9,6 +9,10 @@ from tritonize.records.verdict import Failure
 Sizes = tuple[int, ...]
 """A value for each of the problem's free sizes."""
 
+INFINITE, NAN = ("masked", "infinite"), ("nan", "nan first")
+NONFINITE = INFINITE + NAN
+"""The keys of `recipes.FLOATS` that hold infinities or NaN."""
+
 FEW_DRAWS, SOME_DRAWS, MANY_DRAWS = 6, 96, 256
 """Calls of a random candidate. The few are just enough to convict one that is far off."""
 
@@ -41,6 +45,8 @@ class Options:
     rtol: float | None = None
     atol: float | None = None
     exact_shapes: bool = False
+    finite: bool = False
+    """No trial holds NaN or an infinity."""
     require_gpu: bool = False
     sanitize: bool = False
     target: str = "sm_90"
@@ -65,12 +71,20 @@ class Trial:
     """The one tensor argument that has the layout, or else the values. None means all."""
     seed: int = 0
     other_scalars: bool = False
+    scalar: tuple[int, int] | None = None
+    """With `other_scalars`: one int or bool argument's place and value, instead of the floats."""
     order: Literal["forward", "reversed", "concurrent"] = "forward"
     config: int | None = 0
     """The autotune configuration; None lets the autotuner run, as on a user's first call."""
     later: bool = False
     """A second call, with new values in the memory of the first."""
+    after: Sizes | None = None
+    """The same instance of a module is first called at these sizes."""
     gradients: bool = False
+    frozen: int | None = None
+    """The one floating-point input that needs no gradient."""
+    as_built: bool = False
+    """A module keeps the state that its constructor gave it, from the same seed on both sides."""
     draws: int = 1
     """How many calls make a sample, when the reference is random."""
 
@@ -94,6 +108,8 @@ class Recipe:
     """The size of the largest tensor that the reference reads or makes."""
     large: bool = False
     """Too large to send: each side builds it on the GPU."""
+    earlier: "Recipe | None" = None
+    """The call that `Trial.after` asks for."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +125,9 @@ class Plan:
     """The values of an ordinary trial: the first kind on which the reference stays finite."""
     random: bool
     notes: tuple[str, ...] = ()
+    mode: Literal["train", "eval"] | None = None
+    last_op: str = ""
+    """The ATen op with which the reference ends."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +138,8 @@ class Raised:
     detail: str
     stated: bool = False
     """A ValueError or TypeError that the candidate's own file raised before any launch."""
+    about_gpu: bool = False
+    """It speaks of a GPU, and there is none."""
 
 
 @dataclass
@@ -136,6 +157,8 @@ class Run:
     torch_ops: list[str] = field(default_factory=list)
     configs: int = 1
     chosen: str = ""
+    extra_state: bool = False
+    """The candidate is a module that holds tensors which the reference does not."""
     skipped: str = ""
     """Why there is nothing to compare, though nothing went wrong."""
     fatal: bool = False
