@@ -104,8 +104,8 @@ def check(
     """Say whether a Triton implementation computes what the reference does.
 
     The candidate is a function, a module or "file.py[:name]". The options are the command's:
-    `strict`, `exact_shapes`, `require_gpu`, `sanitize`, `rtol`, `atol`, `timeout`, `memory`,
-    `target` and `seed`. The verdict is true if it is `correct`, and prints as a report.
+    `strict`, `exact_shapes`, `finite`, `require_gpu`, `sanitize`, `rtol`, `atol`, `timeout`,
+    `memory`, `target` and `seed`. The verdict is true if it is `correct`, and prints as a report.
     """
     from tritonize.verify.candidates import live_candidate  # It imports Triton.
 

@@ -89,7 +89,8 @@ def test_a_failure_of_torch_compile_is_a_gap_with_its_cause(write, monkeypatch):
     def backend(graph, inputs):
         raise ValueError("no C compiler\nand much more")
 
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
+    failing = functools.partial(torch.compile, backend=backend)
+    monkeypatch.setattr(torch, "compile", lambda function, **options: failing(function))
     stage = staged(write("def f(n):\n    return torch.ones(n) + 1"), "8")
     assert stage.compiled() == Gap("ValueError: no C compiler")
 
