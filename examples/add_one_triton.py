@@ -9,15 +9,19 @@ them.
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
 - eager: 174.4 us, 101% of copy bandwidth
-- torch.compile: 174.4 us, 101% of copy bandwidth
-- triton: 174.5 us, 101% of copy bandwidth
+- torch.compile: 174.3 us, 101% of copy bandwidth
+- triton: 173.9 us, 101% of copy bandwidth
 Eager PyTorch is as fast as the Triton file and already runs at the memory limit;
 torch.compile is as fast as the file.
 """
 
+import math
+
 import torch
 import triton
 import triton.language as tl
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 
 @triton.jit
@@ -50,7 +54,7 @@ def plan_flat(width, numel, **tuned):
 
 # Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
 TUNED = {
-    ("add_one_kernel", "NVIDIA H100 80GB HBM3", (67108864, True)): {"BLOCK": 1024, "num_warps": 4}
+    ("add_one_kernel", "NVIDIA H100 80GB HBM3", (67108864, True)): {"BLOCK": 1024, "num_warps": 8}
 }
 
 
@@ -65,14 +69,16 @@ def launch(kernel, plan, tensors, extents, ints=(), floats=()):
     """Run `kernel` on the current stream of its tensors' device."""
     pointers = [tensor.data_ptr() for tensor in tensors]
     device = tensors[0].get_device()
-    key = (kernel.fn, device, extents, ints, *[pointer % 16 for pointer in pointers])
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment)
     known = LAUNCHES.get(key)
-    if known is None or device != torch._C._cuda_getDevice():
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
         first_launch(key, kernel, plan, tensors, extents, ints, floats)
         return
-    run, programs, handles, constants = known
-    stream = torch._C._cuda_getCurrentRawStream(device)
-    run(programs, 1, 1, stream, *handles, *pointers, *extents, *ints, *floats, *constants)
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
 
 
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
@@ -95,7 +101,9 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         ):
             run, handles = run.launch, [False, False, None, None, *handles]  # one wrapper fewer
         constants = [config[name] for name in kernel.arg_names if name in config]
-        LAUNCHES[key] = (run, programs, (compiled.function, *handles), constants)
+        several_gpus, stream_of = torch.cuda.device_count() > 1, torch._C._cuda_getCurrentRawStream
+        handles = [compiled.function, *handles]
+        LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
 def size_class(extents):
@@ -106,7 +114,7 @@ def size_class(extents):
 def run_add_one(b, launch=launch):
     (b_dim0,) = b.shape
     out = torch.empty_like(b)
-    launch(add_one_kernel, plan_flat, (b, out), (b_dim0,), (b.stride(0),))
+    launch(add_one_kernel, plan_flat, (b, out), (b_dim0,), b.stride())
     return (out,)
 
 
@@ -128,14 +136,19 @@ def check_tensor(name, tensor, dtype, ndim, beside=None):
 NO_BACKWARD = "These kernels have no backward pass: tritonize wrote them without --backward."
 
 
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
 def is_plain(*tensors):
     """Whether neither a tracer nor autograd needs to see this call."""
-    if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
+    if is_dynamo_compiling() or forward_ad._current_level >= 0:
         return False
-    for tensor in tensors:
-        if (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg():
-            return False
-        if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+    for x in tensors:
+        if (
+            type(x) not in PLAIN_TYPES
+            or (x.requires_grad and torch.is_grad_enabled())
+            or x.is_neg()
+        ):
             return False
     return not torch._C._len_torch_dispatch_stack() or not is_traced(tensors)
 
@@ -144,9 +157,7 @@ def is_traced(args):
     return (
         torch.compiler.is_compiling()
         or torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
-        or any(
-            torch.is_tensor(x) and type(x) not in (torch.Tensor, torch.nn.Parameter) for x in args
-        )
+        or any(torch.is_tensor(x) and type(x) not in PLAIN_TYPES for x in args)
     )
 
 
@@ -202,6 +213,6 @@ def traceable(run, name, schema, written=(), detached=()):
     return call
 
 
-traced_add_one = traceable(run_add_one, "run_add_one_792cdef3", "(Tensor b) -> Tensor[]")
+traced_add_one = traceable(run_add_one, "run_add_one_968e2fd7", "(Tensor b) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum cc803554c5717396
+# Written by tritonize 0.1.0, format 1, checksum e5a0c8e53ee69274

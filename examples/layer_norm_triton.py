@@ -12,15 +12,15 @@ It takes any sizes that obey these rules:
 - self.norm.eps must be 1e-05.
 - Autocast must be off.
 
-Checked against PyTorch on 60 inputs on an NVIDIA H100 80GB HBM3, the example's sizes among
+Checked against PyTorch on 64 inputs on an NVIDIA H100 80GB HBM3, the example's sizes among
 them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 243.9 us, 72% of copy bandwidth
-- torch.compile: 203.2 us, 87% of copy bandwidth
-- triton: 172.0 us, 102% of copy bandwidth
-The Triton file is 1.42x as fast as eager PyTorch; the file is 1.18x as fast as torch.compile.
+- eager: 242.9 us, 73% of copy bandwidth
+- torch.compile: 201.5 us, 87% of copy bandwidth
+- triton: 172.1 us, 102% of copy bandwidth
+The Triton file is 1.41x as fast as eager PyTorch; the file is 1.17x as fast as torch.compile.
 """
 
 import math
@@ -28,6 +28,8 @@ import math
 import torch
 import triton
 import triton.language as tl
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 
 @triton.jit
@@ -282,14 +284,16 @@ def launch(kernel, plan, tensors, extents, ints=(), floats=()):
     """Run `kernel` on the current stream of its tensors' device."""
     pointers = [tensor.data_ptr() for tensor in tensors]
     device = tensors[0].get_device()
-    key = (kernel.fn, device, extents, ints, *[pointer % 16 for pointer in pointers])
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment)
     known = LAUNCHES.get(key)
-    if known is None or device != torch._C._cuda_getDevice():
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
         first_launch(key, kernel, plan, tensors, extents, ints, floats)
         return
-    run, programs, handles, constants = known
-    stream = torch._C._cuda_getCurrentRawStream(device)
-    run(programs, 1, 1, stream, *handles, *pointers, *extents, *ints, *floats, *constants)
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
 
 
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
@@ -312,7 +316,9 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         ):
             run, handles = run.launch, [False, False, None, None, *handles]  # one wrapper fewer
         constants = [config[name] for name in kernel.arg_names if name in config]
-        LAUNCHES[key] = (run, programs, (compiled.function, *handles), constants)
+        several_gpus, stream_of = torch.cuda.device_count() > 1, torch._C._cuda_getCurrentRawStream
+        handles = [compiled.function, *handles]
+        LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
 def size_class(extents):
@@ -329,7 +335,7 @@ def run_forward(x, norm_weight, norm_bias, launch=launch):
             plan_rows,
             (x, norm_weight, norm_bias, out),
             (x_dim0, x_dim1),
-            (x.stride(0), x.stride(1), norm_weight.stride(0), norm_bias.stride(0)),
+            (*x.stride(), *norm_weight.stride(), *norm_bias.stride()),
         )
     else:
         launch(
@@ -337,13 +343,7 @@ def run_forward(x, norm_weight, norm_bias, launch=launch):
             plan_long_rows,
             (x, norm_weight, norm_bias, out),
             (x_dim0, x_dim1),
-            (
-                x.stride(0),
-                x.stride(1),
-                norm_weight.stride(0),
-                norm_bias.stride(0),
-                x.is_contiguous(),
-            ),
+            (*x.stride(), *norm_weight.stride(), *norm_bias.stride(), x.is_contiguous()),
         )
     return (out,)
 
@@ -373,14 +373,19 @@ def check_autocast(device, dtype):
 NO_BACKWARD = "These kernels have no backward pass: tritonize wrote them without --backward."
 
 
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
 def is_plain(*tensors):
     """Whether neither a tracer nor autograd needs to see this call."""
-    if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
+    if is_dynamo_compiling() or forward_ad._current_level >= 0:
         return False
-    for tensor in tensors:
-        if (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg():
-            return False
-        if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+    for x in tensors:
+        if (
+            type(x) not in PLAIN_TYPES
+            or (x.requires_grad and torch.is_grad_enabled())
+            or x.is_neg()
+        ):
             return False
     return not torch._C._len_torch_dispatch_stack() or not is_traced(tensors)
 
@@ -389,9 +394,7 @@ def is_traced(args):
     return (
         torch.compiler.is_compiling()
         or torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
-        or any(
-            torch.is_tensor(x) and type(x) not in (torch.Tensor, torch.nn.Parameter) for x in args
-        )
+        or any(torch.is_tensor(x) and type(x) not in PLAIN_TYPES for x in args)
     )
 
 
@@ -449,8 +452,8 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_forward = traceable(
     run_forward,
-    "run_forward_db7ce280",
+    "run_forward_3d5f4f06",
     "(Tensor x, Tensor norm_weight, Tensor norm_bias) -> Tensor[]",
 )
 
-# Written by tritonize 0.1.0, format 1, checksum b4fbbf364a586c94
+# Written by tritonize 0.1.0, format 1, checksum 3b8f83dcf0d86d63

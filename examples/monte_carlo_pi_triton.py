@@ -8,10 +8,10 @@ example's sizes among them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 2,032.6 us
-- torch.compile: 878.3 us
-- triton: 196.3 us
-The Triton file is 10x as fast as eager PyTorch; the file is 4.47x as fast as torch.compile.
+- eager: 2,044.1 us
+- torch.compile: 875.1 us
+- triton: 195.4 us
+The Triton file is 10x as fast as eager PyTorch; the file is 4.48x as fast as torch.compile.
 """
 
 import math
@@ -19,6 +19,8 @@ import math
 import torch
 import triton
 import triton.language as tl
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 
 @triton.jit
@@ -213,14 +215,16 @@ def launch(kernel, plan, tensors, extents, ints=(), floats=()):
     """Run `kernel` on the current stream of its tensors' device."""
     pointers = [tensor.data_ptr() for tensor in tensors]
     device = tensors[0].get_device()
-    key = (kernel.fn, device, extents, ints, *[pointer % 16 for pointer in pointers])
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment)
     known = LAUNCHES.get(key)
-    if known is None or device != torch._C._cuda_getDevice():
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
         first_launch(key, kernel, plan, tensors, extents, ints, floats)
         return
-    run, programs, handles, constants = known
-    stream = torch._C._cuda_getCurrentRawStream(device)
-    run(programs, 1, 1, stream, *handles, *pointers, *extents, *ints, *floats, *constants)
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
 
 
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
@@ -243,7 +247,9 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         ):
             run, handles = run.launch, [False, False, None, None, *handles]  # one wrapper fewer
         constants = [config[name] for name in kernel.arg_names if name in config]
-        LAUNCHES[key] = (run, programs, (compiled.function, *handles), constants)
+        several_gpus, stream_of = torch.cuda.device_count() > 1, torch._C._cuda_getCurrentRawStream
+        handles = [compiled.function, *handles]
+        LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
 def size_class(extents):
@@ -268,14 +274,19 @@ def default_device():
 NO_BACKWARD = "These kernels have no backward pass: tritonize wrote them without --backward."
 
 
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
 def is_plain(*tensors):
     """Whether neither a tracer nor autograd needs to see this call."""
-    if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
+    if is_dynamo_compiling() or forward_ad._current_level >= 0:
         return False
-    for tensor in tensors:
-        if (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg():
-            return False
-        if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+    for x in tensors:
+        if (
+            type(x) not in PLAIN_TYPES
+            or (x.requires_grad and torch.is_grad_enabled())
+            or x.is_neg()
+        ):
             return False
     return not torch._C._len_torch_dispatch_stack() or not is_traced(tensors)
 
@@ -284,9 +295,7 @@ def is_traced(args):
     return (
         torch.compiler.is_compiling()
         or torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
-        or any(
-            torch.is_tensor(x) and type(x) not in (torch.Tensor, torch.nn.Parameter) for x in args
-        )
+        or any(torch.is_tensor(x) and type(x) not in PLAIN_TYPES for x in args)
     )
 
 
@@ -349,4 +358,4 @@ traced_monte_carlo_pi = traceable(
     detached=(0, 1),
 )
 
-# Written by tritonize 0.1.0, format 1, checksum 7870b8df3d14c1f4
+# Written by tritonize 0.1.0, format 1, checksum 20d2b0e62b9a97dc

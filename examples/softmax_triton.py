@@ -5,15 +5,15 @@ It takes any sizes that obey these rules:
 - x.shape[1] must be at least 1.
 - Autocast must be off.
 
-Checked against PyTorch on 59 inputs on an NVIDIA H100 80GB HBM3, the example's sizes among
+Checked against PyTorch on 62 inputs on an NVIDIA H100 80GB HBM3, the example's sizes among
 them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 1,190.7 us, 15% of copy bandwidth
-- torch.compile: 203.6 us, 86% of copy bandwidth
-- triton: 173.7 us, 101% of copy bandwidth
-The Triton file is 6.86x as fast as eager PyTorch; the file is 1.17x as fast as torch.compile.
+- eager: 1,194.7 us, 15% of copy bandwidth
+- torch.compile: 204.7 us, 86% of copy bandwidth
+- triton: 173.6 us, 101% of copy bandwidth
+The Triton file is 6.88x as fast as eager PyTorch; the file is 1.18x as fast as torch.compile.
 """
 
 import math
@@ -21,6 +21,8 @@ import math
 import torch
 import triton
 import triton.language as tl
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 
 @triton.jit
@@ -202,14 +204,16 @@ def launch(kernel, plan, tensors, extents, ints=(), floats=()):
     """Run `kernel` on the current stream of its tensors' device."""
     pointers = [tensor.data_ptr() for tensor in tensors]
     device = tensors[0].get_device()
-    key = (kernel.fn, device, extents, ints, *[pointer % 16 for pointer in pointers])
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment)
     known = LAUNCHES.get(key)
-    if known is None or device != torch._C._cuda_getDevice():
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
         first_launch(key, kernel, plan, tensors, extents, ints, floats)
         return
-    run, programs, handles, constants = known
-    stream = torch._C._cuda_getCurrentRawStream(device)
-    run(programs, 1, 1, stream, *handles, *pointers, *extents, *ints, *floats, *constants)
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
 
 
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
@@ -232,7 +236,9 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         ):
             run, handles = run.launch, [False, False, None, None, *handles]  # one wrapper fewer
         constants = [config[name] for name in kernel.arg_names if name in config]
-        LAUNCHES[key] = (run, programs, (compiled.function, *handles), constants)
+        several_gpus, stream_of = torch.cuda.device_count() > 1, torch._C._cuda_getCurrentRawStream
+        handles = [compiled.function, *handles]
+        LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
 def size_class(extents):
@@ -244,14 +250,14 @@ def run_softmax(x, launch=launch):
     x_dim0, x_dim1 = x.shape
     out = torch.empty_like(x, memory_format=torch.contiguous_format)
     if fits_registers(x_dim1, 16384):
-        launch(softmax_rows, plan_rows, (x, out), (x_dim0, x_dim1), (x.stride(0), x.stride(1)))
+        launch(softmax_rows, plan_rows, (x, out), (x_dim0, x_dim1), x.stride())
     else:
         launch(
             softmax_long_rows,
             plan_long_rows,
             (x, out),
             (x_dim0, x_dim1),
-            (x.stride(0), x.stride(1), x.is_contiguous()),
+            (*x.stride(), x.is_contiguous()),
         )
     return (out,)
 
@@ -281,14 +287,19 @@ def check_autocast(device, dtype):
 NO_BACKWARD = "These kernels have no backward pass: tritonize wrote them without --backward."
 
 
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
 def is_plain(*tensors):
     """Whether neither a tracer nor autograd needs to see this call."""
-    if torch.compiler.is_compiling() or torch.autograd.forward_ad._current_level >= 0:
+    if is_dynamo_compiling() or forward_ad._current_level >= 0:
         return False
-    for tensor in tensors:
-        if (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg():
-            return False
-        if type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter:
+    for x in tensors:
+        if (
+            type(x) not in PLAIN_TYPES
+            or (x.requires_grad and torch.is_grad_enabled())
+            or x.is_neg()
+        ):
             return False
     return not torch._C._len_torch_dispatch_stack() or not is_traced(tensors)
 
@@ -297,9 +308,7 @@ def is_traced(args):
     return (
         torch.compiler.is_compiling()
         or torch.fx.experimental.proxy_tensor.get_proxy_mode() is not None
-        or any(
-            torch.is_tensor(x) and type(x) not in (torch.Tensor, torch.nn.Parameter) for x in args
-        )
+        or any(torch.is_tensor(x) and type(x) not in PLAIN_TYPES for x in args)
     )
 
 
@@ -355,6 +364,6 @@ def traceable(run, name, schema, written=(), detached=()):
     return call
 
 
-traced_softmax = traceable(run_softmax, "run_softmax_9b8ceee1", "(Tensor x) -> Tensor[]")
+traced_softmax = traceable(run_softmax, "run_softmax_6cb1b5bb", "(Tensor x) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum 5400f48cf1c6c098
+# Written by tritonize 0.1.0, format 1, checksum 83144001f7e838a8

@@ -224,4 +224,4 @@ def test_the_sanitizer_sees_a_stray_read(checker_for, tmp_path):
         pytest.skip("needs compute-sanitizer")
     stray = Fault("axpy", "stray", {"x_ptr + i, mask=inside": "x_ptr + i"}, "")
     verdict = checker_for(specs("axpy")[0]).check(stray.written(tmp_path), sanitize=True)
-    assert [failure.check for failure in verdict.failures] == ["sanitizer"]
+    assert [failure.check for failure in verdict.failures] == ["sanitizer"], str(verdict)

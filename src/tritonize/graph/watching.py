@@ -129,12 +129,12 @@ def _indexing(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _apply(recorder: Recorder) -> classmethod:
     """A custom autograd Function runs without grad, yet its results do have a gradient."""
-    original = inspect.getattr_static(torch.autograd.Function, "apply").__func__
+    original = inspect.getattr_static(torch.autograd.Function, "apply")
 
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
         tensors = [item for item in leaves([args, kwargs]) if torch.is_tensor(item)]
         tracked = torch.is_grad_enabled() and any(recorder.slot(x).tracked for x in tensors)
-        result = original(cls, *args, **kwargs)
+        result = original.__get__(None, cls)(*args, **kwargs)
         for item in leaves(result) if tracked and not recorder.depth else ():
             if (
                 torch.is_tensor(item)

@@ -16,6 +16,7 @@ from tritonize.problem.errors import shown
 from tritonize.problem.files import import_file, remember_source
 from tritonize.problem.load import Problem, build_candidate, renamed_state
 from tritonize.problem.pickling import Pickler
+from tritonize.problem.tensors import copied
 from tritonize.verify.calls import Call, resized
 from tritonize.verify.trial import Candidate, LiveCandidate, Recipe
 
@@ -66,7 +67,10 @@ class Loaded:
         """The same call of the candidate. A module gets the state of the reference."""
         problem = resized(self.problem, recipe)
         where = shown(self.file) if self.file else "the candidate"
-        function = build_candidate(self.target, where, problem, reference.function, device)
+        # A small reference is built on the CPU, whose random numbers are not a GPU's.
+        origin = "cpu" if recipe.trial.as_built and not recipe.large else device
+        function = build_candidate(self.target, where, problem, reference.function, origin)
+        function = function if origin == device else copied(function, device)
         renamed = {}
         if isinstance(function, torch.nn.Module) and isinstance(
             reference.function, torch.nn.Module
