@@ -1,9 +1,6 @@
 """Problems that come from a running program: a notebook, a script, a test."""
 
-import contextlib
-import inspect
 import io
-import os
 import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -53,12 +50,7 @@ def _pickled(live: Live) -> bytes:
         raise InputError(
             f"The callable and its inputs cannot be sent to a worker process: {error}. {_ADVICE}"
         ) from error
-    sources = {}
-    for code in pickler.code:
-        if code.co_filename not in sources and not os.path.exists(code.co_filename):
-            with contextlib.suppress(OSError):  # `exec` and older REPLs keep no source
-                sources[code.co_filename] = "".join(inspect.findsource(code)[0])
-    pickle.dump(sources, file)
+    pickle.dump(pickler.sources(), file)
     return file.getvalue()
 
 

@@ -3,8 +3,11 @@
 Importing this does not import torch.
 """
 
+import contextlib
+import inspect
 import io
 import marshal
+import os
 import pickle
 import sys
 from types import CodeType, FunctionType, ModuleType
@@ -29,6 +32,15 @@ class Pickler(cloudpickle.Pickler):
         finally:
             for module in self._by_value:
                 cloudpickle.unregister_pickle_by_value(module)
+
+    def sources(self) -> dict[str, str]:
+        """By file name, the source of the pickled code that no file holds, as from a notebook."""
+        sources: dict[str, str] = {}
+        for code in self.code:
+            if code.co_filename not in sources and not os.path.exists(code.co_filename):
+                with contextlib.suppress(OSError):  # `exec` and older REPLs keep no source
+                    sources[code.co_filename] = "".join(inspect.findsource(code)[0])
+        return sources
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):

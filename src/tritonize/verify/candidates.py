@@ -1,9 +1,6 @@
 """A candidate is a file, or a callable taken from a running program."""
 
-import contextlib
-import inspect
 import io
-import os
 import pickle
 from typing import Any
 
@@ -40,12 +37,7 @@ def live_candidate(target: Any, isolate: bool = True) -> LiveCandidate:
             f"The candidate cannot be sent to a worker process: {error}. "
             "Pass isolate=False to work in this process, where nothing is pickled."
         ) from error
-    sources = {}
-    for code in pickler.code:
-        if code.co_filename not in sources and not os.path.exists(code.co_filename):
-            with contextlib.suppress(OSError):  # `exec` keeps no source
-                sources[code.co_filename] = "".join(inspect.findsource(code)[0])
-    return LiveCandidate(file.getvalue(), sources)
+    return LiveCandidate(file.getvalue(), pickler.sources())
 
 
 class Loaded:
