@@ -11,11 +11,11 @@ TRITON = "triton"
 Recommendation = Literal["use", "keep-pytorch"]
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Estimate(_Record):
+class Estimate(Record):
     """The median of `count` samples, with its 95% interval."""
 
     median: float
@@ -24,7 +24,7 @@ class Estimate(_Record):
     count: int
 
 
-class Contender(_Record):
+class Contender(Record):
     """One way to compute the result. It has either a `gap` or its measurements."""
 
     name: str
@@ -42,7 +42,7 @@ class Contender(_Record):
     """The first call, with whatever it had to compile."""
 
 
-class Timing(_Record):
+class Timing(Record):
     """Contenders that were timed side by side, in one run."""
 
     gpu: str
