@@ -175,7 +175,7 @@ class Judgement:
 
     def _result(self, loaded, recipe, budget=600):
         call = loaded.instead_of(calls.build(self.problem, recipe, "cpu"), recipe, "cpu")
-        call, wanted = calls.differentiable(call, recipe.trial.gradients)
+        call, wanted = calls.differentiable(call, recipe.trial)
         torch.manual_seed(0)
         try:
             with (

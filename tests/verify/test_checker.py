@@ -10,6 +10,7 @@ from verify.faults import AXPY_OUT, AXPY_START, WRONG, ZOO, Fault, specs
 
 from tritonize.errors import InputError
 from tritonize.verify import sanitizer
+from tritonize.verify.judge import Judge
 from tritonize.verify.trial import Recipe, Trial
 
 interpreter_only = pytest.mark.skipif(torch.cuda.is_available(), reason="tests the lack of a GPU")
@@ -216,6 +217,18 @@ def test_the_sanitizers_report_is_read(output, check, tmp_path):
         assert failure.trial == "x float32[7]"
 
 
+@interpreter_only
+def test_the_trials_run_under_the_sanitizers_command(tmp_path):
+    tool = tmp_path / "compute-sanitizer"
+    tool.write_text('#!/bin/sh\nshift 8\n"$@" && echo "========= ERROR SUMMARY: 0 errors"\n')
+    tool.chmod(0o755)
+    problem, candidate = specs("swiglu")
+    judge = Judge(problem, gpu=False)
+    sizes = judge.plan().starts[0]
+    recipes = [judge.recipe(Trial(sizes, gradients=wanted)) for wanted in (False, True)]
+    assert sanitizer.sanitize(str(tool), problem, candidate, recipes, "cpu") is None
+
+
 @pytest.mark.gpu
 def test_the_sanitizer_sees_a_stray_read(checker_for, tmp_path):
     try:
@@ -225,3 +238,5 @@ def test_the_sanitizer_sees_a_stray_read(checker_for, tmp_path):
     stray = Fault("axpy", "stray", {"x_ptr + i, mask=inside": "x_ptr + i"}, "")
     verdict = checker_for(specs("axpy")[0]).check(stray.written(tmp_path), sanitize=True)
     assert [failure.check for failure in verdict.failures] == ["sanitizer"], str(verdict)
+    verdict = checker_for(specs("axpy")[0]).check(specs("axpy")[1], sanitize=True)
+    assert "compute-sanitizer found nothing" in str(verdict) and verdict.correct

@@ -77,7 +77,7 @@ def _main(job: str) -> None:
         print(f"{_TRIAL}{recipe.description}")
         with configured(recipe.trial.config), problem.running(device):
             call = loaded.instead_of(calls.build(problem, recipe, device), recipe, device)
-            call, wanted = calls.differentiable(call, recipe.trial.gradients)
+            call, wanted = calls.differentiable(call, recipe.trial)
             result = call.function(*call.args)
             if wanted:
                 calls.backward(result, wanted, recipe)
