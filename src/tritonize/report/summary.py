@@ -1,0 +1,176 @@
+"""Many problems in a few figures: the share correct, fast_p and geometric means."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import geometric_mean
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tritonize.records.measurement import AUTOTUNED, BASELINES, Measurement
+from tritonize.records.timing import COMPILED, EAGER, Record
+from tritonize.report.contests import (
+    Contest,
+    Entry,
+    Ratio,
+    contenders_of,
+    contests_by_device,
+    time_of,
+)
+from tritonize.report.wording import counted, factor, percent, printable
+
+LEGEND = (
+    "fast_p is the share of all problems that are correct and more than p times as fast in device "
+    "time; a tie is no win. A geometric mean covers only the correct problems in which both sides "
+    "have a trusted time."
+)
+
+
+class Against(Record):
+    """One candidate against one baseline. Figures are of device time unless they say wall."""
+
+    baseline: str
+    fast_1: float
+    """The share of all problems that are correct, and faster by more than the noise."""
+    fast_1_2: float
+    geomean: float | None
+    compared: int
+    """How many problems `geomean` covers: `wins`, `ties` and `losses` together."""
+    wins: int
+    ties: int
+    losses: int
+    wall_geomean: float | None
+    wall_compared: int
+
+
+class Standing(Record):
+    """One candidate over all the problems of one device. A problem is a case: one set of inputs."""
+
+    device: str
+    contender: str
+    problems: int
+    correct: int
+    share_correct: float
+    failures: dict[str, int]
+    """The problems that can enter no mean, by cause. "flagged" and "not timed" are correct."""
+    against: list[Against]
+    """Empty where there was no GPU to time on."""
+
+
+class Summary(Record):
+    standings: list[Standing]
+
+
+def summarize(measurements: Sequence[Measurement]) -> Summary:
+    """Pass every record: the newest count, each against the baselines of its own run."""
+    return Summary(
+        standings=[
+            standing
+            for device, contests in contests_by_device(measurements).items()
+            for standing in standings_of(device, contests)
+        ]
+    )
+
+
+def standings_of(device: str, contests: Sequence[Contest]) -> list[Standing]:
+    names = contenders_of(contests)
+    baselines = [EAGER, COMPILED] + [AUTOTUNED] * (AUTOTUNED in names)
+    entered: dict[str, list[Entry]] = {name: [] for name in names}
+    for contest in contests:
+        for name, entry in contest.entries.items():
+            entered[name].append(entry)
+    return [
+        _standing(device, own, len(contests), baselines)
+        for name, own in entered.items()
+        if name not in BASELINES
+    ]
+
+
+def _standing(device: str, entries: list[Entry], problems: int, baselines: list[str]) -> Standing:
+    correct = [entry for entry in entries if entry.record.checked == "correct"]
+    failures = Counter(filter(None, (_failure(entry.record) for entry in entries)))
+    if len(entries) < problems:
+        failures["missing"] = problems - len(entries)
+    timed = entries[0].record.machine.kind != "none"
+    return Standing(
+        device=device,
+        contender=entries[0].record.contender,
+        problems=problems,
+        correct=len(correct),
+        share_correct=len(correct) / problems,
+        failures=dict(failures.most_common()),
+        against=[_against(name, correct, problems) for name in baselines] if timed else [],
+    )
+
+
+def _failure(record: Measurement) -> str | None:
+    if record.checked in ("wrong", "unverifiable"):
+        return record.checked
+    if record.checked != "correct":
+        return "failed" if record.gap else "unchecked"
+    if record.flags:
+        return "flagged"
+    return None if time_of(record) or record.machine.kind == "none" else "not timed"
+
+
+def _against(baseline: str, correct: list[Entry], problems: int) -> Against:
+    ratios = [ratio for entry in correct if (ratio := entry.speedup(baseline))]
+    walls = [ratio for entry in correct if (ratio := entry.speedup(baseline, "wall"))]
+    wins = [ratio for ratio in ratios if ratio.outcome == "faster"]
+    return Against(
+        baseline=baseline,
+        fast_1=len(wins) / problems,
+        fast_1_2=sum(ratio.value > 1.2 for ratio in wins) / problems,
+        geomean=_mean(ratios),
+        compared=len(ratios),
+        wins=len(wins),
+        ties=sum(ratio.outcome == "tie" for ratio in ratios),
+        losses=sum(ratio.outcome == "slower" for ratio in ratios),
+        wall_geomean=_mean(walls),
+        wall_compared=len(walls),
+    )
+
+
+def _mean(ratios: list[Ratio]) -> float | None:
+    return geometric_mean(ratio.value for ratio in ratios) if ratios else None
+
+
+def failures_of(standing: Standing) -> str:
+    return ", ".join(f"{count:,} {cause}" for cause, count in standing.failures.items())
+
+
+def summary_report(summary: Summary) -> Iterator[RenderableType]:
+    if not summary.standings:
+        yield Text("There is no candidate to summarise.")
+    for index, standing in enumerate(summary.standings):
+        if index:
+            yield ""
+        where = f"on {standing.device}" if standing.against else "without a GPU"
+        yield Text.assemble(
+            (printable(f"{standing.contender} {where}: "), "bold"),
+            f"{standing.correct:,} of {counted(standing.problems, 'problem')} correct "
+            f"({percent(standing.share_correct)}).",
+        )
+        if standing.failures:
+            yield Text(f"Counted as failures: {failures_of(standing)}.", "yellow")
+        yield _table(standing) if standing.against else Text("Nothing was timed.")
+    if any(standing.against for standing in summary.standings):
+        yield from ("", Text(LEGEND, "dim"))
+
+
+def _table(standing: Standing) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("against", overflow="fold")
+    for title in ("fast_1", "fast_1.2", "won/tied/lost", "geomean", "wall geomean"):
+        table.add_column(title, justify="right", no_wrap=True)
+    for row in standing.against:
+        table.add_row(
+            row.baseline,
+            percent(row.fast_1),
+            percent(row.fast_1_2),
+            f"{row.wins}/{row.ties}/{row.losses}",
+            f"{factor(row.geomean)} of {row.compared}" if row.compared else "-",
+            f"{factor(row.wall_geomean)} of {row.wall_compared}" if row.wall_compared else "-",
+        )
+    return table

@@ -1,0 +1,79 @@
+"""How figures, cases and failures are written, the same in every view."""
+
+import math
+import re
+
+from tritonize.records.measurement import Case, Measurement
+from tritonize.report.contests import time_of
+
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Without the characters that steer a terminal, reorder text or are illegal in XML."""
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def shortened(text: str, width: int) -> str:
+    """One line. It loses its middle, since names that differ mostly do so at an end."""
+    text = " ".join(printable(text).split())
+    if len(text) <= width:
+        return text
+    return f"{text[: width // 2]}\u2026{text[-((width - 1) // 2) :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def microseconds(time: float) -> str:
+    return f"{time:,.{2 if time < 10 else 1}f}"
+
+
+def factor(ratio: float | None) -> str:
+    if ratio is None:
+        return "-"
+    return f"{ratio:.2g}x" if ratio < 0.1 else f"{ratio:,.{2 if ratio < 10 else 1}f}x"
+
+
+def percent(share: float | None) -> str:
+    """It never rounds to all or to none."""
+    if share is None or not math.isfinite(share):
+        return "-"
+    if 0 < share <= 0.005:
+        return "<1%"
+    return "99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def byte_size(count: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} GB"
+
+
+def settings_of(case: Case) -> list[str]:
+    autocast = [f"--autocast {case.autocast}"] if case.autocast else []
+    return ["--tf32"] * case.tf32 + autocast + ["--eval"] * case.eval
+
+
+def inputs_of(case: Case) -> str:
+    return " ".join([*case.inputs, *settings_of(case)])
+
+
+def absence(record: Measurement | None) -> str | None:
+    """In a word or two, why there is no time to show. None if there is one."""
+    if record is None:
+        return "not measured"
+    if record.checked == "wrong":
+        return "wrong"
+    if record.flags:
+        return "flagged"
+    return None if time_of(record) else "not timed"
+
+
+def reasons(record: Measurement) -> list[str]:
+    """All that the record says about why it has no time to believe."""
+    gap = [record.gap] if record.gap else []
+    return gap + [f"{flag.kind}: {flag.detail}" for flag in record.flags]
