@@ -62,6 +62,15 @@ class Summary(Record):
     standings: list[Standing]
 
 
+class Reported(Summary):
+    """What `tritonize report` read and wrote."""
+
+    measurements: int
+    output: str | None
+    csv: str | None
+    warnings: list[str]
+
+
 def summarize(measurements: Sequence[Measurement]) -> Summary:
     """Pass every record: the newest count, each against the baselines of its own run."""
     return Summary(
