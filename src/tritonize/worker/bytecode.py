@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tritonize.cache import cache_folder
+
 _CORES_TO_SPARE = 8
 
 
@@ -22,8 +24,7 @@ def bytecode_environment() -> dict[str, str]:
     can_write = not sys.dont_write_bytecode and os.access(sympy, os.W_OK)
     if can_write or os.path.exists(importlib.util.cache_from_source(sympy / "__init__.py")):
         return {}
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    cache = Path(home, "tritonize", "bytecode")
+    cache = cache_folder("bytecode")
     try:
         is_new = not cache.exists()
         cache.mkdir(parents=True, exist_ok=True)
