@@ -38,7 +38,8 @@ def append(path: Path, measurements: Sequence[Measurement]) -> None:
             _lock(file)
             file.seek(0)
             before = file.readall()
-            _require_results(path, before)
+            # Parsing every line again would make a long suite quadratic.
+            _require_results(path, before, thorough=False)
             if before and not before.endswith(b"\n"):
                 data = b"\n" + data
             if len(before) + len(data) > MAX_BYTES:
@@ -58,7 +59,7 @@ def require_appendable(path: Path) -> None:
     """Raise what `append` would, before any work is spent. It creates nothing."""
     _require_place(path)
     if path.exists():
-        _require_results(path, _contents(path))
+        _require_results(path, _contents(path), thorough=True)
 
 
 def read(paths: Sequence[Path], warn: Warn) -> list[Measurement]:
@@ -135,7 +136,7 @@ def _require_place(path: Path) -> None:
         raise InputError(f"{path}: {error.strerror}. Name another file.") from None
 
 
-def _require_results(path: Path, data: bytes) -> None:
+def _require_results(path: Path, data: bytes, thorough: bool) -> None:
     """Refuse a file that could not be read once lines were added to it."""
     text = _decoded(data)
     if not json.detect_encoding(data).startswith("utf-8") or _is_document(text):
@@ -144,8 +145,7 @@ def _require_results(path: Path, data: bytes) -> None:
             "Name another file."
         )
     for index, (number, line) in enumerate(_lines(text)):
-        # Parsing every line again would make a long suite quadratic.
-        if not line.startswith(_OPENING):
+        if thorough or not line.startswith(_OPENING):
             try:
                 _parsed(line, path, number, index == 0, lambda _: None)
             except InputError as error:

@@ -1,11 +1,13 @@
 """What all charts share: colours that hold on light and dark, axes, and SVG that never varies."""
 
 import contextlib
+import html
 import io
 import itertools
 import math
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import matplotlib.style
@@ -16,11 +18,14 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from tritonize.records.measurement import AUTOTUNED
 from tritonize.records.timing import COMPILED, EAGER, TRITON
+from tritonize.report.wording import printable
 
 INK = "#747c86"
 """Equally far from white and from near black, for an image that cannot know its background."""
 WIDTH = 5.0
 """Of one panel, in inches. It is still legible on a phone."""
+MARGINS = (0.7, 0.5, 0.2, 0.12)
+"""Of a plot with both axes labelled, for `axes_in`."""
 
 _SETTINGS = {
     "svg.fonttype": "none",  # text stays text
@@ -94,16 +99,24 @@ def axes_in(figure: Figure, left: float, bottom: float, right: float, top: float
     )
 
 
-def svg_of(figure: Figure, name: str) -> str:
-    """The `<svg>` element. `name` keeps its clip paths apart from those of others on one page."""
+def svg_of(figure: Figure, name: str, tips: Mapping[str, str] | None = None) -> str:
+    """The `<svg>` element, with `tips` to show over the artists of those ids.
+
+    `name` keeps its ids apart from those of other charts on one page.
+    """
     text = io.StringIO()
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     with matplotlib.rc_context({"svg.hashsalt": name}):
         figure.savefig(text, format="svg", dpi=200, transparent=True, metadata=metadata)
-    element = text.getvalue()[text.getvalue().index("<svg") :]
-    return element.replace(
-        "<defs>", f"<style>text{{font-family:{_FONTS}!important}}</style><defs>", 1
-    )
+
+    def group(found: re.Match[str]) -> str:
+        if tips and found[1] in tips:
+            return f'<g class="mark"><title>{html.escape(printable(tips[found[1]]))}</title>'
+        return f'<g class="{found[1]}">' if found[1].isalpha() else "<g>"
+
+    element = re.sub(r'<g id="([^"]*)">', group, text.getvalue()[text.getvalue().index("<svg") :])
+    fonts = f"<style>text{{font-family:{_FONTS}!important}}</style>"
+    return element.replace("<defs>", f"{fonts}<defs>", 1)
 
 
 def log_axis(axis: Axis, low: float, high: float, label: str, unit: str = "") -> None:

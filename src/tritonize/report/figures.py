@@ -5,16 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tritonize.records.timing import EAGER
-from tritonize.report import plots, speedups
+from tritonize.report import plots, processor, speedups
 from tritonize.report.contests import Contest, time_of
 from tritonize.report.drawing import Look
-from tritonize.report.wording import counted, microseconds
+from tritonize.report.wording import counted, inputs_of, microseconds
 
 # Each bar is several elements of the page, and each plot a tenth of a second.
 MAX_BARS = 120
 MAX_SWEEPS = 24
 MAX_CONTENDERS = 10
 _MAX_NUMBERED = 24
+_MAX_THREAD_PLOTS = 4
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def galleries_of(
     return [
         *_speedups(contests, drawn, name),
         *_sizes(contests, drawn, name),
+        *_threads(contests, drawn, name),
         *_ceilings(contests, drawn, on_cpu, name),
     ]
 
@@ -77,9 +79,10 @@ def _speedups(
 
 def _sizes(contests: Sequence[Contest], looks: Mapping[str, Look], name: str) -> Iterator[Gallery]:
     sweeps = sorted(plots.sweeps_of(contests).items(), key=lambda item: -len(item[1]))
+    small = len(sweeps) > 4
     panels = [
-        Panel(title, plots.sizes_svg(sweep, looks, f"{name}-sizes-{index}"), _holes(sweep, looks))
-        for index, (title, sweep) in enumerate(sweeps[:MAX_SWEEPS])
+        Panel(title, plots.sizes_svg(own, looks, small, f"{name}-sizes-{n}"), _holes(own, looks))
+        for n, (title, own) in enumerate(sweeps[:MAX_SWEEPS])
     ]
     text = "Solid lines are device time, with its interval. Dotted lines are wall time a call."
     if len(sweeps) > MAX_SWEEPS:
@@ -102,6 +105,26 @@ def _holes(sweep: Sequence[Contest], looks: Mapping[str, Look]) -> str:
     return " ".join(sentences)
 
 
+def _threads(
+    contests: Sequence[Contest], looks: Mapping[str, Look], name: str
+) -> Iterator[Gallery]:
+    cases = [(c.case, times) for c in contests if (times := processor.times_by_threads(c))]
+    largest = sorted(cases, key=lambda pair: -pair[0].elements)[:_MAX_THREAD_PLOTS]
+    panels = [
+        Panel(
+            f"{case.problem} {inputs_of(case)}",
+            processor.case_threads_svg(times, looks, f"{name}-threads-{index}"),
+            " ".join(f"{contender} is missing." for contender in looks if contender not in times),
+        )
+        for index, (case, times) in enumerate(largest)
+    ]
+    text = "The median time of a call on each number of threads."
+    if len(cases) > len(largest):
+        text += f" Of {len(cases):,} cases, these are the {len(largest)} largest."
+    if panels:
+        yield Gallery("Time over threads", text, looks, panels)
+
+
 def _ceilings(
     contests: Sequence[Contest], looks: Mapping[str, Look], on_cpu: bool, name: str
 ) -> Iterator[Gallery]:
@@ -109,7 +132,7 @@ def _ceilings(
     if ceilings is None:
         return
     arithmetic, traffic = plots.marks_of(contests, looks)
-    problems = dict.fromkeys(mark.problem for mark in traffic)
+    problems = dict.fromkeys(mark.case.problem for mark in traffic)
     numbers = {problem: number for number, problem in enumerate(problems, 1)}
     numbers = numbers if 1 < len(numbers) <= _MAX_NUMBERED else {}
     panels = []
@@ -134,8 +157,10 @@ def _ceilings(
     if panels:
         yield Gallery("Roofline", text, looks, panels, numbers)
     if on_cpu:
-        panels = [Panel("Bandwidth by cache level", plots.levels_svg(ceilings, f"{name}-levels"))]
+        panels = [
+            Panel("Bandwidth by cache level", processor.levels_svg(ceilings, f"{name}-levels"))
+        ]
         if len(ceilings.scaling) > 1:
-            svg = plots.threads_svg(ceilings, f"{name}-threads")
+            svg = processor.threads_svg(ceilings, f"{name}-threads")
             panels.append(Panel("Scaling over threads", svg))
         yield Gallery("The processor", "What this CPU was measured to reach.", {}, panels)

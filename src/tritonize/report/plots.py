@@ -1,21 +1,28 @@
 """Times against what explains them: the size of the input, and the ceilings of the device."""
 
+import itertools
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
 
+from tritonize.records.measurement import Case
 from tritonize.records.roofline import Ceilings
 from tritonize.records.store import moment
 from tritonize.report.contests import Contest, time_of
-from tritonize.report.drawing import INK, WIDTH, Look, axes_in, canvas, log_axis, svg_of
-from tritonize.report.wording import byte_size, settings_of, shortened
+from tritonize.report.drawing import INK, MARGINS, WIDTH, Look, axes_in, canvas, log_axis, svg_of
+from tritonize.report.wording import (
+    inputs_of,
+    microseconds,
+    settings_of,
+    shortened,
+)
 
 _HEIGHT = 3.3
-_MARGINS = (0.7, 0.5, 0.2, 0.12)
 _CROWD = 60
 """With more points than this, a line has no markers, and marks are smaller."""
 _RASTER = 1500
@@ -26,8 +33,9 @@ _RASTER = 1500
 class Mark:
     """One trusted record, placed against the ceilings."""
 
-    problem: str
+    case: Case
     contender: str
+    time_us: float
     x: float
     y: float
 
@@ -51,13 +59,13 @@ def _is_timed(contest: Contest) -> bool:
     return any(time_of(entry.record) for entry in contest.entries.values())
 
 
-def sizes_svg(sweep: Sequence[Contest], looks: Mapping[str, Look], name: str) -> str:
+def sizes_svg(sweep: Sequence[Contest], looks: Mapping[str, Look], small: bool, name: str) -> str:
     """A size without a trusted time is a break in the line."""
     sizes = [float(contest.case.elements) for contest in sweep]
     crowded = len(sizes) > _CROWD
     drawn: list[float] = []
-    with canvas(WIDTH, _HEIGHT) as figure:
-        axes = axes_in(figure, *_MARGINS)
+    with canvas(*((3.7, 2.7) if small else (WIDTH, _HEIGHT))) as figure:
+        axes = axes_in(figure, *MARGINS)
         for contender, look in looks.items():
             records = [e.record if (e := c.entries.get(contender)) else None for c in sweep]
             device = [time_of(record) for record in records]
@@ -67,7 +75,7 @@ def sizes_svg(sweep: Sequence[Contest], looks: Mapping[str, Look], name: str) ->
             )
             wall = [t.median if (t := time_of(r, "wall")) else math.nan for r in records]
             drawn += [*low, *high, *wall]
-            shared = {"color": look.colour, "rasterized": crowded}
+            shared: dict[str, Any] = {"color": look.colour, "rasterized": crowded}
             axes.plot(sizes, wall, ":", linewidth=1.1, **shared)
             axes.vlines(sizes, low, high, linewidth=1, **shared)
             axes.plot(sizes, median, marker=look.marker, ms=1.5 if crowded else 5.5, **shared)
@@ -104,12 +112,12 @@ def marks_of(
             time, roofline = time_of(entry.record), entry.record.roofline
             if time is None or roofline is None or name not in wanted:
                 continue
-            seconds, problem = time.median / 1e6, contest.case.problem
+            seconds, subject = time.median / 1e6, (contest.case, name, time.median)
             moved, flops = roofline.costs.compulsory_bytes, sum(roofline.costs.flops.values())
             if _plottable(moved):
-                traffic.append(Mark(problem, name, moved, moved / seconds))
+                traffic.append(Mark(*subject, moved, moved / seconds))
                 if _plottable(flops):
-                    arithmetic.append(Mark(problem, name, flops / moved, flops / seconds))
+                    arithmetic.append(Mark(*subject, flops / moved, flops / seconds))
     return arithmetic, traffic
 
 
@@ -130,33 +138,35 @@ def roofline_svg(
     peaks = {u: rate for u, rate in ceilings.flops_per_s.items() if u in units}
     rates = [level.gb_per_s * 1e9 for level in ceilings.memory]
     ridges = [peak / rate for peak in peaks.values() for rate in rates]
-    left, right = _span([*(mark.x for mark in marks), *ridges], 4)
+    left, right = _span([*(mark.x for mark in marks), *ridges], 2.5)
+    right *= (right / left) ** 0.2  # room for the names of the roofs
     bottom, top = _span([*(mark.y for mark in marks), *peaks.values(), left * min(rates)], 2.5)
     highest = max(peaks.values(), default=top)
     with canvas(WIDTH, _HEIGHT + 0.4) as figure:
-        axes = axes_in(figure, *_MARGINS)
+        axes = axes_in(figure, *MARGINS)
         log_axis(axes.xaxis, left, right, "FLOPs a compulsory byte")
         log_axis(axes.yaxis, bottom, top, "FLOP/s")
-        for index, (level, rate) in enumerate(zip(ceilings.memory, rates, strict=True)):
+        (x0, y0), (x1, y1) = axes.transData.transform([(1, 1), (10, 10)])
+        for level, rate in zip(ceilings.memory, rates, strict=True):
             ends = [left, highest / rate]
-            _roof(axes, ends, [x * rate for x in ends], level is ceilings.memory[-1])
-            # Levels lie close together, so each is named at another height.
-            x = ends[1] * (left / ends[1]) ** (0.25 + 0.7 * (index + 1) / (len(rates) + 1))
-            axes.text(
-                x,
-                x * rate * 1.12,
+            last = level is ceilings.memory[-1]
+            _roof(axes, ends, [x * rate for x in ends], last)
+            # Main memory is named below its roof, since a cache's may lie just above.
+            x = ends[1] * (left / ends[1]) ** 0.3
+            axes.annotate(
                 shortened(level.name, 12),
+                (x, x * rate),
+                xytext=(0, -10 if last else 3),
+                textcoords="offset points",
                 size=8.5,
                 ha="center",
-                rotation=math.degrees(math.atan(rate)),
+                rotation=math.degrees(math.atan2(y1 - y0, x1 - x0)),
                 rotation_mode="anchor",
-                transform_rotates_text=True,
             )
         for peak in peaks.values():
             _roof(axes, [peak / max(rates), right], [peak, peak], True)
-        _name_levels(axes, right, peaks)
-        _draw_marks(axes, marks, looks, numbers)
-        return svg_of(figure, name)
+        _name_levels(axes, peaks)
+        return svg_of(figure, name, _draw_marks(axes, marks, looks, numbers))
 
 
 def traffic_svg(
@@ -168,10 +178,11 @@ def traffic_svg(
 ) -> str:
     """The roofline of code that only moves bytes: launch latency on the left, then bandwidth."""
     rates = {level.name: level.gb_per_s * 1e9 for level in ceilings.memory}
-    left, right = _span([mark.x for mark in marks], 5)
+    left, right = _span([mark.x for mark in marks], 3)
+    right *= (right / left) ** 0.13  # room for the names of the levels
     bottom, top = _span([*(mark.y for mark in marks), *rates.values()], 2.5)
     with canvas(WIDTH, _HEIGHT + 0.4) as figure:
-        axes = axes_in(figure, *_MARGINS)
+        axes = axes_in(figure, *MARGINS)
         log_axis(axes.xaxis, left, right, "compulsory bytes")
         log_axis(axes.yaxis, bottom, top, "bytes a second")
         launch = ceilings.launch_us / 1e6 if _plottable(ceilings.launch_us) else 0
@@ -185,16 +196,15 @@ def traffic_svg(
         if launch:
             ends = [bottom, max(rates.values())]
             _roof(axes, [rate * launch for rate in ends], ends, True)
-        _name_levels(axes, left, rates)
-        _draw_marks(axes, marks, looks, numbers)
-        return svg_of(figure, name)
+        _name_levels(axes, rates)
+        return svg_of(figure, name, _draw_marks(axes, marks, looks, numbers))
 
 
 def _roof(axes: Axes, xs: Sequence[float], ys: Sequence[float], solid: bool) -> None:
     axes.plot(xs, ys, "-" if solid else "--", color=INK, linewidth=1.2 if solid else 0.8)
 
 
-def _name_levels(axes: Axes, x: float, levels: Mapping[str, float]) -> None:
+def _name_levels(axes: Axes, levels: Mapping[str, float]) -> None:
     """Levels too close for a label each share one."""
     bottom, top = axes.get_ylim()
     groups: list[tuple[float, list[str]]] = []
@@ -202,90 +212,64 @@ def _name_levels(axes: Axes, x: float, levels: Mapping[str, float]) -> None:
         if not groups or groups[-1][0] / level > (top / bottom) ** 0.05:
             groups.append((level, []))
         groups[-1][1].append(shortened(name, 16))
-    on_left = x == axes.get_xlim()[0]
     for level, names in groups:
+        corner = axes.get_xlim()[1], level
         axes.annotate(
-            ", ".join(names),
-            (x, level),
-            xytext=(4 if on_left else -2, 3),
-            textcoords="offset points",
-            ha="left" if on_left else "right",
-            size=8.5,
+            ", ".join(names), corner, (-2, 3), textcoords="offset points", ha="right", size=8.5
         )
 
 
 def _draw_marks(
     axes: Axes, marks: Sequence[Mark], looks: Mapping[str, Look], numbers: Mapping[str, int]
-) -> None:
-    crowded = len(marks) > 3 * _CROWD
-    for contender, look in looks.items():
-        own = [mark for mark in marks if mark.contender == contender]
-        axes.plot(
-            [mark.x for mark in own],
-            [mark.y for mark in own],
-            look.marker,
-            color=look.colour,
-            markersize=2.5 if crowded else 5.5,
-            alpha=0.5 if crowded else 0.9,
-            rasterized=len(marks) > _RASTER,
+) -> dict[str, str]:
+    """Returns the tip for each mark, by its id. A crowd has none."""
+    if len(marks) > 3 * _CROWD:
+        for contender, look in looks.items():
+            own = [mark for mark in marks if mark.contender == contender]
+            points = [mark.x for mark in own], [mark.y for mark in own]
+            style: dict[str, Any] = {"color": look.colour, "markersize": 2.5, "alpha": 0.5}
+            axes.plot(*points, look.marker, rasterized=len(marks) > _RASTER, **style)
+        return {}
+    tips = {}
+    cases: dict[object, list[Mark]] = defaultdict(list)
+    for index, mark in enumerate(marks):
+        look, case = looks[mark.contender], mark.case
+        axes.plot(mark.x, mark.y, look.marker, color=look.colour, ms=5.5, gid=f"mark-{index}")
+        tips[f"mark-{index}"] = (
+            f"{mark.contender} on {case.problem} {inputs_of(case)}: "
+            f"{microseconds(mark.time_us)} \u00b5s"
         )
-    if crowded or not numbers:
-        return
-    # The contenders of a case share its x. A thread joins them, and the number goes below it.
-    columns: dict[tuple[str, float], list[float]] = defaultdict(list)
-    for mark in marks:
-        columns[mark.problem, mark.x].append(mark.y)
-    taken: list[tuple[float, float]] = []
-    for (problem, x), ys in columns.items():
-        axes.plot([x, x], [min(ys), max(ys)], color=INK, linewidth=0.5, alpha=0.6, zorder=1)
-        across, up = axes.transData.transform((x, min(ys))) * 72 / axes.figure.dpi
-        drop = 12
-        while any(abs(across - a) < 10 and abs(up - drop - u) < 9 for a, u in taken):
-            drop += 3
-        taken.append((across, up - drop))
-        axes.annotate(
-            str(numbers[problem]),
-            (x, min(ys)),
-            xytext=(0, -drop),
-            textcoords="offset points",
-            ha="center",
-            size=8,
-        )
+        cases[case.key].append(mark)
+    for own in cases.values():
+        axes.plot([m.x for m in own], [m.y for m in own], color=INK, lw=0.5, alpha=0.6, zorder=1)
+    if numbers:
+        _number(axes, list(cases.values()), numbers)
+    return tips
 
 
-def levels_svg(ceilings: Ceilings, name: str) -> str:
-    labels = [
-        shortened(level.name, 12) + (f"\n{byte_size(level.bytes)}" if level.bytes else "")
-        for level in ceilings.memory
-    ]
-    rates = [level.gb_per_s for level in ceilings.memory]
-    with canvas(WIDTH, _HEIGHT - 0.5) as figure:
-        axes = axes_in(figure, *_MARGINS)
-        bars = axes.bar(range(len(rates)), rates, 0.6, color="#2f81f7", tick_label=labels)
-        axes.bar_label(bars, [f"{rate:,.0f}" for rate in rates], padding=2, size=9)
-        axes.set(ylabel="GB/s", ylim=(0, 1.12 * max(rates)))
-        axes.yaxis.grid(True)
-        return svg_of(figure, name)
+def _number(axes: Axes, cases: Sequence[Sequence[Mark]], numbers: Mapping[str, int]) -> None:
+    """Beside one of each case's marks, where there is room: a number further off would mislead."""
 
+    def point(mark: Mark) -> tuple[float, float]:
+        x, y = axes.transData.transform((mark.x, mark.y)) * 72 / axes.figure.dpi
+        return x, y
 
-def threads_svg(ceilings: Ceilings, name: str) -> str:
-    steps = sorted(ceilings.scaling, key=lambda step: step.threads)
-    threads = [step.threads for step in steps]
-    lines = {
-        "arithmetic": ([s.flops_per_s / steps[0].flops_per_s for s in steps], "#a371f7", "o"),
-        "memory bandwidth": ([s.gb_per_s / steps[0].gb_per_s for s in steps], "#16a085", "s"),
-    }
-    with canvas(WIDTH, _HEIGHT - 0.5) as figure:
-        axes = axes_in(figure, *_MARGINS)
-        ideal = [count / threads[0] for count in threads]
-        axes.plot(threads, ideal, "--", color=INK, linewidth=0.8, label="in proportion")
-        for label, (gains, colour, marker) in lines.items():
-            axes.plot(threads, gains, marker=marker, color=colour, label=label)
-        axes.set(xlabel="threads", ylabel=f"times the rate on {threads[0]}", ylim=(0, None))
-        axes.locator_params("x", integer=True)
-        axes.grid(True)
-        axes.legend(frameon=False, fontsize=9, loc="upper left")
-        return svg_of(figure, name)
+    taken = [point(mark) for own in cases for mark in own]
+    for own in cases:
+        for mark, side in itertools.product(sorted(own, key=lambda m: m.y), (9, -9)):
+            x, y = point(mark)
+            if all(abs(x + side - a) > 8 or abs(y - b) > 7.5 for a, b in taken):
+                taken.append((x + side, y))
+                axes.annotate(
+                    str(numbers[mark.case.problem]),
+                    (mark.x, mark.y),
+                    (side, 0),
+                    textcoords="offset points",
+                    ha="center",
+                    va="center_baseline",
+                    size=8,
+                )
+                break
 
 
 def _plottable(value: float) -> bool:

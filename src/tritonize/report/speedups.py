@@ -37,7 +37,9 @@ def limits_of(contests: Sequence[Contest]) -> Limits:
     ratios = [r for c in contests for entry in c.entries.values() if (r := entry.speedup())]
     low = min([0.9, *(ratio.low for ratio in ratios)])
     high = max([2.0, *(ratio.high for ratio in ratios)])
-    return low / (high / low) ** 0.03, high * (high / low) ** 0.2
+    verdicts = {entry.record.checked for c in contests for entry in c.entries.values()}
+    room = 0.45 if verdicts & {"unchecked", "unverifiable"} else 0.2
+    return low / (high / low) ** 0.03, high * (high / low) ** room
 
 
 def bars_svg(
@@ -87,10 +89,10 @@ def _draw_bar(axes: Axes, y: float, name: str, entry: Entry | None, look: Look) 
             left=1,
             color=look.colour,
             alpha=0.4 if doubted else 1,
-            gid="bar",
+            gid="speedup",
         )
         axes.plot([ratio.low, ratio.high], [y, y], "|-", color=INK, lw=1, mew=1, gid="interval")
-    # A long remark would leave the panel on the right, where the bars are all to the left.
+    # Where most bars point left, a long remark has no room on the right.
     low, high = axes.get_xlim()
     flip = ratio is None and high * low < 1
     axes.annotate(

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tritonize.records.measurement import AUTOTUNED, BASELINES, Measurement
+from tritonize.records.measurement import AUTOTUNED, BASELINES, Checked, Measurement
 from tritonize.records.timing import COMPILED, EAGER, Record
 from tritonize.report.contests import (
     Contest,
@@ -97,7 +97,7 @@ def standings_of(device: str, contests: Sequence[Contest]) -> list[Standing]:
 
 
 def _standing(device: str, entries: list[Entry], problems: int, baselines: list[str]) -> Standing:
-    correct = [entry for entry in entries if entry.record.checked == "correct"]
+    correct = [entry for entry in entries if _verdict(entry.record) == "correct"]
     failures = Counter(filter(None, (_failure(entry.record) for entry in entries)))
     if len(entries) < problems:
         failures["missing"] = problems - len(entries)
@@ -113,9 +113,14 @@ def _standing(device: str, entries: list[Entry], problems: int, baselines: list[
     )
 
 
+def _verdict(record: Measurement) -> Checked:
+    """Wrong results while it was timed outweigh a check that it passed before."""
+    return "wrong" if any(flag.kind == "outputs" for flag in record.flags) else record.checked
+
+
 def _failure(record: Measurement) -> str | None:
-    if record.checked in ("wrong", "unverifiable"):
-        return record.checked
+    if (verdict := _verdict(record)) in ("wrong", "unverifiable"):
+        return verdict
     if record.checked != "correct":
         return "failed" if record.gap else "unchecked"
     if record.flags:

@@ -1,0 +1,91 @@
+"""A comparison, on one screen."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tritonize.report.comparison import Change, Comparison, Subject
+from tritonize.report.wording import counted, microseconds, printable, shortened
+
+_LISTED = 30
+_COLOURS = {"broken": "red", "slower": "red", "faster": "green", "mended": "green"}
+
+
+def comparison_report(comparison: Comparison) -> Iterator[RenderableType]:
+    rows = comparison.rows
+    counts = Counter(row.status for row in rows)
+    verdict = (
+        (f"{counted(comparison.regressions, 'regression')}. ", "bold red")
+        if comparison.regressions
+        else ("No regression. ", "bold green")
+    )
+    tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+    yield Text.assemble(verdict, f"Of {counted(len(rows), 'row')}: {tally}.")
+    named = len({row.device for row in [*rows, *comparison.only_old, *comparison.only_new]}) > 1
+    timed = [row for row in rows if row.ratio]
+    if len(timed) > _LISTED:
+        timed = [row for row in timed if row.status != "same"]
+    if timed:
+        yield from ("", _table(timed[:_LISTED], named), *_rest(timed))
+    for status in ("broken", "mended", "untimed"):
+        yield from _listing(
+            status.capitalize(),
+            [
+                f"{_name(row, named)}: {shortened(row.detail, 300)}"
+                for row in rows
+                if row.status == status
+            ],
+            _COLOURS.get(status, ""),
+        )
+    yield from _listing("Only in OLD", [_name(row, named) for row in comparison.only_old])
+    yield from _listing("Only in NEW", [_name(row, named) for row in comparison.only_new])
+    yield from _listing("Also different", comparison.differences, "yellow")
+    if not any(row.ratio for row in rows):
+        yield from ("", Text("No row has a time on both sides, so no speed was compared."))
+        return
+    limits = (
+        f"A change counts beyond the noise and beyond {100 * comparison.threshold:g}% of device "
+        f"time, or {100 * comparison.wall_threshold:g}% of wall time where launches bound a call."
+    )
+    yield from ("", Text(limits, "dim"))
+
+
+def _name(row: Subject, with_device: bool) -> str:
+    case = f"{row.problem} {shortened(row.inputs, 80)}".rstrip()
+    return f"{row.contender} on {case}" + f" ({row.device})" * with_device
+
+
+def _table(rows: Sequence[Change], with_device: bool) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for title in ("problem", "contender"):
+        table.add_column(title, overflow="fold")
+    for title in ("old us", "new us", "change"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column(no_wrap=True)
+    for row in rows:
+        assert row.old_us and row.new_us and row.ratio
+        case = f"{row.problem} {shortened(row.inputs, 60)}" + f" ({row.device})" * with_device
+        table.add_row(
+            Text(printable(case)),
+            Text(printable(row.contender)),
+            microseconds(row.old_us.median),
+            microseconds(row.new_us.median),
+            f"{row.ratio - 1:+,.1%}",
+            Text(row.status + " (wall)" * (row.clock == "wall"), _COLOURS.get(row.status, "")),
+        )
+    return table
+
+
+def _listing(title: str, lines: Sequence[str], colour: str = "") -> Iterator[RenderableType]:
+    if lines:
+        yield from ("", Text(f"{title}:", f"bold {colour}"))
+        yield from (Text(printable(f"- {line}")) for line in lines[:_LISTED])
+        yield from _rest(lines)
+
+
+def _rest(items: Sequence[object]) -> Iterator[RenderableType]:
+    if len(items) > _LISTED:
+        yield Text(f"and {len(items) - _LISTED:,} more, which --json lists.")

@@ -1,0 +1,51 @@
+"""`tritonize compare`, as a user runs it."""
+
+import json
+
+import pytest
+from report.commands import exit_status, without_torch
+from report.invented import CPU, record, run
+
+from tritonize.records.store import append
+
+
+@pytest.fixture
+def folder(tmp_path):
+    append(tmp_path / "old", [*run(), record("[bold]gone")])
+    append(tmp_path / "new", run(triton=110))
+    append(tmp_path / "broken", run(triton=None))
+    append(tmp_path / "cpu", run(machine=CPU))
+    append(tmp_path / "unrelated", run(problem="gelu"))
+    return tmp_path
+
+
+def test_a_regression_as_json_without_torch(folder):
+    done = without_torch("compare", "old", "new", "--json", cwd=folder)
+    assert (done.returncode, done.stderr) == (1, "")
+    result = json.loads(done.stdout)
+    worst = result["rows"][0]
+    assert (result["schema"], result["regressions"]) == (1, 1)
+    assert (worst["contender"], worst["status"], worst["ratio"]) == ("triton", "slower", 1.1)
+
+
+@pytest.mark.parametrize(
+    "args, status, message",
+    [
+        ("old old", 0, "No regression"),
+        ("new old", 0, "1 faster"),
+        ("old new", 1, "+10.0%"),
+        ("old new --threshold 15", 0, "Only in OLD:\n- [bold]gone on softmax"),
+        ("old new --threshold 0.5%", 1, "beyond 0.5%"),
+        ("old broken", 1, "it ran out of memory"),
+        ("old cpu", 2, "--across-devices"),
+        ("old cpu --across-devices", 0, "The device was Imaginary GPU"),
+        ("old unrelated", 2, "in common"),
+        ("old missing", 2, "No such file"),
+        ("old new --threshold 0.05", 2, "could mean 5% or 0.05%"),
+        ("old new --threshold nan", 2, "not a percentage"),
+    ],
+)
+def test_exit_status_and_message(folder, capsys, args, status, message):
+    assert exit_status("compare", *args.split(), cwd=folder) == status
+    printed = capsys.readouterr()
+    assert message in (printed.err if status == 2 else printed.out)
