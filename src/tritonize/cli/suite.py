@@ -1,0 +1,112 @@
+"""`tritonize suite`."""
+
+import math
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tritonize.cli import options
+from tritonize.errors import InputError
+from tritonize.targets import target_named
+
+_INTERRUPTED = 130
+
+
+def suite(
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="DIR", help="The folder to write, or to resume."),
+    ],
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH...]", help="Files or folders of problems.  [default: the built-in ones]"
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Take the problems named so, as in 'softmax*'."),
+    ] = None,
+    candidates: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Do not generate: check and time <name>_triton.py or <name>.py."
+        ),
+    ] = None,
+    tf32: options.Tf32 = False,
+    autocast: options.Autocast = None,
+    evaluating: options.Eval = False,
+    device: Annotated[
+        str,
+        typer.Option("--device", metavar="DEVICE", help="cuda, or cpu for PyTorch candidates."),
+    ] = "cuda",
+    max_autotune: Annotated[
+        bool, typer.Option("--max-autotune", help="Time torch.compile's max-autotune mode too.")
+    ] = False,
+    target: options.Target = "sm_90",
+    seed: options.Seed = 0,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Stop after this long. The next run goes on."),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The limit on one problem's own work.")
+    ] = 600,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Run the stored failures again.")
+    ] = False,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            "--jobs",
+            "-j",
+            min=1,
+            metavar="N",
+            help="Problems in flight on each GPU.  [default: what cores and memory allow]",
+        ),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT.")
+    ] = None,
+    table: Annotated[
+        Path | None, typer.Option("--csv", metavar="FILE", help="Write the records as a table.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Generate, check and time many problems, and report on them. It resumes where it stopped."""
+    from tritonize.cli.output import show
+    from tritonize.measure.options import BenchOptions
+    from tritonize.suite.discover import discover
+    from tritonize.suite.outcome import suite_report
+    from tritonize.suite.progress import Progress
+    from tritonize.suite.run import Plan, run_suite
+    from tritonize.suite.task import Method
+
+    method = Method(
+        options.problem_spec(__file__, None, tf32, autocast, evaluating).settings,
+        BenchOptions(device=device).device,
+        max_autotune,
+        seed,
+        target_named(target).name,
+        generate=candidates is None,
+    )
+    if device == "cpu" and method.generate:
+        raise InputError(
+            "Generated kernels cannot be timed on a CPU. Add --candidates DIR to time your own "
+            "PyTorch code there, or leave out --device."
+        )
+    seconds = math.inf if budget is None else budget
+    plan = Plan(output, timeout, seconds, jobs, ray, retry_failed, table)
+    found = discover(paths or [], method, only or [], candidates)
+    progress = Progress()
+    if found.skipped:
+        names = ", ".join(file.name for file in found.skipped[:10])
+        more = f" and {len(found.skipped) - 10:,} more" * (len(found.skipped) > 10)
+        progress.note(f"Passed over, for want of get_inputs(): {names}{more}.")
+    # A scheduler's warning is as good as Ctrl-C: there is still time to write the page.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    outcome = run_suite(found.tasks, plan, progress)
+    show(outcome, suite_report(outcome), as_json)
+    raise typer.Exit(_INTERRUPTED if outcome.ending == "interrupted" else int(not outcome.passed))

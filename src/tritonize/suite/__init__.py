@@ -1,0 +1,1 @@
+"""Many problems, on this machine's GPUs or on a Ray cluster."""

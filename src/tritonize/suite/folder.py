@@ -1,0 +1,94 @@
+"""A suite's folder: the stored runs, the generated files and the page."""
+
+import contextlib
+import fcntl
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from tritonize.errors import InputError
+from tritonize.records import store
+from tritonize.records.measurement import BASELINES, Machine, Measurement
+from tritonize.records.stamp import provenance
+from tritonize.report.saving import require_replaceable
+from tritonize.search.writing import write
+from tritonize.suite.task import Result, Task
+
+REPORT = "report.html"
+KERNELS = "kernels"
+
+Run = list[Measurement]
+
+
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other suites out of it. The claim ends with this process."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give -o a folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("a")
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Give -o another folder.") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another suite is running in {folder}. Wait for it, or give -o another folder."
+            ) from None
+        except OSError:
+            pass  # A file system without locks. Two suites then repeat work, and lose none.
+        store.require_appendable(folder / store.RESULTS)
+        require_replaceable(folder / REPORT)
+        yield
+
+
+def whole_runs(folder: Path, warn: Callable[[str], None]) -> list[Run]:
+    """In the order of the file. A run that a kill cut short is left out."""
+    path = folder / store.RESULTS
+    runs: dict[tuple[str, str], Run] = defaultdict(list)
+    for record in store.read([path], warn) if path.exists() else ():
+        runs[record.task, record.run].append(record)
+    return [run for run in runs.values() if len(run) == run[0].run_size]
+
+
+def finished(
+    tasks: Sequence[Task], machines: Sequence[Machine], runs: Iterable[Run]
+) -> dict[str, Result]:
+    """By name, the last stored run of each task that has one on any of these machines."""
+    by_key = {task.key(machine): task for task in tasks for machine in machines}
+    return {task.name: Result(task, run) for run in runs if (task := by_key.get(run[0].task))}
+
+
+def current(runs: Iterable[Run]) -> list[Measurement]:
+    """The records of the last run of each problem on each device, in each mode."""
+    last = {}
+    for run in runs:
+        first = run[0]
+        name = first.task.rpartition("@")[0] or first.run
+        modes = first.case.tf32, first.case.autocast, first.case.eval
+        entrants = frozenset(m.contender for m in run if m.contender not in BASELINES)
+        last[name, store.device_of(first.machine), modes, entrants] = run
+    return [record for run in last.values() for record in run]
+
+
+def keep_kernel(folder: Path, result: Result, warn: Callable[[str], None]) -> Path | None:
+    """Make the task's generated file that of this result. A file that was edited stays."""
+    if not result.task.method.generate:
+        return None
+    path = folder / KERNELS / f"{result.task.name}_triton.py"
+    source = result.entrant.source if result.entrant.checked == "correct" else None
+    try:
+        if source is None:
+            if path.is_file() and provenance(path) == "ours":
+                path.unlink()  # It is of a problem that has since changed.
+            return None
+        if not path.is_file() or path.read_bytes() != source.encode():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write(path, source)
+    except (InputError, OSError) as error:
+        why = error.strerror if isinstance(error, OSError) else "it is not as tritonize wrote it"
+        warn(f"{path} was left alone: {why}. The generated source is in {REPORT}.")
+        return None
+    return path

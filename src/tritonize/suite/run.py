@@ -1,0 +1,143 @@
+"""A suite from start to end: resume, run what is left, store each result, and sum up."""
+
+import contextlib
+import importlib.util
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tritonize.errors import InputError
+from tritonize.records import store
+from tritonize.records.measurement import Machine
+from tritonize.report.saving import require_replaceable, same_file, save
+from tritonize.report.summary import summarize
+from tritonize.report.table import write_csv
+from tritonize.report.wording import counted
+from tritonize.suite import folder
+from tritonize.suite.lanes import local_lanes
+from tritonize.suite.local import run_locally
+from tritonize.suite.outcome import Ending, Problem, SuiteOutcome
+from tritonize.suite.perform import perform
+from tritonize.suite.progress import Progress
+from tritonize.suite.task import Result, Task
+
+Runner = Callable[[Sequence[Task]], Generator[Result, None, None]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to run. None of this changes what a result means."""
+
+    output: Path
+    timeout: float = 600.0
+    budget: float = math.inf
+    jobs: int | None = None
+    ray: str | None = None
+    retry_failed: bool = False
+    csv: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.timeout > 0 and self.budget >= 0):
+            raise InputError("--timeout takes seconds above 0, and --budget seconds from 0.")
+        if self.ray is not None and self.jobs:
+            raise InputError("--jobs is for this machine. On Ray, each GPU runs one task.")
+        if self.ray is not None and not importlib.util.find_spec("ray"):
+            raise InputError("--ray needs Ray. Install it: pip install 'tritonize[ray]'.")
+
+
+def run_suite(tasks: Sequence[Task], plan: Plan, progress: Progress) -> SuiteOutcome:
+    """Ctrl-C ends the tasks in flight, and still gives the outcome of the others."""
+    start = time.monotonic()
+    with folder.claimed(plan.output):
+        if plan.csv:
+            if same_file(plan.csv, plan.output / folder.REPORT):
+                raise InputError(f"{plan.csv} is the suite's page. Give --csv another file.")
+            require_replaceable(plan.csv)
+        runs = folder.whole_runs(plan.output, lambda text: progress.note(f"Warning: {text}"))
+        device = tasks[0].method.device
+        with _pool(plan, device, start + plan.budget, progress) as (machines, seats, run):
+            results = folder.finished(tasks, machines, runs)
+            if plan.retry_failed:
+                results = {name: one for name, one in results.items() if not one.failure}
+            resumed = len(results)
+            files = {
+                name: folder.keep_kernel(plan.output, result, progress.note)
+                for name, result in results.items()
+            }
+            todo = [task for task in tasks if task.name not in results]
+            progress.note(_opening(len(tasks), resumed, machines, seats))
+            ending: Ending = "finished"
+            try:
+                with progress.counting(resumed, len(tasks)), contextlib.closing(run(todo)) as new:
+                    for result in new:
+                        store.append(plan.output / store.RESULTS, result.run)
+                        name = result.task.name
+                        results[name] = result
+                        files[name] = folder.keep_kernel(plan.output, result, progress.note)
+                        runs.append(result.run)
+                        progress.finished(result)
+            except KeyboardInterrupt:
+                ending = "interrupted"
+        left = [task.name for task in tasks if task.name not in results]
+        if left and ending == "finished":
+            ending = "budget" if time.monotonic() >= start + plan.budget else "no-nodes"
+        done = [results[task.name] for task in tasks if task.name in results]
+        # This command's runs first for their order on the page, and last so that they count.
+        own = [result.run for result in done]
+        _draw(plan, [*own, *runs, *own])
+    return SuiteOutcome(
+        standings=summarize([record for run in own for record in run]).standings,
+        problems=[Problem.of(result, files.get(result.task.name)) for result in done],
+        resumed=resumed,
+        left=left,
+        ending=ending,
+        results=str(plan.output / store.RESULTS),
+        report=str(plan.output / folder.REPORT),
+        csv=str(plan.csv) if plan.csv else None,
+        seconds=time.monotonic() - start,
+    )
+
+
+@contextlib.contextmanager
+def _pool(
+    plan: Plan, device: str, deadline: float, progress: Progress
+) -> Iterator[tuple[list[Machine], int, Runner]]:
+    """The machines that may run a task, how many run at once, and the function that runs them."""
+    if plan.ray is None:
+        lanes = local_lanes(device, plan.jobs)
+        yield (
+            [lane.machine for lane in lanes],
+            sum(lane.jobs for lane in lanes),
+            lambda tasks: run_locally(tasks, lanes, perform, progress, plan.timeout, deadline),
+        )
+        return
+    from tritonize.suite.cluster import connected, run_on_cluster  # It imports Ray.
+
+    with connected(plan.ray, device) as cluster:
+        yield (
+            cluster.machines,
+            cluster.seats,
+            lambda tasks: run_on_cluster(tasks, cluster, perform, progress, plan.timeout, deadline),
+        )
+
+
+def _opening(total: int, resumed: int, machines: Sequence[Machine], seats: int) -> str:
+    problems = counted(total, "problem") + f", of which {resumed:,} stored" * bool(resumed)
+    if all(machine.kind == "none" for machine in machines):
+        return f"{problems}; {seats} at a time. There is no GPU, so nothing will be timed."
+    names = Counter(machine.device or "no GPU" for machine in machines)
+    devices = ", ".join(f"{n} x {name}" if n > 1 else name for name, n in names.items())
+    return f"{problems}; {seats} at a time, on {devices}."
+
+
+def _draw(plan: Plan, runs: Sequence[folder.Run]) -> None:
+    from tritonize.report.page import render_page  # matplotlib is slow to import.
+
+    records = folder.current(runs)
+    store.append(plan.output / store.RESULTS, [])  # It exists even if nothing finished.
+    save(plan.output / folder.REPORT, render_page(records))
+    if plan.csv:
+        write_csv(plan.csv, records)

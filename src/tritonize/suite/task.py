@@ -1,0 +1,93 @@
+"""One problem's share of a suite, and the key that its results are stored under."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tritonize.measure import OUT_OF_MEMORY
+from tritonize.problem.spec import Settings
+from tritonize.records.measurement import Machine, Measurement
+from tritonize.records.timing import TRITON
+from tritonize.suite.sources import Sources
+from tritonize.version import __version__
+
+CANDIDATE = "candidate"
+
+_NO_MEMORY = re.compile(
+    rf"{OUT_OF_MEMORY}|out of memory|too little memory|OutOfMemoryError|_ALLOC_FAILED"
+)
+
+
+@dataclass(frozen=True)
+class Method:
+    """The options that can change a result. They are the same for all tasks of a suite."""
+
+    settings: Settings = field(default_factory=Settings)
+    device: str = "cuda"
+    max_autotune: bool = False
+    seed: int = 0
+    target: str = "sm_90"
+    generate: bool = True
+    """False when the user's own candidates are measured."""
+
+    @property
+    def contender(self) -> str:
+        """One name for all problems, so that the summary can take means over them."""
+        return TRITON if self.generate else CANDIDATE
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    """Unique in the suite: a relative path without `.py`."""
+    problem: str
+    """The name in the records, which the sizes of a built-in problem share."""
+    reference: Sources
+    function: str | None = None
+    candidate: Sources | None = None
+    method: Method = Method()
+
+    def key(self, machine: Machine) -> str:
+        """`name@hash`. A stored run with this key need not be made again."""
+        parts = (
+            self.reference.digest,
+            self.function,
+            self.candidate and self.candidate.digest,
+            self.method,
+            __version__,
+            machine.kind,
+            machine.device,
+            machine.threads,
+            *(machine.versions.get(package) for package in ("torch", "triton")),
+        )
+        return f"{self.name}@{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
+
+
+@dataclass(frozen=True)
+class Result:
+    """A task's one run. However it went, one record is that of the method's contender."""
+
+    task: Task
+    run: list[Measurement]
+    crowded: bool = False
+    """Whether memory ran out, so that it may go better with the device to itself."""
+
+    @property
+    def entrant(self) -> Measurement:
+        return next(m for m in self.run if m.contender == self.task.method.contender)
+
+    @property
+    def failure(self) -> str | None:
+        """None if the file is correct and, where there was a device, believably timed."""
+        entrant = self.entrant
+        if entrant.flags:
+            return entrant.flags[0].detail
+        if entrant.checked == "correct" and (entrant.trusted or entrant.machine.kind == "none"):
+            return None
+        return entrant.gap or entrant.checked
+
+
+def short_of_memory(messages: Iterable[str]) -> bool:
+    """In our words, PyTorch's, CUDA's or a CUDA library's. Only text leaves a worker that died."""
+    return any(map(_NO_MEMORY.search, messages))
