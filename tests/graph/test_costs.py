@@ -97,6 +97,10 @@ MOVES = {
     "ignored addend": (lambda a, b: torch.addmm(a[:, :8], b, b.T, beta=0), 128, 64),
     "cross-entropy": (lambda a, b: F.cross_entropy(a, torch.arange(8)), 128, 1),
     "branch": (lambda a, b: b + 1 if a.abs().sum().item() > 0 else a, 256, 128),
+    "replaced row": (lambda a, b: a.select_scatter(b[0], 0, 3), 128, 128),
+    "unknown change": (lambda a, b: torch.embedding_renorm_(a, ROWS[:1], 99.0, 2.0), 0, 0),
+    "search in vain": (lambda a, b: (a > 99).any().float(), 128, 1),
+    "search that stops": (lambda a, b: (a < 99).any().float(), 0, 1),
     "real part": (lambda a, b: torch.view_as_complex(a.view(8, 8, 2)).real + 1, 64, 64),
     "inference mode": (torch.inference_mode()(lambda a, b: F.linear(a, b)), 256, 64),
 }
@@ -128,6 +132,7 @@ FLOPS = {
     "diagonal": (lambda a, b: (a @ b.T).diagonal(), {"matmul fp32": 256}),
     "autocast": (torch.autocast("cpu")(lambda a, b: a @ b.T), {"matmul bf16": 2048}),
     "complex": (lambda a, b: a.cdouble() @ b.T.cdouble(), {"matmul fp64": 4 * 2048}),
+    "int8": (lambda a, b: torch._int_mm(a.char(), b.T.char()), {"matmul int8": 2048}),
     "vector": (lambda a, b: a @ b[0], {"fp32": 256}),
     "convolution": (convolve(F.conv2d), {"matmul fp32": 2 * 4 * 9 * 36}),
     "padded": (convolve(F.conv2d, padding=1), {"matmul fp32": 2 * 4 * 22 * 22}),
@@ -168,6 +173,16 @@ def test_csr_reads_its_three_arrays_and_the_columns_in_use(built_inside):
         counted = costs(torch.mv, matrix, torch.randn(100))
     assert (counted.bytes_read, counted.bytes_written) == (24 + 24 + 12 + 8, 8)
     assert counted.flops == {"fp32": 6}
+
+
+def test_fused_layers_are_seen_through():
+    x = torch.randn(1, 4, 8)
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    counted = costs(layer, x)
+    assert counted.bytes_read == x.nbytes + sum(weight.nbytes for weight in layer.parameters())
+    assert counted.flops["matmul fp32"] == 2 * 4 * (4 * 64 + 2 * 128) + 4 * 16 * 8
+    assert torch.backends.mha.get_fastpath_enabled()
+    assert costs(torch.nn.LSTM(8, 8), x).flops["matmul fp32"] == 2 * 4 * (2 * 4 * 64)
 
 
 def test_the_examples():

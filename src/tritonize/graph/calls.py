@@ -23,7 +23,7 @@ class Call:
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]
 
-    @property
+    @functools.cached_property
     def tensors(self) -> dict[str, torch.Tensor]:
         return {key: item for key, item in self.arguments.items() if isinstance(item, torch.Tensor)}
 

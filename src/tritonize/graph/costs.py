@@ -1,7 +1,8 @@
 """What a reference must cost, however it is implemented."""
 
+import contextlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import torch
@@ -33,7 +34,7 @@ def count_costs(function: Callable[..., Any], inputs: Sequence[Any]) -> Costs:
 
     The call has its usual effects: it changes what it changes, and draws random numbers.
     """
-    with _Tracer() as tracer:
+    with _layers_op_by_op(), _Tracer() as tracer:
         result = function(*inputs)
     results = [region for tensor in tensors_in(result) for region in tracer.regions(tensor)]
     del result
@@ -44,6 +45,17 @@ def count_costs(function: Callable[..., Any], inputs: Sequence[Any]) -> Costs:
         flops={unit: count for unit, count in sorted(total.flops.items()) if count},
         uncounted=sorted(total.uncounted),
     )
+
+
+@contextlib.contextmanager
+def _layers_op_by_op() -> Iterator[None]:
+    """In evaluation a transformer layer would be one op, whose parts no mode can see."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
 
 
 class _Tracer(OpMode):
@@ -115,13 +127,7 @@ class _Tracer(OpMode):
         if call.name == "cat" and results[0].layout == torch.strided:
             return self._note_pieces(call)
 
-        tensors = [*call.tensors.values(), *results]
-        if not all(map(arrays_of, tensors)):
-            usage, work = Usage(dict.fromkeys(arguments, 0.0)), None
-        elif any(not tensor.numel() for tensor in list(call.tensors.values())[:3] + results[:1]):
-            usage, work = Usage(dict.fromkeys(arguments, 0.0), changes=0.0), {}
-        else:
-            usage, work = usage_of(call), flops.flops_of(call)
+        usage, work = _assessed(call)
         writes = self._accesses(made, 1.0)
         writes += self._accesses(targets, usage.changes if call.in_place else 1.0)
         couples = _axis(results[0], call["dim"]) if call.name in _SOFTMAXES else None
@@ -145,13 +151,29 @@ class _Tracer(OpMode):
             if key == "self" and usage.lines:
                 lines = _axis(item, usage.lines[0]), usage.lines[1]
             if share := usage.reads.get(key, 1.0):
-                reads += self._accesses(operands([item]), share, lines)
+                tensors = operands([item])
+                if call.name not in flops.FACTORS:  # a sparse operand's values may be enough
+                    tensors = [array for tensor in tensors for array in arrays_of(tensor)[-1:]]
+                reads += self._accesses(tensors, share, lines)
         return reads
 
     def _accesses(
         self, tensors: list[torch.Tensor], share: float, lines: tuple[Axis, float] | None = None
     ) -> list[Access]:
         return [Access(region, share, lines) for item in tensors for region in self.regions(item)]
+
+
+def _assessed(call: Call) -> tuple[Usage, flops.Flops | None]:
+    """A call that cannot be understood reads and changes nothing, which keeps the floor a floor."""
+    nothing, given = Usage(dict.fromkeys(call.arguments, 0.0), changes=0.0), call.tensors.values()
+    if not all(map(arrays_of, [*given, *call.results])):
+        return nothing, None
+    if not all(tensor.numel() for tensor in [*list(given)[:3], *call.results[:1]]):
+        return nothing, {}
+    try:
+        return usage_of(call), flops.flops_of(call)
+    except (LookupError, torch.OutOfMemoryError):  # an overload with other arguments; a full GPU
+        return nothing, None
 
 
 def _axis(tensor: torch.Tensor, dim: int) -> Axis:
@@ -162,9 +184,8 @@ def _axis(tensor: torch.Tensor, dim: int) -> Axis:
 
 def _algebra(call: Call) -> Literal["sum", "linear", "product"] | None:
     """A factor counts as linear only if it is broadcast, as a scale is."""
-    if call.name in ("mul", "div") and len({item.shape for item in call.tensors.values()}) < len(
-        call.tensors
-    ):
+    shapes = [tensor.shape for tensor in call.tensors.values()]
+    if call.name in ("mul", "div") and len(set(shapes)) < len(shapes):
         return None
     return _ALGEBRA.get(call.name)
 

@@ -35,6 +35,7 @@ FACTORS = {
 }
 CONVOLUTIONS = names("convolution _convolution")
 POOLS = names("avg_pool2d avg_pool3d max_pool2d_with_indices max_pool3d_with_indices")
+RECURRENCES = names("_cudnn_rnn mkldnn_rnn_layer")
 ATTENTIONS = [
     f"_scaled_dot_product_{kind}"
     for kind in names(
@@ -49,7 +50,7 @@ PER_ELEMENT = {
         names(
             "sum nansum mean prod max min amax amin argmax argmin cumsum cumprod cummax cummin "
             "_adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d "
-            "hardswish log_sigmoid_forward _prelu_kernel floor_divide"
+            "hardswish log_sigmoid_forward _prelu_kernel floor_divide rsub"
         ),
         1,
     ),
@@ -79,7 +80,7 @@ _FREE = set(
         "slice_scatter select_scatter diagonal_scatter fill zero zeros ones full eye arange "
         "linspace scalar_tensor zeros_like ones_like full_like new_zeros new_ones new_full "
         "_local_scalar_dense any all nonzero count_nonzero equal complex _conj_physical "
-        "repeat_interleave nll_loss_forward nll_loss2d_forward"
+        "repeat_interleave nll_loss_forward nll_loss2d_forward rot90 channel_shuffle put"
     )
 )
 
@@ -115,7 +116,7 @@ def _on_matrix_unit(operand: torch.Tensor, count: float, kind: str = "matmul") -
 
 
 def fp32_precision(device_type: str, kind: str) -> str:
-    """What PyTorch's flags let a "matmul" or a "conv" round its fp32 operands to."""
+    """What PyTorch's flags let a "matmul", "conv" or "rnn" round its fp32 operands to."""
     on_gpu = torch.backends.cuda if kind == "matmul" else torch.backends.cudnn
     backend = on_gpu if device_type == "cuda" else torch.backends.mkldnn
     allowed = getattr(backend, kind).fp32_precision
@@ -163,6 +164,13 @@ def _attention(call: Call) -> Flops:
     return products | _plain(call, PER_ELEMENT["_softmax"] * pairs)
 
 
+def _recurrence(call: Call) -> Flops:
+    """Each token meets each weight matrix once."""
+    weights = call.arguments.get("weight") or [call["weight0"], call["weight1"]]
+    entries = sum(weight.numel() for weight in weights if weight.dim() == 2)
+    return _on_matrix_unit(call.first, 2 * math.prod(call.first.shape[:-1]) * entries, "rnn")
+
+
 def _fft(call: Call) -> Flops:
     """5 n log2 n for each transform, and half of that if one side is real."""
     signal = call.results[0] if call.name == "_fft_c2r" else call.first
@@ -179,6 +187,7 @@ _RULES: dict[str, Callable[[Call], Flops | None]] = {
     **dict.fromkeys(FACTORS, _product),
     **dict.fromkeys(CONVOLUTIONS, _convolution),
     **dict.fromkeys(POOLS, _pool),
+    **dict.fromkeys(RECURRENCES, _recurrence),
     **dict.fromkeys(ATTENTIONS, _attention),
     **dict.fromkeys(names("_fft_c2c _fft_r2c _fft_c2r"), _fft),
     **dict.fromkeys(names("scatter_add scatter_reduce"), _for_each("index")),

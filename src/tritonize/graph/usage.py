@@ -31,7 +31,7 @@ _WHOLE = {
     *flops.PER_ELEMENT,
     *names(
         "sort topk kthvalue median mode _unique2 unique_dim unique_consecutive histc bincount "
-        "nonzero count_nonzero any all equal glu _fft_c2c _fft_r2c _cdist_forward segment_reduce "
+        "nonzero count_nonzero glu _fft_c2c _fft_r2c _cdist_forward segment_reduce "
         "_local_scalar_dense multinomial _fft_c2r"
     ),
 }
@@ -42,11 +42,12 @@ def usage_of(call: Call) -> Usage:
         return Usage({"self": 0.0})
     if call.name in _RULES:
         return _RULES[call.name](call)
-    if call.pointwise or call.name in _WHOLE:
+    if call.pointwise or call.name in _WHOLE or call.name.startswith("_foreach"):
         return Usage()
     # Any other op may skip elements, as resampling does. It is trusted to read one for each result.
     most = max((result.numel() for result in call.results), default=0)
-    return Usage({key: min(most / (item.numel() or 1), 1.0) for key, item in call.tensors.items()})
+    reads = {key: min(most / (item.numel() or 1), 1.0) for key, item in call.tensors.items()}
+    return Usage(reads, changes=0.0)
 
 
 def _along(call: Call) -> float:
@@ -117,7 +118,7 @@ def _placing(share_of: Callable[[Call], float]) -> Callable[[Call], Usage]:
         for name in call.tensors.keys() & {"src", "source", "values"}:
             # Of several values for one place, only the last counts.
             used = share * call["self"].numel() if not adds else math.inf
-            if name == "src" and "index" in given:
+            if name == "src" and "index" in call.tensors:
                 used = min(used, call["index"].numel())
             reads[name] = min(round(used / (call[name].numel() or 1), 12), 1.0)
         return Usage(reads, changes=share)
@@ -145,7 +146,14 @@ def _likelihood(call: Call) -> Usage:
 def _where(call: Call) -> Usage:
     chosen = true_share(call["condition"])
     shares = {"self": chosen, "other": 1 - chosen}
-    return Usage({key: share if call[key].numel() > 1 else 1.0 for key, share in shares.items()})
+    tensors = {key for key, item in call.tensors.items() if item.numel() > 1}
+    return Usage({key: shares[key] for key in tensors & shares.keys()})
+
+
+def _searched(call: Call) -> float:
+    """The share of the searches that found nothing. Any other could stop at once."""
+    found = true_share(call.results[0])
+    return 1 - found if call.name == "any" else found
 
 
 def _product(call: Call) -> Usage:
@@ -198,6 +206,9 @@ _RULES: dict[str, Callable[[Call], Usage]] = {
     "index": _picking(_indexed),
     "index_select": _picking(_along),
     "masked_select": _picking(_masked),
+    **dict.fromkeys(names("any all"), _picking(_searched)),
+    # cuDNN's buffer holds the weights a second time.
+    **dict.fromkeys(flops.RECURRENCES, lambda call: Usage({"weight_buf": 0.0})),
     "gather": _gather,
     "where": _where,
     "bernoulli": lambda call: Usage({"self": 0.0} if "p" in call.arguments else {}),

@@ -10,6 +10,7 @@ _STAND_INS = {
     "matmul tf32": ["matmul fp32", "fp32"],
     "matmul fp16": ["matmul tf32", "matmul fp32", "fp32"],
     "matmul bf16": ["matmul tf32", "matmul fp32", "fp32"],
+    "matmul int8": ["matmul fp16", "matmul fp32", "fp32"],
 }
 
 _BANDWIDTH_MARGIN = 1.25
@@ -46,7 +47,8 @@ def least_possible_us(roofline: Roofline) -> float:
     Launch latency has no part in it, since a call may launch nothing. Nor has plain arithmetic,
     which algebra can shrink without limit.
     """
-    return max(_least_memory_us(roofline), _least_product_us(roofline))
+    least = max(_least_memory_us(roofline), _least_product_us(roofline))
+    return least * _thread_efficiency(roofline.ceilings)
 
 
 def _nearest_holding(size: int, ceilings: Ceilings) -> MemoryLevel:
@@ -84,8 +86,17 @@ def _least_memory_us(roofline: Roofline) -> float:
 def _least_product_us(roofline: Roofline) -> float:
     """At the fastest unit's rate, since several narrow products can make up a wide one."""
     rates = roofline.ceilings.flops_per_s
-    flops = sum(count for unit, count in roofline.costs.flops.items() if _is_product(unit))
-    return 1e6 * flops / max(rates.values()) / _PRODUCT_MARGIN if rates else 0.0
+    measured = set(filter(_is_product, rates))
+    flops = sum(count for unit, count in roofline.costs.flops.items() if unit in measured)
+    return 1e6 * flops / max(rates.values()) / _PRODUCT_MARGIN if flops else 0.0
+
+
+def _thread_efficiency(ceilings: Ceilings) -> float:
+    """Threads that scaled badly may have been disturbed, and may do better for a contender."""
+    if not ceilings.scaling:
+        return 1.0
+    one, most = ceilings.scaling[0], ceilings.scaling[-1]
+    return min(most.flops_per_s / (most.threads * one.flops_per_s), 1.0)
 
 
 def _is_product(unit: str) -> bool:

@@ -73,9 +73,9 @@ def measure(device: torch.device) -> Ceilings:
     finally:
         torch.set_num_threads(threads)
 
-    def rate(name: str, count: int = threads) -> float:
-        alike = [probe for probe in probes if (probe.name, probe.threads) == (name, count)]
-        return max(probe.work / probe.best_seconds for probe in alike)
+    # A ceiling is the best at any count: on a busy machine, threads mostly wait for each other.
+    def rate(name: str, among: list[int] = counts) -> float:
+        return max(p.work / p.best_seconds for p in probes if p.name == name and p.threads in among)
 
     products = {probe.name: rate(probe.name) for probe in probes if probe.name in DTYPES}
     return Ceilings(
@@ -89,8 +89,8 @@ def measure(device: torch.device) -> Ceilings:
         scaling=[
             ThreadScaling(
                 threads=count,
-                gb_per_s=rate("memory", count) / 1e9,
-                flops_per_s=rate("matmul fp32", count),
+                gb_per_s=rate("memory", [count]) / 1e9,
+                flops_per_s=rate("matmul fp32", [count]),
             )
             for count in counts
         ],
@@ -99,21 +99,21 @@ def measure(device: torch.device) -> Ceilings:
 
 def _probes(counts: list[int], caches: dict[str, int]) -> list[_Probe]:
     threads = counts[-1]
-    torch.set_num_threads(threads)
     source = torch.ones(_copy_bytes(caches) // 4, dtype=torch.float32, device=_CPU)
     copy = functools.partial(torch.zeros_like(source).copy_, source)
     probes = []
     for count in counts:
         probes += [_Probe("memory", count, copy, 2 * source.nbytes), _convolution(count)]
         probes += _products("matmul fp32", count)
-    for unit in DTYPES:
-        if unit not in ("matmul fp32", "matmul tf32"):
-            probes += _products(unit, threads)
-    nearer = 0
-    for name, size in caches.items():
-        # Well past the nearer level, and well within this one, which others may be using too.
-        probes.append(_rereading(name, min((nearer + size) // 2, 4 * nearer or size), threads))
-        nearer = size
+    for count in {1, threads}:
+        for unit in DTYPES:
+            if unit not in ("matmul fp32", "matmul tf32"):
+                probes += _products(unit, count)
+        nearer = 0
+        for name, size in topology.cache_sizes(count, topology.usable_cpus()).items():
+            # Well past the nearer level, and well within this one, which others may be using too.
+            probes.append(_rereading(name, min((nearer + size) // 2, 4 * nearer or size), count))
+            nearer = size
     return [*probes, _launch(threads)]
 
 

@@ -9,7 +9,8 @@ import torch
 from tritonize.compat.torch_timing import hold_stream
 from tritonize.errors import TritonizeError
 from tritonize.measure.ceilings.products import DTYPES, precision, product
-from tritonize.measure.timer import Thunk, device_times
+from tritonize.measure.surroundings import driver_version
+from tritonize.measure.timer import Thunk, device_times, dirty_bytes
 from tritonize.records.roofline import Ceilings, MemoryLevel
 
 _COPY_BYTES = 1 << 30
@@ -29,7 +30,7 @@ def identity(device: torch.device) -> dict[str, object]:
         "device": card.name,
         "uuid": card.uuid,
         "multiprocessors": card.multi_processor_count,
-        "driver": _driver_version(),
+        "driver": driver_version(),
     }
 
 
@@ -54,7 +55,8 @@ def copy_bandwidth(budget: float = 0.05) -> float:
     generator = torch.Generator("cuda")
     source = torch.rand(count, generator=generator, dtype=torch.float32, device="cuda")
     target = torch.empty_like(source)
-    samples = device_times({"copy": lambda: target.copy_(source)}, budget)["copy"]
+    dirty = dirty_bytes(source.nbytes, target.nbytes)
+    samples = device_times({"copy": lambda: target.copy_(source)}, budget, dirty)["copy"]
     return 2 * source.nbytes / statistics.median(samples) / 1e3
 
 
@@ -91,8 +93,8 @@ def _kernel_rates(device: torch.device) -> tuple[MemoryLevel, dict[str, float]]:
 def _product_rates(device: torch.device) -> dict[str, float]:
     rates, capability = {}, torch.cuda.get_device_capability(device)
     for unit in DTYPES:
-        # Which dtypes the library takes also depends on its build.
-        lacking = contextlib.suppress(RuntimeError if unit == "matmul int8" else ())
+        # Whether the library takes int8 also depends on its build.
+        lacking = contextlib.suppress(*([RuntimeError] if unit == "matmul int8" else []))
         if capability >= _SINCE_CAPABILITY.get(unit, (0, 0)):
             with lacking, precision(tf32=unit == "matmul tf32"):
                 rates[unit] = _product_rate(unit, device)
@@ -135,14 +137,3 @@ def _free_bytes(wanted: int) -> int:
     if torch.cuda.mem_get_info()[0] < wanted:
         torch.cuda.empty_cache()
     return torch.cuda.mem_get_info()[0]
-
-
-def _driver_version() -> str | None:
-    """None where NVIDIA's management library or its Python binding is missing."""
-    try:
-        import pynvml
-
-        pynvml.nvmlInit()
-        return str(pynvml.nvmlSystemGetDriverVersion())
-    except Exception:
-        return None

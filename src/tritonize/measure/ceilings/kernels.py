@@ -1,5 +1,7 @@
 """Triton kernels that each keep one part of a GPU as busy as it can be."""
 
+# mypy: allow-untyped-defs
+
 from collections.abc import Callable
 
 import torch
@@ -33,7 +35,7 @@ def fma_chains(x_ptr, out_ptr, scale, shift, rounds, BLOCK: tl.constexpr, STEPS:
 def reread(x_ptr, out_ptr, blocks, rounds, BLOCK: tl.constexpr):
     """Each program sums `rounds` blocks. ".cg" keeps them out of L1, so each comes from L2."""
     lane = tl.arange(0, BLOCK)
-    first = tl.program_id(0) * rounds
+    first = tl.program_id(0)  # so that programs which run together read different blocks
     total = tl.zeros([BLOCK], tl.float32)
     for step in range(rounds):
         total += tl.load(x_ptr + (first + step) % blocks * BLOCK + lane, cache_modifier=".cg")
