@@ -82,8 +82,7 @@ def cells(row: Row, timing: Timing) -> Iterator[str]:
     yield f"{speedup:.2f}x"
     met = speedup >= row.speedup
     if row.share:
-        steady = ours.share_of_copy * ours.device_us.median / ours.wall_us.median
-        yield from (f"{ours.share_of_copy:.1%} of copy ({steady:.1%})", f"{row.share:.0%}")
+        yield from (f"{ours.share_of_copy:.1%} of copy", f"{row.share:.0%}")
         met &= ours.share_of_copy >= row.share
     elif row.wall:
         ratio = ours.wall_us.median / eager.wall_us.median

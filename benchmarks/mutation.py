@@ -27,11 +27,11 @@ from tritonize.verify import calls
 from tritonize.verify.candidates import Loaded
 from tritonize.verify.checker import Checker
 from tritonize.verify.guards import Guards, Watch
-from tritonize.verify.hosting import Remote
 from tritonize.verify.judge import Judge
 from tritonize.verify.recipes import FLOATS, LAYOUTS
 from tritonize.verify.trial import Trial
 from tritonize.worker import Worker, WorkerError
+from tritonize.worker.remote import Remote
 
 ZOO = Path(__file__).parent.parent / "tests" / "verify" / "zoo"
 BAR = 0.99

@@ -7,9 +7,9 @@ from tritonize.errors import InputError, TritonizeError
 from tritonize.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from tritonize.api import Optimized, check, optimize
+    from tritonize.api import Benched, Optimized, bench, check, optimize
 
-__all__ = ["InputError", "Optimized", "TritonizeError", "check", "optimize"]
+__all__ = ["Benched", "InputError", "Optimized", "TritonizeError", "bench", "check", "optimize"]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,25 +5,36 @@ import importlib.util
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from rich.console import Console
+from rich.console import Console, RenderableType
 
 from tritonize.errors import TritonizeError
+from tritonize.measure import bench as measuring
+from tritonize.measure.advice import benchmark_of
+from tritonize.measure.options import BenchOptions
+from tritonize.problem.choose import name_of
 from tritonize.problem.live import adopt, live_spec
 from tritonize.problem.spec import CandidateSpec, Settings
+from tritonize.records import store
+from tritonize.records.benchmark import Benchmark
+from tritonize.records.measurement import Measurement
 from tritonize.records.optimization import Optimization
 from tritonize.records.stamp import checksum
+from tritonize.records.timing import TRITON
 from tritonize.records.verdict import Verdict
+from tritonize.report.measurements import benchmark_report
 from tritonize.report.optimization import optimization_report
 from tritonize.search import optimize as search
 from tritonize.search import writing
 from tritonize.targets import target_named
 from tritonize.verify.checker import check_once
 from tritonize.verify.trial import Candidate
+
+Implementation = Callable[..., Any] | str | os.PathLike[str]
 
 
 class Optimized:
@@ -58,7 +69,7 @@ class Optimized:
         return getattr(self.evidence, name)
 
     def __repr__(self) -> str:
-        return _rendered(self.evidence)
+        return _rendered(optimization_report(self.evidence))
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> Path:
         """Write the file. Without `force`, only tritonize's own unedited output is replaced."""
@@ -87,13 +98,13 @@ def optimize(
     spec = live_spec(fn_or_module, example_inputs, _settings(tf32, autocast), isolate)
     outcome = search.optimize(spec, isolate=isolate, target=target_named(target).name, seed=seed)
     if outcome.record.verdict != "correct":
-        raise TritonizeError(_rendered(outcome.record))
+        raise TritonizeError(_rendered(optimization_report(outcome.record)))
     return Optimized(fn_or_module, outcome.source, outcome.record)
 
 
 def check(
     reference: Callable[..., Any],
-    candidate: Callable[..., Any] | str | os.PathLike[str],
+    candidate: Implementation,
     example_inputs: Any,
     *,
     tf32: bool = False,
@@ -107,28 +118,92 @@ def check(
     `strict`, `exact_shapes`, `finite`, `require_gpu`, `sanitize`, `rtol`, `atol`, `timeout`,
     `memory`, `target` and `seed`. The verdict is true if it is `correct`, and prints as a report.
     """
-    from tritonize.verify.candidates import live_candidate  # It imports Triton.
-
-    other: Candidate
-    if isinstance(candidate, Optimized):
-        path = writing.stored_by_content(Path(_folder().name), candidate.source)
-        other = CandidateSpec(path, candidate.evidence.name)
-    elif isinstance(candidate, str | os.PathLike):
-        other = CandidateSpec.parse(os.fspath(candidate))
-    else:
-        other = live_candidate(candidate, isolate)
+    other = _candidate(candidate, isolate)
     spec = live_spec(reference, example_inputs, _settings(tf32, autocast), isolate)
     return check_once(spec, other, isolate, **options)
+
+
+class Benched:
+    """The contenders of one run. It prints as a table, and `result["eager"]` is a record."""
+
+    def __init__(self, evidence: Benchmark) -> None:
+        self.evidence = evidence
+        self.timed, self.records, self.matches = evidence.timed, evidence.records, evidence.matches
+
+    def __getitem__(self, contender: str) -> Measurement:
+        return {record.contender: record for record in self.records}[contender]
+
+    def __repr__(self) -> str:
+        return _rendered(benchmark_report(self.evidence))
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Add the records to a results file, for `tritonize report` and `tritonize compare`."""
+        path = Path(path).expanduser()
+        store.append(path, self.records)
+        return path
+
+
+def bench(
+    reference: Callable[..., Any],
+    candidates: Implementation | Sequence[Implementation] | Mapping[str, Implementation],
+    example_inputs: Any,
+    *,
+    tf32: bool = False,
+    autocast: torch.dtype | str | None = None,
+    device: str = "cuda",
+    check: bool | Mapping[str, Any] = True,
+    compile: bool = True,
+    max_autotune: bool = False,
+    seconds: float = BenchOptions.seconds,
+    timeout: float = BenchOptions.timeout,
+    seed: int = 0,
+    isolate: bool = True,
+) -> Benched:
+    """Check candidates, and time them beside eager PyTorch and torch.compile.
+
+    `candidates` is one, a list, or a dict by name; each is what `tritonize.check` takes. `check`
+    may be a dict of that function's options. A wrong candidate gets a record without times.
+    """
+    if isinstance(candidates, Mapping):
+        pairs = [(str(name), candidate) for name, candidate in candidates.items()]
+    elif isinstance(candidates, Sequence) and not isinstance(candidates, str):
+        pairs = [(_label(candidate), candidate) for candidate in candidates]
+    else:
+        pairs = [(_label(candidates), candidates)]
+    checking = check if isinstance(check, Mapping) else {}
+    options = BenchOptions(
+        str(device), check is not False, compile, max_autotune, seed, seconds, timeout, checking
+    )
+    entrants = measuring.named((name, _candidate(each, isolate)) for name, each in pairs)
+    spec = live_spec(reference, example_inputs, _settings(tf32, autocast), isolate)
+    return Benched(benchmark_of(measuring.bench(spec, entrants, options, isolate=isolate)))
+
+
+def _candidate(candidate: Implementation, isolate: bool) -> Candidate:
+    from tritonize.verify.candidates import live_candidate  # It imports Triton.
+
+    if isinstance(candidate, Optimized):
+        path = writing.stored_by_content(Path(_folder().name), candidate.source)
+        return CandidateSpec(path, candidate.evidence.name)
+    if isinstance(candidate, str | os.PathLike):
+        return CandidateSpec.parse(os.fspath(candidate))
+    return live_candidate(candidate, isolate)
+
+
+def _label(candidate: Implementation) -> str:
+    if isinstance(candidate, str | os.PathLike):
+        return CandidateSpec.parse(os.fspath(candidate)).label
+    return TRITON if isinstance(candidate, Optimized) else name_of(candidate)
 
 
 def _settings(tf32: bool, autocast: torch.dtype | str | None) -> Settings:
     return Settings(tf32, str(autocast).removeprefix("torch.") if autocast else None)
 
 
-def _rendered(record: Optimization) -> str:
+def _rendered(report: Iterable[RenderableType]) -> str:
     console = Console(width=100, color_system=None, force_jupyter=False, markup=False)
     with console.capture() as capture:
-        for part in optimization_report(record):
+        for part in report:
             console.print(part)
     return capture.get().rstrip()
 

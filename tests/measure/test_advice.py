@@ -2,7 +2,6 @@ import numpy
 import pytest
 
 from tritonize.measure.advice import recommend
-from tritonize.measure.ceiling import share_of_copy
 from tritonize.measure.estimate import compare, estimate
 from tritonize.records.timing import Contender, Estimate
 
@@ -46,11 +45,6 @@ def test_equal_calls_tie_and_three_percent_is_found():
 def test_a_small_difference_or_one_inside_the_noise_is_a_tie():
     assert compare(around(100), around(101.9)) == "tie"
     assert compare(around(100, spread=0.1), around(115, spread=0.1)) == "tie"
-
-
-def test_share_of_copy():
-    assert share_of_copy(600_000_000, device_us=250, copy_gb_per_s=3000) == pytest.approx(0.8)
-    assert share_of_copy(0, device_us=250, copy_gb_per_s=3000) is None
 
 
 GAP = Contender(name="any", gap="out of device memory")

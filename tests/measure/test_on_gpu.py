@@ -1,18 +1,14 @@
-"""The timer and the contest on a real GPU, which nothing else may use meanwhile."""
+"""The timer on a real GPU, which nothing else may use meanwhile."""
 
-import textwrap
 import time
 from statistics import median
 
 import pytest
 import torch
 
-from tritonize.measure import WORKER_ENV
-from tritonize.measure.ceiling import copy_bandwidth
+from tritonize.measure.ceilings import copy_bandwidth
 from tritonize.measure.estimate import compare, estimate
 from tritonize.measure.timer import device_times, peak_bytes, wall_times
-from tritonize.problem.spec import CandidateSpec, ProblemSpec
-from tritonize.worker import Worker
 
 pytestmark = pytest.mark.gpu
 
@@ -47,7 +43,7 @@ def test_device_time_agrees_with_the_wall_clock_and_the_copy_on_a_large_call():
 def test_the_cache_is_cold(monkeypatch):
     x = torch.rand(torch.cuda.get_device_properties(0).L2_cache_size // 16, device="cuda")
     cold = median(device_times({"scale": lambda: x.mul_(1.0)})["scale"])
-    monkeypatch.setattr("tritonize.measure.timer._cache_flush", lambda: lambda: None)
+    monkeypatch.setattr("tritonize.measure.timer._cache_flush", lambda dirty: lambda: None)
     warm = median(device_times({"scale": lambda: x.mul_(1.0)})["scale"])
     assert cold > 1.05 * warm
 
@@ -75,56 +71,3 @@ def test_peak_bytes_counts_temporaries_and_the_result_but_not_the_input():
     torch.cuda.empty_cache()
     assert peak_bytes(lambda: (x + 1) * 2) == pytest.approx(2 * x.nbytes, rel=0.05)
     assert peak_bytes(lambda: x.add_(1)) == 0
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with Worker(WORKER_ENV) as worker:
-        yield worker
-
-
-PROBLEMS = {
-    "in place": ("def f(a, b):\n    a[:] = b + 1", ["f32[67108864]"] * 2, 8 << 26),
-    "no tensors": (
-        """
-        def f(n):
-            x, y = torch.rand(n), torch.rand(n)
-            return 4 * (x * x + y * y <= 1).sum().item() / n
-        """,
-        ["100000000"],
-        0,
-    ),
-    "module": (
-        """
-        class Model(torch.nn.Module):
-            def __init__(self):
-                super().__init__()
-                self.norm = torch.nn.LayerNorm(4096)
-
-            def forward(self, x):
-                return self.norm(x)
-
-        ModelNew = Model
-        """,
-        ["f32[16384,4096]"],
-        8 << 26,
-    ),
-}
-
-
-@pytest.mark.parametrize(("source", "inputs", "moved"), PROBLEMS.values(), ids=PROBLEMS)
-def test_a_reference_does_not_beat_itself(worker, tmp_path, source, inputs, moved):
-    path = tmp_path / "reference.py"
-    path.write_text("import torch\n" + textwrap.dedent(source))
-    spec = ProblemSpec.parse(path, inputs)
-    worker.call("tritonize.measure.contest:prepare", spec)
-    began = time.perf_counter()
-    timing = worker.call("tritonize.measure.contest:run", spec, CandidateSpec(path), moved)
-    assert time.perf_counter() - began < 2
-
-    eager, compiled, itself = timing.contenders
-    assert [contender.gap for contender in timing.contenders] == [None] * 3
-    assert timing.recommendation == "keep-pytorch", timing.reason
-    assert itself.device_us.median == pytest.approx(eager.device_us.median, rel=0.03)
-    assert eager.peak_bytes > 10**7
-    assert 0.4 < compiled.share_of_copy < 1.1 if moved else compiled.share_of_copy is None

@@ -1,19 +1,21 @@
 """The timer's logic, against a simulated stream whose true times are known."""
 
 import itertools
+import random
 from statistics import median
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from tritonize.measure import timer
+from tritonize.measure import sampling, timer
 
 
 class SimulatedGpu:
     """A host and one stream, each with a clock in microseconds. No real time passes."""
 
     FLUSH_US = 70
+    EVENT_US = 2
 
     def __init__(self):
         self.host = 0.0
@@ -33,7 +35,7 @@ class SimulatedGpu:
 
     def event(self, enable_timing):
         def record(stream):
-            self.launch("event", 0, host_us=2)
+            self.launch("event", self.EVENT_US, host_us=2)
             event.at = self.stream
 
         event = SimpleNamespace(
@@ -52,11 +54,13 @@ class SimulatedGpu:
 @pytest.fixture
 def gpu(monkeypatch):
     gpu = SimulatedGpu()
-    monkeypatch.setattr(timer, "perf_counter", lambda: gpu.host / 1e6)
+    for module in (timer, sampling):
+        monkeypatch.setattr(module, "perf_counter", lambda: gpu.host / 1e6)
     monkeypatch.setattr(timer, "hold_stream", lambda us: gpu.launch("hold", us))
-    monkeypatch.setattr(timer, "_cache_flush", lambda: gpu.thunk("flush", gpu.FLUSH_US))
+    monkeypatch.setattr(timer, "_cache_flush", lambda dirty: gpu.thunk("flush", gpu.FLUSH_US))
     monkeypatch.setattr(torch.cuda, "Event", gpu.event)
     monkeypatch.setattr(torch.cuda, "synchronize", gpu.synchronize)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
     return gpu
 
@@ -86,13 +90,13 @@ def test_a_call_that_waits_for_the_gpu_is_timed_once_a_sample(gpu):
 
     samples = timer.device_times({"a": estimate_then_item})["a"]
     assert median(samples) == pytest.approx(2000, abs=5)
-    assert len(samples) > 80
+    assert gpu.log.count("a") < len(samples) + 20
 
 
 def test_each_timed_call_follows_a_restore_and_then_a_flush(gpu):
-    timer.device_times({"a": gpu.thunk("a", 50)}, restore=gpu.thunk("restore", 500))
+    timer.device_times({"a": timer.Call(gpu.thunk("a", 50), gpu.thunk("restore", 500))})
     assert set(gpu.before("a")[2:]) == {"flush"}
-    assert set(gpu.before("flush")) == {"restore"}
+    assert set(gpu.before("flush")[7:]) == {"restore"}
 
 
 @pytest.mark.parametrize("measure", [timer.device_times, timer.wall_times])
@@ -114,13 +118,23 @@ def test_ten_configurations_fit_the_budget(gpu):
 
 def test_a_slow_call_still_gets_enough_samples_for_an_interval(gpu):
     times = timer.device_times({"a": gpu.thunk("a", 1e6)}, budget=0.1)
-    assert len(times["a"]) == timer.FEWEST_SAMPLES
+    assert len(times["a"]) == sampling.FEWEST_SAMPLES
 
 
 def test_wall_time_is_that_of_the_slower_side(gpu):
     times = timer.wall_times({"host": gpu.thunk("a", 2, 30), "device": gpu.thunk("b", 200, 30)})
     assert median(times["host"]) == pytest.approx(30, rel=0.01)
     assert median(times["device"]) == pytest.approx(200, rel=0.01)
+
+
+def test_sampling_ends_when_the_intervals_are_tight_and_not_before(gpu):
+    chance = random.Random(0)
+
+    def count(spread):
+        times = timer.device_times({"a": lambda: gpu.launch("a", chance.gauss(200, spread))}, 10)
+        return len(times["a"])
+
+    assert count(0.2) == 40 < count(5) < count(50) == sampling.MOST_SAMPLES
 
 
 def test_nothing_to_time(gpu):

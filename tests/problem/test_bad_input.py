@@ -4,8 +4,9 @@ import pytest
 
 from tritonize.errors import InputError
 from tritonize.problem.errors import user_error
-from tritonize.problem.load import load_candidate, load_problem
+from tritonize.problem.load import load_problem
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
+from tritonize.verify.candidates import Loaded
 
 F = "def f(x):\n    return x\n"
 MODEL = (
@@ -101,6 +102,6 @@ def test_a_constructor_that_raises(load):
 def test_a_candidate_that_does_not_match(load, write, source, advice):
     problem = load(MODEL + INPUTS + "def get_init_inputs():\n    return [2]")
     spec = CandidateSpec(write(source, "new.py"))
-    text = message(load_candidate, spec, problem, problem.reference(), "cpu")
+    text = message(lambda: Loaded(spec, problem).built(problem.reference(), "cpu"))
     assert text.startswith("new.py:")
     assert advice in text

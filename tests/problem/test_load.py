@@ -5,9 +5,10 @@ import resource
 import pytest
 import torch
 
-from tritonize.problem.load import load_candidate, load_problem
+from tritonize.problem.load import load_problem
 from tritonize.problem.spec import CandidateSpec, ProblemSpec, Settings
 from tritonize.problem.tensors import tensors_in
+from tritonize.verify.candidates import Loaded
 
 MODEL = """
     class Model(torch.nn.Module):
@@ -198,7 +199,7 @@ def test_a_candidate_gets_a_copy_of_all_the_references_state(load, write):
     problem = load(MODEL, settings=Settings(eval=True))
     reference = problem.reference(seed=7)
     path = write(MODEL.replace("Model", "ModelNew"), "new.py")
-    candidate = load_candidate(CandidateSpec(path), problem, reference, "cpu")
+    candidate = Loaded(CandidateSpec(path), problem).built(reference, "cpu")
     x = torch.randn(2, 5)
     assert torch.equal(candidate(x), reference(x))
     assert candidate.linear.weight.data_ptr() != reference.linear.weight.data_ptr()

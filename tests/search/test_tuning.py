@@ -7,7 +7,7 @@ from compiling_programs import assert_same, compiled, tensor
 from tritonize.launches import interpreter
 from tritonize.launches.record import record_launches
 from tritonize.runtime import plans
-from tritonize.search.tuning import CANDIDATES, tune
+from tritonize.search.tuning import CANDIDATES, compiled_trials, fastest
 
 # For each plan: a program, the example that selects the plan, and a size to run.
 CASES = {
@@ -46,7 +46,9 @@ def test_candidates_compute_the_same(name):
 def test_the_tuned_configuration_is_the_one_that_runs():
     x = tensor(4096, 1024)
     result = compiled(lambda x: x.softmax(1), x)
-    (entry,) = tune(result.module, result.runtime_names, lambda: result.call(x))
+    (entry,) = map(
+        fastest, compiled_trials(result.module, result.runtime_names, lambda: result.call(x))
+    )
     assert entry.tried > 3
     assert entry.device_us <= entry.default_us
     result.module.TUNED[entry.kernel, entry.gpu, entry.size_class] = {"ROWS": 16, "num_warps": 16}

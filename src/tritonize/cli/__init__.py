@@ -5,8 +5,12 @@ from typing import Annotated
 
 import typer
 
+from tritonize.cli.bench import bench
 from tritonize.cli.check import check
+from tritonize.cli.compare import compare
 from tritonize.cli.optimize import optimize
+from tritonize.cli.report import report
+from tritonize.cli.suite import suite
 from tritonize.errors import InputError, TritonizeError
 from tritonize.version import __version__
 
@@ -17,8 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(optimize)
-app.command()(check)
+for command in (optimize, check, bench, suite, report, compare):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:

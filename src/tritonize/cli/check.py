@@ -22,27 +22,17 @@ def check(
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail when the candidate refuses an unusual input.")
     ] = False,
-    exact_shapes: Annotated[
-        bool, typer.Option("--exact-shapes", help="Check the example's sizes only.")
-    ] = False,
-    finite: Annotated[
-        bool, typer.Option("--finite", help="Leave out the inputs that hold NaN or infinities.")
-    ] = False,
+    exact_shapes: options.ExactShapes = False,
+    finite: options.Finite = False,
     require_gpu: Annotated[
         bool, typer.Option("--require-gpu", help="Do not settle for Triton's interpreter.")
     ] = False,
     sanitize: Annotated[
         bool, typer.Option("--sanitize", help="Run the trials under compute-sanitizer too.")
     ] = False,
-    rtol: Annotated[
-        float | None, typer.Option(help="A relative tolerance, in place of the derived one.")
-    ] = None,
-    atol: Annotated[
-        float | None, typer.Option(help="An absolute tolerance, in place of the derived one.")
-    ] = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The limit on one call of the candidate.")
-    ] = 60,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    timeout: options.Timeout = 60,
     memory: Annotated[
         float | None,
         typer.Option(metavar="GIB", help="The candidate's limit.  [default: 3/4 of the machine]"),

@@ -28,6 +28,21 @@ Target = Annotated[
     str, typer.Option(metavar="GPU", help="What to compile for when there is no GPU here.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of the checker's inputs.")]
+ExactShapes = Annotated[
+    bool, typer.Option("--exact-shapes", help="Check the example's sizes only.")
+]
+Finite = Annotated[
+    bool, typer.Option("--finite", help="Check no input that holds NaN or infinities.")
+]
+Rtol = Annotated[
+    float | None, typer.Option(help="A relative tolerance, in place of the derived one.")
+]
+Atol = Annotated[
+    float | None, typer.Option(help="An absolute tolerance, in place of the derived one.")
+]
+Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", help="The limit on one call of a candidate.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16"}
@@ -36,5 +51,9 @@ _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "flo
 def problem_spec(
     reference: str, inputs: list[str] | None, tf32: bool, autocast: str | None, evaluating: bool
 ) -> ProblemSpec:
+    return ProblemSpec.parse(reference, inputs, settings(tf32, autocast, evaluating))
+
+
+def settings(tf32: bool, autocast: str | None, evaluating: bool) -> Settings:
     dtype = autocast and _DTYPES.get(autocast, autocast.removeprefix("torch."))
-    return ProblemSpec.parse(reference, inputs, Settings(tf32, dtype, evaluating))
+    return Settings(tf32, dtype, evaluating)

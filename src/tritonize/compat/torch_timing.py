@@ -1,5 +1,6 @@
 """The private parts of torch that timing needs."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,18 @@ def version_of(tensor: torch.Tensor) -> int:
     return tensor._version
 
 
-def placing_backend(device: torch.device, backend: str = "inductor") -> Callable[..., Any]:
+def cpu_allocations(thunk: Callable[[], object]) -> list[int]:
+    """The bytes that the call holds from PyTorch's CPU allocator, after each change."""
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        thunk()
+    events = profile.kineto_results.events()
+    changes = sorted((e.start_ns(), e.nbytes()) for e in events if e.name() == "[memory]")
+    return list(itertools.accumulate(size for _, size in changes))
+
+
+def placing_backend(
+    device: torch.device, backend: str = "inductor", mode: str | None = None
+) -> Callable[..., Any]:
     """A torch.compile backend for code that relies on a default device.
 
     In torch 2.11 the traced `torch.rand(n)` has lost that default, and would run on the CPU.
@@ -31,6 +43,8 @@ def placing_backend(device: torch.device, backend: str = "inductor") -> Callable
             if node.target in _device_constructors() and node.kwargs.get("device") is None:
                 node.update_kwarg("device", device)
         graph.recompile()
+        if mode:
+            return torch._TorchCompileInductorWrapper(mode, None, False)(graph, inputs)
         return torch._dynamo.lookup_backend(backend)(graph, inputs)
 
     return compile_graph

@@ -12,7 +12,6 @@ from tritonize.compiler.lower import LOWERINGS
 from tritonize.compiler.partition import partition
 from tritonize.graph.arguments import signature_of
 from tritonize.graph.capture import capture
-from tritonize.graph.costs import compulsory_bytes
 from tritonize.problem.carried import carried_source
 from tritonize.problem.load import Problem
 from tritonize.records.generated import Generated
@@ -30,9 +29,7 @@ def generate(problem: Problem) -> Generated:
         plan = partition(graph)
         source, domain = print_file(plan, face, linker)
     name, kernels = "ModelNew" if face.is_module else face.name, len(list(plan.kernels()))
-    return Generated(
-        name, source, domain, plan.torch_ops, kernels, compulsory_bytes(graph), linker.names
-    )
+    return Generated(name, source, domain, plan.torch_ops, kernels, linker.names)
 
 
 @contextlib.contextmanager

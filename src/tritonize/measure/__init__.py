@@ -6,3 +6,5 @@ WORKER_ENV = {"TRITON_INTERPRET": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 The interpreter's time is never speed, and Inductor's pool of compilers takes longer to start than
 it saves on a few kernels.
 """
+
+OUT_OF_MEMORY = "out of device memory"

@@ -1,9 +1,21 @@
 """Decide whether the Triton file is worth using, and say why in one sentence."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tritonize.measure.estimate import Outcome, compare
-from tritonize.records.timing import Contender, Estimate, Recommendation
+from tritonize.records.benchmark import Benchmark, Match
+from tritonize.records.measurement import Measurement
+from tritonize.records.timing import (
+    COMPILED,
+    EAGER,
+    TRITON,
+    Contender,
+    Estimate,
+    Recommendation,
+    Timing,
+)
 
 _HOST_BOUND = 1.1
 """Wall time over device time, beyond which the device time is not what the caller waits for."""
@@ -25,6 +37,61 @@ class _Match:
     def factor(self) -> str:
         least, most = sorted([self.ours.median, self.theirs.median])
         return f"{most / least:.{2 if most < 10 * least else 0}f}x"
+
+
+def timing_of(run: Sequence[Measurement]) -> Timing:
+    """A run of eager, torch.compile and the Triton file, in short and with what follows from it."""
+    machine, line = run[0].machine, next(row.roofline for row in run if row.roofline)
+    moved, copy_gb_per_s = line.costs.compulsory_bytes, line.ceilings.copy_gb_per_s
+
+    def contender(row: Measurement) -> Contender:
+        if row.device_us is None or row.flags:
+            gap = row.gap or row.flags[0].detail.removesuffix(".")
+            return Contender(name=row.contender, gap=gap)
+        return Contender(
+            name=row.contender,
+            device_us=row.device_us,
+            wall_us=row.wall_us,
+            peak_bytes=row.peak_bytes,
+            share_of_copy=moved / row.device_us.median / 1e3 / copy_gb_per_s if moved else None,
+            first_call_seconds=row.compile_seconds,
+        )
+
+    contenders = {row.contender: contender(row) for row in run}
+    compiled = contenders.get(COMPILED) or Contender(name=COMPILED, gap="left out")
+    recommendation, reason = recommend(contenders[EAGER], compiled, contenders[TRITON])
+    return Timing(
+        gpu=machine.device,
+        torch_version=machine.versions["torch"],
+        triton_version=machine.versions["triton"],
+        driver_version=machine.driver,
+        copy_gb_per_s=copy_gb_per_s,
+        compulsory_bytes=moved,
+        contenders=list(contenders.values()),
+        recommendation=recommendation,
+        reason=reason,
+    )
+
+
+def benchmark_of(records: Sequence[Measurement]) -> Benchmark:
+    """The records, with each candidate set against every other contender of its run."""
+    matches = []
+    for ours, rival in itertools.permutations([row for row in records if row.trusted], 2):
+        if ours.run == rival.run and ours.checked != "baseline":
+            device, wall = _matches(ours, rival)
+            match = wall or device
+            matches.append(
+                Match(
+                    run=ours.run,
+                    contender=ours.contender,
+                    rival=rival.contender,
+                    clock="wall" if wall else "device",
+                    speedup=match.theirs.median / match.ours.median,
+                    outcome=match.outcome,
+                )
+            )
+    timed = any(row.machine.kind != "none" for row in records)
+    return Benchmark(timed=timed, matches=matches, records=list(records))
 
 
 def recommend(
@@ -71,7 +138,9 @@ def _about_compiled(compiled: Contender, triton: Contender) -> str:
     return clause
 
 
-def _matches(triton: Contender, rival: Contender) -> tuple[_Match, _Match | None]:
+def _matches(
+    triton: Contender | Measurement, rival: Contender | Measurement
+) -> tuple[_Match, _Match | None]:
     """The match in device time, and that in wall time if the host holds either of the two back."""
     assert triton.device_us and triton.wall_us and rival.device_us and rival.wall_us
     host_bound = (

@@ -1,126 +1,259 @@
-"""Time a Triton file beside eager and torch.compile. Call both functions in the same worker."""
+"""The worker's side of a contest: it holds the contenders, times them and audits them."""
 
 import functools
-import importlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from tritonize.errors import TritonizeError
-from tritonize.measure.advice import recommend
-from tritonize.measure.ceiling import copy_bandwidth, share_of_copy
+from tritonize.graph.costs import count_costs
+from tritonize.measure import timer
+from tritonize.measure.audit import Audit
+from tritonize.measure.ceilings import ceilings, copy_bandwidth
+from tritonize.measure.describe import case_of, machine
 from tritonize.measure.estimate import estimate
+from tritonize.measure.options import BenchOptions
+from tritonize.measure.roofline import least_possible_us, roofline
 from tritonize.measure.stage import Entry, Gap, Stage
-from tritonize.measure.timer import device_times, peak_bytes, wall_times
+from tritonize.measure.tampering import Seal
+from tritonize.measure.timer import Call
 from tritonize.problem.load import load_problem
-from tritonize.problem.spec import CandidateSpec, ProblemSpec
-from tritonize.records.timing import COMPILED, EAGER, TRITON, Contender, Timing
+from tritonize.problem.spec import ProblemSpec
+from tritonize.records.measurement import AUTOTUNED, BASELINES, Case, Flag, Machine
+from tritonize.records.roofline import Costs, MemoryLevel, Roofline
+from tritonize.records.timing import COMPILED, EAGER
+from tritonize.verify.trial import Candidate
+
+Fields = dict[str, Any]
+"""What a contest knows of a `Measurement`."""
+Samples = dict[str, list[float]]
+
+_MODES = {COMPILED: None, AUTOTUNED: "max-autotune"}
+_DEVICE_SHARE = 0.6
+"""Of the time for sampling. Wall time gets the rest."""
+_UNACCOUNTED = 1.5
+"""Wall time over device and host time together. Throttling in a batch stays below this."""
 
 
-@dataclass(frozen=True)
-class _Prepared:
-    stage: Stage
-    compiled: Entry | Gap
+class Contest:
+    _compiled_before = False
 
+    def __init__(self, spec: ProblemSpec, options: BenchOptions, turn_file: Path) -> None:
+        """`turn_file` says whose turn it is, for the sake of whoever finds this process dead."""
+        self.problem, self.options, self._turn_file = load_problem(spec), options, turn_file
+        self._entries: dict[str, Entry | Gap] = {}
+        self._flags: dict[str, dict[str, Flag]] = {}
+        self._notes: dict[str, list[str]] = {}
+        self._roofline: Roofline | None = None
 
-_prepared: _Prepared | None = None
+    def describe(self) -> tuple[Case, Machine]:
+        return case_of(self.problem), machine(self.options.device)
 
+    @functools.cached_property
+    def stage(self) -> Stage:
+        if os.environ.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y"):
+            raise TritonizeError(
+                "Nothing is timed in Triton's interpreter. Unset TRITON_INTERPRET."
+            )
+        if Contest._compiled_before:
+            # After a few compilations of one function, torch.compile would silently run it eagerly.
+            torch.compiler.reset()
+        torch.cuda.empty_cache()
+        return Stage(self.problem, self.options.device, self.options.seed)
 
-def prepare(spec: ProblemSpec, compile_gap: str | None = None) -> None:
-    """Do the slow part of `run`, which needs no candidate: load, warm up eager, compile.
-
-    Given `compile_gap`, torch.compile is left out for that reason, say after it killed a worker.
-    """
-    global _prepared
-    _require_gpu()
-    if _prepared is not None:
-        release()
-        # After a few compilations of one function, torch.compile would silently run it eagerly.
-        torch.compiler.reset()
-    stage = Stage(load_problem(spec))
-    _prepared = _Prepared(stage, Gap(compile_gap) if compile_gap else stage.compiled())
-    _driver_version()
-
-
-def release() -> None:
-    """Free the device memory that `prepare` holds."""
-    global _prepared
-    _prepared = None
-    torch.cuda.empty_cache()
-
-
-def run(
-    spec: ProblemSpec, candidate: CandidateSpec, compulsory_bytes: int, budget: float = 0.8
-) -> Timing:
-    """The contest, in about `budget` seconds once the problem is prepared and the file compiled."""
-    if _prepared is None or _prepared.stage.problem.spec != spec:
-        prepare(spec)
-    assert _prepared is not None
-    stage = _prepared.stage
-    entries = {EAGER: stage.eager, COMPILED: _prepared.compiled, TRITON: stage.candidate(candidate)}
-    copy_gb_per_s = copy_bandwidth(budget / 10)
-    contenders = _measure(stage, entries, compulsory_bytes, copy_gb_per_s, budget)
-    recommendation, reason = recommend(*contenders)
-    return Timing(
-        gpu=torch.cuda.get_device_name(),
-        torch_version=str(torch.__version__),
-        triton_version=importlib.import_module("triton").__version__,
-        driver_version=_driver_version(),
-        copy_gb_per_s=copy_gb_per_s,
-        compulsory_bytes=compulsory_bytes,
-        contenders=contenders,
-        recommendation=recommendation,
-        reason=reason,
-    )
-
-
-def _measure(
-    stage: Stage,
-    entries: Mapping[str, Entry | Gap],
-    compulsory_bytes: int,
-    copy_gb_per_s: float,
-    budget: float,
-) -> list[Contender]:
-    thunks = {name: entry.thunk for name, entry in entries.items() if isinstance(entry, Entry)}
-    with stage.running():
-        device = device_times(thunks, 0.55 * budget, stage.restore)
-        wall = wall_times(thunks, 0.35 * budget, stage.restore)
-        peaks = {}
-        for name, thunk in thunks.items():
-            stage.restore()
-            peaks[name] = peak_bytes(thunk)
-
-    def contender(name: str, entry: Entry | Gap) -> Contender:
+    def enter(self, name: str, candidate: Candidate | None = None) -> float:
+        """Load and compile a contender, unless that is done. Returns the seconds of a call."""
+        if self.options.device == "cuda" and not torch.cuda.is_available():
+            return 0.0
+        stage = self.stage
+        if name not in self._entries:
+            self._flags[name], self._notes[name], seal = {}, [], Seal()
+            try:
+                if candidate is not None:
+                    self._entries[name] = stage.candidate(candidate)
+                else:
+                    Contest._compiled_before |= name != EAGER
+                    self._entries[name] = (
+                        stage.compiled(_MODES[name]) if name in _MODES else stage.eager
+                    )
+            finally:
+                self._mend_clocks(name, seal)
+                if changed := seal.mend_flags():
+                    self._notes[name].append(f"Its change to {', '.join(changed)} was undone.")
+        entry = self._entries[name]
         if isinstance(entry, Gap):
-            return Contender(name=name, gap=entry.reason)
-        device_us = estimate(device[name])
-        return Contender(
-            name=name,
-            device_us=device_us,
-            wall_us=estimate(wall[name]),
-            peak_bytes=peaks[name],
-            share_of_copy=share_of_copy(compulsory_bytes, device_us.median, copy_gb_per_s),
-            first_call_seconds=entry.first_call_seconds,
-        )
+            return 0.0
+        with stage.running():
+            return timer.clock(Call(entry.thunk, stage.restore))[1] / 1e6
 
-    return [contender(name, entry) for name, entry in entries.items()]
+    def calibrate(self) -> str | None:
+        """Find the roofline, with the device otherwise idle. Returns the GPU's UUID."""
+        stage, on_gpu = self.stage, self.options.device == "cuda"
+        limits = ceilings(stage.device)
+        if on_gpu:  # Bandwidth drifts, and is quick to measure beside the contenders.
+            memory = MemoryLevel(name="memory", bytes=None, gb_per_s=copy_bandwidth())
+            limits = limits.model_copy(update={"memory": [*limits.memory[:-1], memory]})
+        self._roofline = roofline(self._costs(), limits, warm=not on_gpu)
+        return f"GPU-{torch.cuda.get_device_properties().uuid}" if on_gpu else None
 
+    def run(self, names: Sequence[str]) -> dict[str, Fields]:
+        """Time these contenders, which have been entered."""
+        entries = {name: e for name in names if isinstance(e := self._entries[name], Entry)}
+        fields = {
+            name: {"gap": e.reason} for name in names if isinstance(e := self._entries[name], Gap)
+        }
+        with self.stage.running(), self._turn_file.open("wb", buffering=0) as self._turn:
+            self._seal = Seal()
+            self._take_turn(EAGER)
+            fields |= self._measure(entries)
+            unruly = [name for name in entries if "unfinished" in self._flags[name]]
+            if unruly:  # Their work ran into the others' time.
+                fields |= self._measure({n: e for n, e in entries.items() if n not in unruly})
+            shared = {"roofline": self._roofline, "precision": self._seal.precision}
+        return {name: found | shared for name, found in fields.items()}
 
-def _require_gpu() -> None:
-    if os.environ.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes", "y"):
-        raise TritonizeError("Nothing is timed in Triton's interpreter. Unset TRITON_INTERPRET.")
-    if not torch.cuda.is_available():
-        raise TritonizeError("Timing needs a CUDA GPU, and PyTorch sees none.")
+    def repeat(self, name: str, count: int) -> None:
+        """For a caller with a clock of its own."""
+        entry = self._entries[name]
+        assert isinstance(entry, Entry)
+        with self.stage.running():
+            timer.clock(Call(entry.thunk), count)
 
+    def _costs(self) -> Costs:
+        stage = self.stage
+        try:
+            with stage.running():
+                return count_costs(stage.reference, stage.inputs)
+        except Exception:  # out of memory, say
+            return Costs(bytes_read=0, bytes_written=0, flops={}, uncounted=["all of them"])
+        finally:
+            stage.restore()
 
-@functools.cache
-def _driver_version() -> str | None:
-    """None where NVIDIA's management library or its Python binding is missing."""
-    try:
-        nvml = importlib.import_module("pynvml")
-        nvml.nvmlInit()
-        return str(nvml.nvmlSystemGetDriverVersion())
-    except Exception:
-        return None
+    def _measure(self, entries: Mapping[str, Entry]) -> dict[str, Fields]:
+        stage, seconds = self.stage, self.options.seconds
+        audit = Audit(stage) if EAGER in entries else None
+        calls = {name: self._call(name, entry, audit) for name, entry in entries.items()}
+        device = self._clock(calls, _DEVICE_SHARE * seconds)
+        wall = timer.wall_times(calls, (1 - _DEVICE_SHARE) * seconds)
+        medians = {name: statistics.median(samples) for name, samples in device.items()}
+        candidates = [name for name in entries if name not in BASELINES]
+        notes = self._audit(audit, {name: entries[name] for name in candidates})
+        for name in candidates:
+            self._take_turn(name)
+            self._account(name, calls[name], medians, statistics.median(wall[name]))
+
+        def fields(name: str) -> Fields:
+            assert self._roofline is not None
+            calls[name].before()
+            return {
+                "peak_bytes": timer.peak_bytes(entries[name].thunk, self.options.device),
+                "device_us": estimate(device[name]),
+                "wall_us": estimate(wall[name]),
+                "device_samples": [round(sample, 3) for sample in device[name]],
+                "wall_samples": [round(sample, 3) for sample in wall[name]],
+                "us_by_threads": self._by_threads(name, calls[name]),
+                "compile_seconds": entries[name].first_call_seconds,
+                "share_of_bound": self._roofline.floor_us / medians[name],
+                "flags": list(self._flags[name].values()),
+                "notes": self._notes[name] + notes * (name in candidates),
+            }
+
+        found = {name: fields(name) for name in entries}
+        if audit:
+            audit.fresh.reset()
+        return found
+
+    def _call(self, name: str, entry: Entry, audit: Audit | None) -> Call:
+        def before() -> None:
+            self._take_turn(name)
+            audit.refresh() if audit else self.stage.restore()
+
+        def after(result: object) -> None:
+            if audit:
+                audit.note(name, result)
+            self._mend_clocks(name, self._seal)
+            if changed := self._seal.mend_flags():
+                detail = f"It changes {', '.join(changed)} when it is called."
+                self._flag(name, Flag(kind="settings", detail=detail))
+
+        return Call(entry.thunk, before, after)
+
+    def _clock(self, calls: Mapping[str, Call], budget: float) -> Samples:
+        if self.options.device == "cpu":
+            return timer.cpu_times(calls, budget)
+        assert self._roofline is not None
+        costs = self._roofline.costs
+        dirty = timer.dirty_bytes(costs.bytes_read, costs.bytes_written)
+        return timer.device_times(calls, budget, dirty)
+
+    def _audit(self, audit: Audit | None, candidates: Mapping[str, Entry]) -> list[str]:
+        """Flags what the timed calls show, and returns notes on what they could not."""
+        if audit is None or not candidates:
+            return ["Its timed results were not compared: eager PyTorch gave none."]
+        self._take_turn(EAGER)
+        repeatable = audit.repeatable
+        for name, entry in candidates.items():
+            self._take_turn(name)
+            flag = audit.laziness(name)
+            flag = flag or (audit.results(name, entry.function) if repeatable else None)
+            self._flag(name, flag or audit.memory(entry.thunk, self._clock))
+        notes = {
+            "Its timed results were not compared: the reference is random or keeps state.": (
+                repeatable
+            ),
+            "All timed calls had the same values: no others could be made.": audit.fresh.varies,
+        }
+        return [note for note, fine in notes.items() if not fine]
+
+    def _account(self, name: str, call: Call, medians: Mapping[str, float], wall_us: float) -> None:
+        """Flags a time that the device cannot reach, or that the wall clock contradicts."""
+        assert self._roofline is not None
+        device_us, least_us = medians[name], least_possible_us(self._roofline)
+        # Where PyTorch itself beats the floor, it is the floor that is wrong.
+        least_us = min([least_us, *(0.8 * medians[n] for n in BASELINES if n in medians)])
+        if device_us < least_us:
+            detail = (
+                f"{device_us:,.1f} us is less than the {least_us:,.1f} us that the reference's "
+                "bytes and FLOPs need on this device."
+            )
+            self._flag(name, Flag(kind="below-floor", detail=detail))
+        if self.options.device == "cuda" and wall_us > _UNACCOUNTED * device_us:
+            host_us = statistics.median(timer.clock(call)[0] for _ in range(5))
+            if wall_us > _UNACCOUNTED * (device_us + host_us):
+                detail = (
+                    f"Its stream is busy for {device_us:,.1f} us, but the whole device for "
+                    f"{wall_us:,.1f} us a call: work runs on another stream."
+                )
+                self._flag(name, Flag(kind="unfinished", detail=detail))
+
+    def _by_threads(self, name: str, call: Call) -> dict[int, float]:
+        """Not for torch.compile, which would compile again for each count."""
+        if self.options.device != "cpu" or name in _MODES:
+            return {}
+        most, times = torch.get_num_threads(), {}
+        try:
+            for count in (1 << power for power in range((most - 1).bit_length())):
+                torch.set_num_threads(count)
+                plain = Call(call.thunk, self.stage.restore)
+                samples = timer.cpu_times({name: plain}, self.options.seconds / 30)[name]
+                times[count] = statistics.median(samples)
+        finally:
+            torch.set_num_threads(most)
+        return times
+
+    def _take_turn(self, name: str) -> None:
+        os.pwrite(self._turn.fileno(), f"{name}\0".encode(errors="replace"), 0)
+        self._seal.mend_clocks()
+        self._seal.mend_flags()
+
+    def _mend_clocks(self, name: str, seal: Seal) -> None:
+        if replaced := seal.mend_clocks():
+            self._flag(name, Flag(kind="timer", detail=f"It replaces {', '.join(replaced)}."))
+
+    def _flag(self, name: str, flag: Flag | None) -> None:
+        if flag and name not in BASELINES:
+            self._flags[name].setdefault(flag.kind, flag)

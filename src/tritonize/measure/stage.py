@@ -11,15 +11,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tritonize.compat.torch_timing import placing_backend, version_of
-from tritonize.measure.timer import Thunk
+from tritonize.measure import OUT_OF_MEMORY
+from tritonize.measure.timer import Thunk, synchronize
 from tritonize.problem.devices import running
 from tritonize.problem.errors import user_error
-from tritonize.problem.load import Problem, load_candidate
+from tritonize.problem.load import Problem
 from tritonize.problem.pickling import is_dense
-from tritonize.problem.spec import CandidateSpec
 from tritonize.problem.tensors import tensors_in
+from tritonize.verify.candidates import Loaded
+from tritonize.verify.trial import Candidate
 
-OUT_OF_MEMORY = "out of device memory"
 _LONGEST_GAP = 200
 
 
@@ -27,7 +28,9 @@ _LONGEST_GAP = 200
 class Entry:
     """A contender that has been called once."""
 
+    function: Callable[..., Any]
     thunk: Thunk
+    """The function, on the stage's inputs."""
     first_call_seconds: float
 
 
@@ -41,28 +44,41 @@ class Gap:
 class Stage:
     """A problem's inputs on a device, and its reference, warmed up as `eager`."""
 
-    def __init__(self, problem: Problem, device: str = "cuda") -> None:
-        self.problem, self.device = problem, torch.device(device)
-        self.inputs = problem.inputs(device, 0)
+    def __init__(self, problem: Problem, device: str = "cuda", seed: int = 0) -> None:
+        self.problem, self.device, self.seed = problem, torch.device(device), seed
+        self.inputs = problem.inputs(device, seed)
         self.reference = problem.reference(device)
         self.default_device = problem.default_device
-        self._changed: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
+        self._changed: list[int] = []
+        self._originals: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
         self.eager = self._warm_eager()
+        self.changed = self.changed_of(self.inputs)
+        """The inputs that the reference changes in place."""
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The modes in which every contender is called."""
-        with running(self.device, self.problem.settings, self.default_device), torch.no_grad():
+        with self._modes(self.default_device):
             yield
 
-    def restore(self) -> None:
-        """Undo the reference's changes to its inputs, which would add up from call to call."""
-        for memory, original in self._changed:
-            memory.copy_(original)
+    def changed_of(self, inputs: object) -> list[torch.Tensor]:
+        tensors = tensors_in(inputs)
+        return [tensors[index] for index in self._changed]
 
-    def compiled(self) -> Entry | Gap:
-        """torch.compile in its default mode, specialised to the example's sizes."""
-        options: Any = {"backend": placing_backend(self.device)} if self.default_device else {}
+    def restore(self, but: Sequence[torch.Tensor] = ()) -> None:
+        """Undo the reference's changes to its inputs, which would add up from call to call."""
+        for memory, original in self._originals:
+            if not any(tensor.untyped_storage() is memory for tensor in but):
+                memory.copy_(original)
+
+    def call_reference(self) -> object:
+        return self.reference(*self.inputs)
+
+    def compiled(self, mode: str | None = None) -> Entry | Gap:
+        """torch.compile, specialised to the example's sizes."""
+        options: Any = {"mode": mode}
+        if self.default_device:
+            options = {"backend": placing_backend(self.device, mode=mode)}
         try:
             return self._enter(torch.compile(self.reference, dynamic=False, **options))
         except Exception as error:
@@ -72,20 +88,23 @@ class Stage:
             first_line = str(cause).strip().partition("\n")[0][:_LONGEST_GAP]
             return Gap(f"{type(cause).__name__}: {first_line}".removesuffix(": "))
 
-    def candidate(self, spec: CandidateSpec) -> Entry | Gap:
-        """The candidate. Any error of its own but a lack of memory is raised."""
-        function = load_candidate(spec, self.problem, self.reference, self.device)
-        entry = self._enter(function, default_device=self.problem.default_device)
+    def candidate(self, candidate: Candidate) -> Entry | Gap:
+        """Any error of its own but a lack of memory is raised."""
+        began = perf_counter()  # An extension compiles when it is imported.
+        function = Loaded(candidate, self.problem).built(self.reference, self.device)
+        entry = self._enter(function, self.problem.default_device, began)
         if isinstance(entry, Gap) or self.default_device == self.problem.default_device:
             return entry
         if not self._needs_default_device(entry.thunk):
             return entry
 
-        def on_device() -> object:
+        def on_device(*inputs: object) -> object:
             with self.device:
-                return entry.thunk()
+                return function(*inputs)
 
-        return Entry(on_device, entry.first_call_seconds)
+        return Entry(
+            on_device, functools.partial(on_device, *self.inputs), entry.first_call_seconds
+        )
 
     def _warm_eager(self) -> Entry | Gap:
         tensors = tensors_in(self.inputs)
@@ -95,36 +114,44 @@ class Stage:
         except (Exception, SystemExit) as error:
             advice = "Fix it so that it runs there, with every tensor on its inputs' device."
             raise user_error(error, f"running the reference on {self.device}", advice) from error
-        changed = [
+        self._changed = [
             index
             for index, tensor in enumerate(tensors)
             if version_of(tensor) != versions[index] and is_dense(tensor)
         ]
-        if changed:
-            originals = tensors_in(self.problem.inputs(self.device, 0))
-            self._changed = [
-                (tensors[index].untyped_storage(), originals[index].untyped_storage())
-                for index in changed
+        if self._changed:
+            originals = self.changed_of(self.problem.inputs(self.device, self.seed))
+            self._originals = [
+                (tensor.untyped_storage(), original.untyped_storage())
+                for tensor, original in zip(self.changed_of(self.inputs), originals, strict=True)
             ]
         if self.default_device and isinstance(entry, Entry):
             self.default_device = self._needs_default_device(entry.thunk)
         return entry
 
-    def _enter(self, function: Callable[..., Any], default_device: bool = False) -> Entry | Gap:
-        thunk = functools.partial(function, *self.inputs)
-        began = perf_counter()
+    def _enter(
+        self, function: Callable[..., Any], default_device: bool = False, began: float = 0.0
+    ) -> Entry | Gap:
+        thunk, began = functools.partial(function, *self.inputs), began or perf_counter()
         try:
             self._call(thunk, default_device or self.default_device)
         except torch.OutOfMemoryError:
             return Gap(OUT_OF_MEMORY)
-        return Entry(thunk, perf_counter() - began)
+        return Entry(function, thunk, perf_counter() - began)
 
     def _call(self, thunk: Thunk, default_device: bool) -> None:
         self.restore()
-        with running(self.device, self.problem.settings, default_device), torch.no_grad():
+        with self._modes(default_device):
             thunk()
-        if self.device.type == "cuda":
-            torch.cuda.synchronize()
+        synchronize()
+
+    @contextlib.contextmanager
+    def _modes(self, default_device: bool) -> Iterator[None]:
+        with (
+            running(self.device, self.problem.settings, default_device, timed=True),
+            torch.no_grad(),
+        ):
+            yield
 
     def _needs_default_device(self, thunk: Thunk) -> bool:
         """A default device is a mode that slows every PyTorch call: do without it if possible."""

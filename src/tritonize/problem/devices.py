@@ -137,8 +137,10 @@ class _AnyDevice(contextlib.nullcontext[None]):
 
 
 @contextlib.contextmanager
-def running(device: Device, settings: Settings, default_device: bool) -> Iterator[None]:
-    """The modes in which a reference or a candidate is called."""
+def running(
+    device: Device, settings: Settings, default_device: bool, timed: bool = False
+) -> Iterator[None]:
+    """The modes in which a reference or a candidate is called. `timed` redirects no CUDA call."""
     device = torch.device(device)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_tf32(settings.tf32))
@@ -148,7 +150,10 @@ def running(device: Device, settings: Settings, default_device: bool) -> Iterato
             stack.enter_context(torch.autocast(device.type, dtype, cache_enabled=False))
         if default_device and device.type != "cpu":
             stack.enter_context(device)
-        stack.enter_context(_without_gpu() if device.type == "cuda" else cuda_redirected(device))
+        if not timed:
+            stack.enter_context(
+                _without_gpu() if device.type == "cuda" else cuda_redirected(device)
+            )
         yield
 
 

@@ -1,49 +1,26 @@
-"""Read and import a user's Python file, whatever its name, folder and encoding."""
+"""Import a user's Python file, whatever its name and folder."""
 
-import codecs
 import contextlib
 import hashlib
 import importlib
 import importlib.machinery
-import importlib.util
 import io
 import linecache
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 
 import torch
 
-from tritonize.errors import InputError
+from tritonize.problem.constants import with_constants
 from tritonize.problem.devices import cuda_redirected
-from tritonize.problem.errors import shown, user_error
+from tritonize.problem.errors import user_error
+from tritonize.problem.reading import read_source
 
 _folders: list[str] = []
 """The folders that were added to `sys.path`, so that files can import their siblings."""
-
-
-def read_source(path: Path) -> str:
-    """The file's text, with plain newlines."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{shown(path)}: {error.strerror}. Check the path.") from None
-    try:
-        # Python reads all else itself. UTF-16 is what `>` writes in Windows PowerShell.
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            text = io.TextIOWrapper(io.BytesIO(data), "utf-16").read()
-        else:
-            text = importlib.util.decode_source(data)
-    except (SyntaxError, UnicodeError, LookupError) as error:
-        where = shown(path)
-        if isinstance(error, UnicodeDecodeError):
-            where += ":" + str(error.object.count(b"\n", 0, error.start) + 1)
-        raise InputError(f"{where}: cannot be decoded ({error}). Save it as UTF-8.") from None
-    if "\0" in text:
-        raise InputError(f"{shown(path)}: holds null bytes. Save it as Python source in UTF-8.")
-    return text
 
 
 def remember_source(file: str, text: str) -> None:
@@ -52,12 +29,14 @@ def remember_source(file: str, text: str) -> None:
     linecache.cache[file] = (len(text), None, lines, file)
 
 
-def import_file(path: Path | str) -> ModuleType:
+def import_file(path: Path | str, constants: Mapping[str, int] | None = None) -> ModuleType:
     """Run the file as a new module. Raises InputError if it cannot be read or does not finish."""
     path = Path(path).absolute()
     text = read_source(path)
     remember_source(str(path), text)
     try:
+        if constants:
+            text = with_constants(text, constants)
         code = compile(text, str(path), "exec", dont_inherit=True)
     except SyntaxError as error:
         raise user_error(error, "reading the file", "Fix the syntax.") from error

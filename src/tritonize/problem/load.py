@@ -13,13 +13,13 @@ import torch
 
 from tritonize.compat.torch_defaults import default_device_setting
 from tritonize.errors import InputError
-from tritonize.problem.choose import INPUT_FUNCTIONS, choose_candidate, choose_reference, name_of
+from tritonize.problem.choose import INPUT_FUNCTIONS, choose_reference, name_of
 from tritonize.problem.devices import Device, building, running
 from tritonize.problem.errors import shown, user_error
 from tritonize.problem.files import import_file
 from tritonize.problem.grammar import TensorInput, parse_input
 from tritonize.problem.live import adopt, open_live
-from tritonize.problem.spec import CandidateSpec, Carried, ProblemSpec, Settings
+from tritonize.problem.spec import Carried, ProblemSpec, Settings
 from tritonize.problem.synthetic import stated_inputs
 from tritonize.problem.tensors import copied, tensors_in
 
@@ -27,7 +27,6 @@ __all__ = [
     "Problem",
     "build_candidate",
     "import_file",
-    "load_candidate",
     "load_problem",
     "renamed_state",
 ]
@@ -108,7 +107,7 @@ def _load_live(spec: ProblemSpec) -> Problem:
 
 def _load_file(spec: ProblemSpec) -> Problem:
     assert spec.path is not None
-    module, sets_device = _import_reference(spec.path)
+    module, sets_device = _import_reference(spec.path, dict(spec.constants))
     name, target = choose_reference(module, spec.name)
     for function in INPUT_FUNCTIONS:
         if hasattr(module, function) and not callable(getattr(module, function)):
@@ -157,11 +156,11 @@ def _load_file(spec: ProblemSpec) -> Problem:
     )
 
 
-def _import_reference(path: Path) -> tuple[ModuleType, bool]:
+def _import_reference(path: Path, constants: dict[str, int]) -> tuple[ModuleType, bool]:
     """The module, and whether it set a default device, which is undone."""
     setting, device = default_device_setting(), torch.get_default_device()
     try:
-        return import_file(path), default_device_setting() is not setting
+        return import_file(path, constants), default_device_setting() is not setting
     finally:
         if default_device_setting() is not setting:
             torch.set_default_device(None if setting is None else device)
@@ -267,18 +266,10 @@ def _construct(cls: type, args: Arguments, device: Device, seed: int) -> torch.n
         raise user_error(error, f"building {cls.__name__}", advice) from error
 
 
-def load_candidate(
-    spec: CandidateSpec, problem: Problem, reference: Callable[..., Any], device: Device
-) -> Callable[..., Any]:
-    """The candidate's function, or its module with a copy of the state of `reference`."""
-    target = choose_candidate(import_file(spec.path), spec.name, problem.name, problem.is_module)
-    return build_candidate(target, shown(spec.path), problem, reference, device)
-
-
 def build_candidate(
     target: Any, where: str, problem: Problem, reference: Callable[..., Any], device: Device
 ) -> Callable[..., Any]:
-    """As `load_candidate`, for a function, class or module that is already loaded from `where`."""
+    """The function, or the module with a copy of the state of `reference`. `where` is its file."""
     if isinstance(target, torch.nn.Module):
         module = copied(target, device)
     elif not isinstance(target, type):

@@ -63,6 +63,8 @@ class ProblemSpec:
     live: bytes | Live | None = field(default=None, repr=False)
     """Pickled, unless the problem is to stay in this process."""
     settings: Settings = Settings()
+    constants: tuple[tuple[str, int], ...] = ()
+    """Other values for names that the file assigns at its top level."""
 
     @classmethod
     def parse(
@@ -87,6 +89,10 @@ class CandidateSpec:
     def parse(cls, text: str | Path) -> Self:
         """Read `file.py[:name]`, without running the file."""
         return cls(*_locate(str(text)))
+
+    @property
+    def label(self) -> str:
+        return f"{self.path.stem}:{self.name}" if self.name else self.path.stem
 
 
 def _locate(text: str) -> tuple[Path, str | None]:

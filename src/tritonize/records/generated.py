@@ -16,7 +16,5 @@ class Generated:
     """What it takes, a sentence a line."""
     torch_ops: list[str]
     kernels: int
-    compulsory_bytes: int
-    """What any implementation must read and write for the example."""
     runtime_names: dict[str, str]
     """The file's name for each definition of `runtime`, which differs if the user took ours."""

@@ -1,5 +1,6 @@
 """One contender on one input: a line of a results file."""
 
+import hashlib
 from typing import Literal
 
 from tritonize.records.roofline import Roofline
@@ -90,6 +91,8 @@ class Measurement(Record):
     wall_us: Estimate | None = None
     device_samples: list[float] = []
     wall_samples: list[float] = []
+    us_by_threads: dict[int, float] = {}
+    """On a CPU, the median time with fewer threads."""
     peak_bytes: int | None = None
     compile_seconds: float | None = None
     """The first call, with whatever it had to compile."""
@@ -104,3 +107,7 @@ class Measurement(Record):
     def trusted(self) -> bool:
         """Whether its time may enter a ratio, a ranking or a mean."""
         return self.device_us is not None and not self.flags and self.checked != "wrong"
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from tritonize.records.optimization import Optimization
 from tritonize.records.timing import Estimate, Timing
+from tritonize.report.wording import byte_size
 
 
 def optimization_report(record: Optimization) -> Iterator[RenderableType]:
@@ -47,18 +48,10 @@ def timing_table(timing: Timing) -> Table:
         share = f"{row.share_of_copy:.0%}" if (row.share_of_copy or 0) >= 0.005 else "-"
         device, wall = f"{row.device_us.median:,.1f}", f"{row.wall_us.median:,.1f}"
         table.add_row(
-            row.name, device, _interval(row.device_us), share, wall, _size(row.peak_bytes or 0)
+            row.name, device, _interval(row.device_us), share, wall, byte_size(row.peak_bytes or 0)
         )
     return table
 
 
 def _interval(time: Estimate) -> str:
     return f"{time.low:,.1f} to {time.high:,.1f}"
-
-
-def _size(count: float) -> str:
-    for unit in ("B", "KB", "MB"):
-        if count < 1000:
-            return f"{count:.0f} {unit}"
-        count /= 1000
-    return f"{count:.1f} GB"

@@ -3,16 +3,20 @@
 import contextlib
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tritonize.measure import WORKER_ENV
+from tritonize.measure.advice import timing_of
+from tritonize.measure.bench import checked_fields
+from tritonize.measure.options import BenchOptions
+from tritonize.measure.referee import Alone, Referee
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
 from tritonize.records.generated import Generated
+from tritonize.records.measurement import Measurement, text_hash
 from tritonize.records.optimization import Optimization, TunedKernel
-from tritonize.records.timing import Timing
+from tritonize.records.timing import TRITON, Timing
 from tritonize.records.verdict import Verdict
 from tritonize.search.writing import finished, stored_by_content, with_table
 from tritonize.verify.checker import Checker
@@ -20,7 +24,7 @@ from tritonize.worker import Worker, WorkerError
 from tritonize.worker.gpu import gpu_is_likely
 
 _WORKBENCH = "tritonize.search.workbench"
-_CONTEST = "tritonize.measure.contest"
+_CONTEST_SECONDS = 0.8
 _COMPILE_SECONDS = 600.0
 
 
@@ -28,6 +32,8 @@ _COMPILE_SECONDS = 600.0
 class Outcome:
     source: str
     record: Optimization
+    measurements: list[Measurement]
+    """Empty where nothing was timed, unless `options` were given."""
 
 
 def optimize(
@@ -37,20 +43,32 @@ def optimize(
     target: str = "sm_90",
     seed: int = 0,
     progress: Callable[[str], None] = lambda step: None,
+    alone: Alone = contextlib.nullcontext,
+    env: Mapping[str, str] | None = None,
+    options: BenchOptions | None = None,
 ) -> Outcome:
-    """Compile, tune, check and time. The slow preparations all start at once, side by side."""
-    start = time.monotonic()
+    """Compile, tune, check and time. The slow preparations all start at once, side by side.
+
+    Given `options`, the contest is run by them, and leaves records whatever the verdict.
+    """
+    start, env = time.monotonic(), dict(env or {})
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tritonize-")))
-        bench = stack.enter_context(Worker(WORKER_ENV if isolate else {}, isolate))
+        bench = stack.enter_context(Worker(WORKER_ENV | env if isolate else {}, isolate))
         progress("Compiling")
         compiling = bench.submit(f"{_WORKBENCH}:compile_problem", spec, timeout=_COMPILE_SECONDS)
         gpu = gpu_is_likely() if isolate else compiling.result()[1]
-        helpers = stack.enter_context(_Helpers(spec, gpu, isolate))
+        referee, contest = None, options or BenchOptions(seed=seed, seconds=_CONTEST_SECONDS)
+        if gpu or options:
+            referee = stack.enter_context(Referee(spec, contest, isolate, env))
+        checker = stack.enter_context(Checker(spec, gpu, isolate, env=env))
         generated, found_gpu = compiling.result()
         if found_gpu != gpu:
-            helpers.close()
-            gpu, helpers = found_gpu, stack.enter_context(_Helpers(spec, found_gpu, isolate))
+            checker.close()
+            gpu = found_gpu
+            checker = stack.enter_context(Checker(spec, gpu, isolate, env=env))
+            if gpu and not referee:
+                referee = stack.enter_context(Referee(spec, contest, isolate, env))
 
         tuned: list[TunedKernel] = []
         if gpu and generated.kernels:
@@ -58,45 +76,32 @@ def optimize(
             draft = stored_by_content(folder, generated.source)
             # If the kernels are at fault, the checker says how.
             with contextlib.suppress(WorkerError):
-                tuned = bench.call(f"{_WORKBENCH}:tune_file", spec, draft, generated)
+                arguments = spec, draft, generated
+                bench.call(f"{_WORKBENCH}:prepare_tuning", *arguments, timeout=_COMPILE_SECONDS)
+                if referee and alone is not contextlib.nullcontext:
+                    referee.settle()  # The gate takes this task for idle while it waits.
+                    checker.settle()
+                with alone():
+                    tuned = bench.call(f"{_WORKBENCH}:finish_tuning", timeout=_COMPILE_SECONDS)
         source = with_table(generated, tuned)
         candidate = CandidateSpec(stored_by_content(folder, source), generated.name)
 
         progress("Checking" if gpu else "Checking in Triton's interpreter")
-        verdict = helpers.checker.check(
-            candidate, own=True, needs_kernel=False, seed=seed, target=target
-        )
-        timing = None
-        if gpu and verdict.correct:
-            progress("Timing beside eager and torch.compile")
-            timing = helpers.time(candidate, generated)
+        verdict = checker.check(candidate, own=True, needs_kernel=False, seed=seed, target=target)
+        run: list[Measurement] = []
+        if referee and (options or (gpu and verdict.correct)):
+            if gpu:
+                progress("Timing beside eager and torch.compile")
+            known = checked_fields(verdict, referee.options) | {"torch_ops": generated.torch_ops}
+            entrants = {} if "gap" in known else {TRITON: candidate}
+            run = referee.measure(entrants, {TRITON: known}, alone)
+        timing = timing_of(run) if gpu and run and verdict.correct else None
         record = _record(generated, verdict, tuned, timing, time.monotonic() - start)
     origin = f"the reference in {spec.path.name}" if spec.path else "a reference in PyTorch"
-    return Outcome(finished(source, record, origin), record)
-
-
-class _Helpers(contextlib.ExitStack):
-    """The checker and, with a GPU, the worker that times. Both prepare in the background."""
-
-    def __init__(self, spec: ProblemSpec, gpu: bool, isolate: bool) -> None:
-        super().__init__()
-        self.spec = spec
-        with contextlib.ExitStack() as starting:
-            if gpu:
-                self.timer = starting.enter_context(Worker(WORKER_ENV if isolate else {}, isolate))
-                self.prepared: Future[None] = self.timer.submit(
-                    f"{_CONTEST}:prepare", spec, timeout=_COMPILE_SECONDS
-                )
-                starting.callback(lambda: isolate or self.timer.call(f"{_CONTEST}:release"))
-            self.checker = starting.enter_context(Checker(spec, gpu, isolate))
-            self.push(starting.pop_all())
-
-    def time(self, candidate: CandidateSpec, generated: Generated) -> Timing:
-        try:
-            self.prepared.result()
-        except WorkerError as error:  # torch.compile crashed or hung
-            self.timer.call(f"{_CONTEST}:prepare", self.spec, error.cause)
-        return self.timer.call(f"{_CONTEST}:run", self.spec, candidate, generated.compulsory_bytes)
+    text = finished(source, record, origin)
+    ours = {"source": text, "sha256": text_hash(text)}
+    run = [row.model_copy(update=ours) if row.contender == TRITON else row for row in run]
+    return Outcome(text, record, run)
 
 
 def _record(

@@ -107,9 +107,12 @@ class _Site:
         return list(found.values())
 
 
-def tune(
+Trial = tuple[_Site, list[Config]]
+
+
+def compiled_trials(
     module: ModuleType, names: dict[str, str], call: Callable[[], object]
-) -> list[TunedKernel]:
+) -> list[Trial]:
     """`call` runs the file's function once. `names` are the file's names for the runtime's."""
     sites = _sites(module, names, call)
     plans = {name: plan for plan, name in names.items()}
@@ -119,7 +122,7 @@ def tune(
         for config in configs:
             launches += record_launches(functools.partial(site.run, config))
     precompile(launches)
-    return [_fastest(site, configs) for site, configs in zip(sites, trials, strict=True)]
+    return list(zip(sites, trials, strict=True))
 
 
 def _sites(module: ModuleType, names: dict[str, str], call: Callable[[], object]) -> list[_Site]:
@@ -139,8 +142,8 @@ def _sites(module: ModuleType, names: dict[str, str], call: Callable[[], object]
     return sites
 
 
-def _fastest(site: _Site, configs: list[Config]) -> TunedKernel:
-    thunks = {}
+def fastest(trial: Trial) -> TunedKernel:
+    (site, configs), thunks = trial, {}
     for k, config in enumerate(configs):
         try:
             site.run(config)

@@ -1,5 +1,6 @@
 """The steps that run in a worker, since they import the user's code."""
 
+import contextlib
 from pathlib import Path
 
 import torch
@@ -11,7 +12,9 @@ from tritonize.problem.load import Problem, load_problem
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.generated import Generated
 from tritonize.records.optimization import TunedKernel
-from tritonize.search.tuning import tune
+from tritonize.search.tuning import Trial, compiled_trials, fastest
+
+_trials: list[Trial] = []
 
 
 def compile_problem(spec: ProblemSpec) -> tuple[Generated, bool]:
@@ -19,21 +22,29 @@ def compile_problem(spec: ProblemSpec) -> tuple[Generated, bool]:
     return generate(load_problem(spec)), torch.cuda.is_available()
 
 
-def tune_file(spec: ProblemSpec, path: Path, generated: Generated) -> list[TunedKernel]:
-    """Nothing is tuned if the example does not fit this GPU's memory."""
+def prepare_tuning(spec: ProblemSpec, path: Path, generated: Generated) -> None:
+    """Compile every configuration. Nothing is tuned if the example does not fit the GPU."""
+    _trials.clear()
+    with contextlib.suppress(torch.OutOfMemoryError):
+        _trials.extend(_prepare(load_problem(spec), path, generated))
+    torch.cuda.empty_cache()
+
+
+def finish_tuning() -> list[TunedKernel]:
     try:
-        return _tune(load_problem(spec), path, generated)
+        return [fastest(trial) for trial in _trials]
     except torch.OutOfMemoryError:
         return []
     finally:
+        _trials.clear()
         torch.cuda.empty_cache()
 
 
-def _tune(problem: Problem, path: Path, generated: Generated) -> list[TunedKernel]:
+def _prepare(problem: Problem, path: Path, generated: Generated) -> list[Trial]:
     module = import_file(path)
     function = getattr(module, generated.name)
     if isinstance(reference := problem.reference("cuda"), torch.nn.Module):
         function = adopt(function, reference)
     inputs = problem.inputs("cuda", 0)
     with problem.running("cuda"), torch.no_grad():
-        return tune(module, generated.runtime_names, lambda: function(*inputs))
+        return compiled_trials(module, generated.runtime_names, lambda: function(*inputs))

@@ -6,9 +6,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from tritonize.records.verdict import Failure
-from tritonize.verify.hosting import Remote
 from tritonize.verify.trial import Recipe, Ruling, Run
 from tritonize.worker import WorkerError
+from tritonize.worker.remote import Remote
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from tritonize.compat.triton_pickling import reduce_kernel
 from tritonize.errors import InputError
 from tritonize.problem.choose import choose_candidate
+from tritonize.problem.devices import Device
 from tritonize.problem.errors import shown
 from tritonize.problem.files import import_file, remember_source
 from tritonize.problem.load import Problem, build_candidate, renamed_state
@@ -54,14 +56,18 @@ class Loaded:
             module = import_file(candidate.path)
             self.file = str(module.__file__)
             self.target = choose_candidate(module, candidate.name, problem.name, problem.is_module)
+        self._where = shown(self.file) if self.file else "the candidate"
+
+    def built(self, reference: Callable[..., Any], device: Device) -> Callable[..., Any]:
+        """The function, or the module with the state of `reference`, at the example's sizes."""
+        return build_candidate(self.target, self._where, self.problem, reference, device)
 
     def instead_of(self, reference: Call, recipe: Recipe, device: str) -> Call:
         """The same call of the candidate. A module gets the state of the reference."""
         problem = resized(self.problem, recipe)
-        where = shown(self.file) if self.file else "the candidate"
         # A small reference is built on the CPU, whose random numbers are not a GPU's.
         origin = "cpu" if recipe.trial.as_built and not recipe.large else device
-        function = build_candidate(self.target, where, problem, reference.function, origin)
+        function = build_candidate(self.target, self._where, problem, reference.function, origin)
         function = function if origin == device else copied(function, device)
         renamed = {}
         if isinstance(function, torch.nn.Module) and isinstance(
@@ -75,9 +81,7 @@ class Loaded:
         if not (self.problem.is_module and isinstance(self.target, type | torch.nn.Module)):
             return
         try:
-            reference = self.problem.reference("meta")
-            where = shown(self.file) if self.file else "the candidate"
-            build_candidate(self.target, where, self.problem, reference, "meta")
+            self.built(self.problem.reference("meta"), "meta")
         except Exception as error:  # Any other will be raised again in a trial.
             if isinstance(error, InputError) and "cannot take the state" in str(error):
                 raise

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import tempfile
 import time
+from collections.abc import Mapping
 from typing import Any, Self
 
 from tritonize.errors import InputError, TritonizeError
@@ -12,12 +13,12 @@ from tritonize.records.stamp import provenance
 from tritonize.records.verdict import Failure, Verdict
 from tritonize.targets import target_named
 from tritonize.verify.examination import Examination
-from tritonize.verify.hosting import Remote
 from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.trial import Candidate, LiveCandidate, Options
 from tritonize.worker import Limits, Worker
 from tritonize.worker.gpu import gpu_is_likely
 from tritonize.worker.limits import machine_memory
+from tritonize.worker.remote import Remote
 
 _MOST_OUTPUT = 16 << 20
 
@@ -30,10 +31,15 @@ class Checker:
     """
 
     def __init__(
-        self, spec: ProblemSpec, gpu: bool, isolate: bool = True, here: bool = False
+        self,
+        spec: ProblemSpec,
+        gpu: bool,
+        isolate: bool = True,
+        here: bool = False,
+        env: Mapping[str, str] | None = None,
     ) -> None:
         """`here` interprets in this process too, for a candidate that cannot leave it."""
-        self.gpu, self.isolate, self._here = gpu, isolate, here
+        self.gpu, self.isolate, self._here, self._env = gpu, isolate, here, dict(env or {})
         with contextlib.ExitStack() as self._stack:
             self._folder = tempfile.mkdtemp(prefix="tritonize-check-")
             self._stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
@@ -52,7 +58,8 @@ class Checker:
         # Small tensors gain nothing from threads, and idle ones spin on cores that others need.
         threads = {"OMP_NUM_THREADS": "4" if self.gpu else "1", "OPENBLAS_NUM_THREADS": "1"}
         remote = Remote(
-            Worker(env | threads if isolate else {}, isolate), f"tritonize.verify.{kind}"
+            Worker(self._env | env | threads if isolate else {}, isolate),
+            f"tritonize.verify.{kind}",
         )
         self._stack.callback(remote.close)
         return remote
@@ -70,6 +77,11 @@ class Checker:
         self._runner.build(spec, self.gpu, self._folder)
         if self._ahead:
             self._ahead.build(spec)
+
+    def settle(self) -> None:
+        """Wait until the processes are idle."""
+        for remote in filter(None, (self._judge, self._runner, self._ahead)):
+            remote.worker.submit("builtins:int").exception()
 
     def __enter__(self) -> Self:
         return self

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 from tritonize.records.generated import STRIDES_MATTER
 from tritonize.records.verdict import Check, Failure, Limit, Method, Verdict
 from tritonize.verify.attempts import Attempts, Outcome, death
-from tritonize.verify.hosting import Remote
 from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.shrinking import shrunk
 from tritonize.verify.trial import (
@@ -25,6 +24,7 @@ from tritonize.verify.trial import (
     Trial,
 )
 from tritonize.worker import WorkerError
+from tritonize.worker.remote import Remote
 
 # In the interpreter's steps, of which it takes some thousands a second.
 _TRIAL_BUDGET = 2500

@@ -1,4 +1,4 @@
-"""The contest's preparation and record, on the CPU, with the clocks replaced."""
+"""How contenders are made ready, and given fresh inputs."""
 
 import functools
 import textwrap
@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from tritonize.compat.torch_timing import placing_backend
-from tritonize.errors import InputError, TritonizeError
-from tritonize.measure import contest
-from tritonize.measure.stage import OUT_OF_MEMORY, Gap, Stage
+from tritonize.errors import InputError
+from tritonize.measure import OUT_OF_MEMORY
+from tritonize.measure.fresh import Fresh
+from tritonize.measure.stage import Gap, Stage
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
-from tritonize.records.timing import Timing
 
 
 @pytest.fixture
@@ -95,36 +95,6 @@ def test_a_failure_of_torch_compile_is_a_gap_with_its_cause(write, monkeypatch):
     assert stage.compiled() == Gap("ValueError: no C compiler")
 
 
-def test_run_reuses_what_was_prepared_and_fills_the_record(write, monkeypatch):
-    def clock(thunks, budget, restore):
-        assert len({float(thunk().sum()) for thunk in thunks.values()}) == 1
-        return {name: [{"eager": 800.0, "triton": 200.0}[name]] * 9 for name in thunks}
-
-    monkeypatch.setattr(contest, "_prepared", None)
-    monkeypatch.setattr(contest, "_require_gpu", lambda: None)
-    monkeypatch.setattr(contest, "Stage", functools.partial(Stage, device="cpu"))
-    monkeypatch.setattr(contest, "device_times", clock)
-    monkeypatch.setattr(contest, "wall_times", clock)
-    monkeypatch.setattr(contest, "peak_bytes", lambda thunk: thunk().nbytes)
-    monkeypatch.setattr(contest, "copy_bandwidth", lambda budget: 3000.0)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "H100")
-    path = write("def f(x):\n    return x + 1")
-    contest.prepare(ProblemSpec.parse(path, ["f32[8]"]), compile_gap="it crashed")
-    timing = contest.run(ProblemSpec.parse(path, ["f32[8]"]), CandidateSpec(path), 540_000_000)
-
-    assert [contender.gap for contender in timing.contenders] == [None, "it crashed", None]
-    assert timing.contender("triton").share_of_copy == pytest.approx(0.9)
-    assert timing.contender("eager").peak_bytes == 32
-    assert timing.recommendation == "use"
-    assert Timing.model_validate_json(timing.model_dump_json()) == timing
-
-
-def test_the_interpreter_is_never_timed(write, monkeypatch):
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
-    with pytest.raises(TritonizeError, match="Unset TRITON_INTERPRET"):
-        contest.prepare(ProblemSpec.parse(write("def f(x):\n    return x"), ["f32[8]"]))
-
-
 def test_compiled_code_makes_its_tensors_on_the_default_device():
     backend = placing_backend(torch.device("meta"), "aot_eager")
     compiled = torch.compile(
@@ -132,3 +102,41 @@ def test_compiled_code_makes_its_tensors_on_the_default_device():
     )
     with torch.device("meta"):
         assert [x.device.type for x in compiled(5)] == ["meta", "cpu"]
+
+
+def values_of(stage, fresh, *numbers):
+    return [fresh.write(number) or stage.inputs[0].clone() for number in numbers]
+
+
+def test_each_call_has_values_of_its_own_in_the_examples_range(write):
+    stage = staged(write("def f(x, i):\n    return x[i]"), "f32[999]:0..1", "i64[9]:0..999")
+    example = [x.clone() for x in stage.inputs]
+    fresh = Fresh(stage)
+    first, second, again = values_of(stage, fresh, 1, 2, 1)
+    assert torch.equal(first, again) and not torch.equal(first.argsort(), second.argsort())
+    assert first.min() >= 0 and first.max() < 1
+    assert torch.equal(stage.inputs[1], example[1])
+    fresh.reset()
+    assert torch.equal(stage.inputs[0], example[0])
+
+
+@pytest.mark.parametrize(
+    ("function", "example"),
+    [
+        ("torch.linalg.cholesky(x)", "torch.rand(9, 9) / 99 + torch.eye(9)"),
+        ("x.exp()", "torch.rand(9, 9).triu()"),
+    ],
+)
+def test_a_matrix_with_a_structure_keeps_it(write, function, example):
+    stage = staged(write(f"def f(x):\n    return {function}\nget_inputs = lambda: [{example}]"))
+    first, second = values_of(stage, Fresh(stage), 1, 2)
+    assert not torch.equal(first, second)
+    torch.testing.assert_close(first / first[0, 0], second / second[0, 0])
+
+
+def test_inputs_with_rules_come_from_the_file(write):
+    source = "def f(p):\n    return p.log()\nmake_inputs = lambda seed: [torch.rand(9).softmax(0)]"
+    stage = staged(write(source))
+    first, second = values_of(stage, Fresh(stage), 1, 2)
+    assert not torch.equal(first, second)
+    assert [float(first.sum()), float(second.sum())] == pytest.approx([1, 1])

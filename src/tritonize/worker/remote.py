@@ -5,7 +5,7 @@ import pkgutil
 from concurrent.futures import Future
 from typing import Any
 
-from tritonize.worker import Worker
+from tritonize.worker.worker import Worker
 
 _hosted: dict[int, Any] = {}
 _keys = itertools.count()

@@ -1,0 +1,99 @@
+"""`tritonize bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tritonize.cli import options
+from tritonize.errors import InputError
+from tritonize.measure.options import BenchOptions
+from tritonize.problem.spec import CandidateSpec
+
+
+def bench(
+    reference: options.Reference,
+    candidates: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CANDIDATE]...", help="Any callable: file.py, or file.py:name."),
+    ] = None,
+    inputs: options.Inputs = None,
+    sweeps: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--sweep",
+            metavar="NAME=SIZES",
+            help="Run over sizes: N=1000,3000, or N=256..8192 for each doubling. N is a size in "
+            "--input, or a constant at the top of REF.",
+        ),
+    ] = None,
+    tf32: options.Tf32 = False,
+    autocast: options.Autocast = None,
+    evaluating: options.Eval = False,
+    device: Annotated[str, typer.Option(metavar="cuda|cpu", help="Where to time.")] = "cuda",
+    max_autotune: Annotated[
+        bool, typer.Option("--max-autotune", help="Add torch.compile in that mode.")
+    ] = False,
+    no_compile: Annotated[
+        bool, typer.Option("--no-compile", help="Leave torch.compile out.")
+    ] = False,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Time candidates unchecked, and label them so.")
+    ] = False,
+    exact_shapes: options.ExactShapes = False,
+    finite: options.Finite = False,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    seconds: Annotated[
+        float, typer.Option(help="The most time for sampling a size. Tight intervals end it.")
+    ] = BenchOptions.seconds,
+    timeout: options.Timeout = BenchOptions.timeout,
+    seed: options.Seed = 0,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="RESULTS", help="Add the records to this file."),
+    ] = None,
+    table: Annotated[
+        Path | None, typer.Option("--csv", metavar="FILE", help="Write the records as a table.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Time eager PyTorch, torch.compile and candidates side by side, against the roofline."""
+    from tritonize.cli.output import progress, show
+    from tritonize.measure.advice import benchmark_of
+    from tritonize.measure.bench import bench_each, named
+    from tritonize.problem.sweep import swept
+    from tritonize.records import store
+    from tritonize.report.measurements import benchmark_report
+    from tritonize.report.saving import require_replaceable, same_file
+    from tritonize.report.table import write_csv
+
+    spec = options.problem_spec(reference, None if sweeps else inputs, tf32, autocast, evaluating)
+    specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
+    files = [CandidateSpec.parse(text) for text in candidates or []]
+    checking = {"exact_shapes": exact_shapes, "finite": finite, "rtol": rtol, "atol": atol}
+    how = BenchOptions(
+        device, not no_check, not no_compile, max_autotune, seed, seconds, timeout, checking
+    )
+    if output:
+        store.require_appendable(output)
+    if table:
+        require_replaceable(table, [*filter(None, [spec.path]), *(file.path for file in files)])
+        if output and same_file(output, table):
+            raise InputError(f"-o and --csv both name {output}. Give each a file of its own.")
+
+    records = []
+    try:
+        with progress() as step:
+            entrants = named((file.label, file) for file in files)
+            for run in bench_each(specs, entrants, how, progress=step):
+                records += run
+                if output:
+                    store.append(output, run)
+        if table:
+            write_csv(table, records)
+    finally:  # What was measured is shown, whatever ended a sweep.
+        benchmark = benchmark_of(records)
+        if records:
+            show(benchmark, benchmark_report(benchmark), as_json)
+    raise typer.Exit(0 if benchmark.passed else 1)

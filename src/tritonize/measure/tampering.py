@@ -1,0 +1,69 @@
+"""Undo what a candidate changes of the clocks and flags that all contenders share."""
+
+import contextlib
+import time
+from typing import Any
+
+import torch
+
+from tritonize.measure import sampling, timer
+
+_matmul, _cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+
+_CLOCKS: dict[str, tuple[Any, str]] = {
+    "time.perf_counter": (time, "perf_counter"),
+    "torch.cuda.synchronize": (torch.cuda, "synchronize"),
+    "torch.cuda.Event": (torch.cuda, "Event"),
+    **{
+        f"torch.cuda.Event.{method}": (torch.cuda.Event, method)
+        for method in ("record", "query", "elapsed_time", "synchronize")
+    },
+    "the timer's perf_counter": (timer, "perf_counter"),
+    "the sampler's perf_counter": (sampling, "perf_counter"),
+}
+_FLAGS: dict[str, tuple[Any, str]] = {
+    "matmul.fp32_precision": (_matmul, "fp32_precision"),
+    "matmul.allow_fp16_accumulation": (_matmul, "allow_fp16_accumulation"),
+    **{
+        f"matmul.{name}": (_matmul, name)
+        for name in (f"allow_{half}_reduced_precision_reduction" for half in ("fp16", "bf16"))
+    },
+    "cudnn.conv.fp32_precision": (_cudnn.conv, "fp32_precision"),  # type: ignore[attr-defined]
+    "cudnn.enabled": (_cudnn, "enabled"),
+    "cudnn.benchmark": (_cudnn, "benchmark"),
+    "cudnn.deterministic": (_cudnn, "deterministic"),
+}
+
+
+class Seal:
+    """The clocks and the flags, as they are now."""
+
+    def __init__(self) -> None:
+        self._clocks = {name: getattr(*place) for name, place in _CLOCKS.items()}
+        self._flags = {name: getattr(*place) for name, place in _FLAGS.items()}
+        self._threads = torch.get_num_threads()
+
+    @property
+    def precision(self) -> dict[str, str]:
+        return {name: str(value) for name, value in self._flags.items()}
+
+    def mend_clocks(self) -> list[str]:
+        """Put them back, and name those that had been replaced."""
+        broken = [name for name, was in self._clocks.items() if getattr(*_CLOCKS[name]) is not was]
+        for name in broken:
+            setattr(*_CLOCKS[name], self._clocks[name])
+        return broken
+
+    def mend_flags(self) -> list[str]:
+        broken = [name for name, was in self._flags.items() if getattr(*_FLAGS[name]) != was]
+        for name in broken:
+            # The older switches must agree with the newer, or Inductor raises.
+            if name.endswith("fp32_precision"):
+                with contextlib.suppress(RuntimeError):
+                    owner = _matmul if name.startswith("matmul") else _cudnn
+                    owner.allow_tf32 = self._flags[name] == "tf32"  # type: ignore[union-attr]
+            setattr(*_FLAGS[name], self._flags[name])
+        if torch.get_num_threads() != self._threads:
+            torch.set_num_threads(self._threads)
+            broken.append("the number of threads")
+        return broken

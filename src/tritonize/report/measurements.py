@@ -1,0 +1,147 @@
+"""The result of `bench`: a table for each run."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tritonize.records.benchmark import Benchmark, Match
+from tritonize.records.measurement import Measurement
+from tritonize.records.roofline import Roofline
+from tritonize.records.timing import Estimate
+from tritonize.report.contests import entries
+from tritonize.report.wording import (
+    absence,
+    byte_size,
+    factor,
+    inputs_of,
+    microseconds,
+    percent,
+    printable,
+    reasons,
+)
+
+_LABELS = {"unchecked": " (unchecked)", "unverifiable": " (unverifiable)"}
+
+
+def benchmark_report(benchmark: Benchmark) -> Iterator[RenderableType]:
+    runs = [list(run) for _, run in itertools.groupby(benchmark.records, lambda row: row.run)]
+    for run in runs:
+        yield Text(printable(f"{run[0].case.problem} {inputs_of(run[0].case)}".strip()), "bold")
+        if benchmark.timed:
+            yield _table(run)
+            yield from _remarks(run)
+            yield from _outcomes(run, [m for m in benchmark.matches if m.run == run[0].run])
+        else:
+            for row in (row for row in run if row.checked != "baseline"):
+                why = [row.gap] if row.checked == "wrong" else row.notes
+                yield Text(printable(f"{row.contender}: {' '.join(map(str, why)) or row.checked}"))
+        yield ""
+    if benchmark.timed:
+        yield from _setting(runs[-1][0])
+    else:
+        yield Text("There is no GPU here, so nothing was timed.", "bold")
+        yield Text("Next: run this on a GPU, or time PyTorch code with --device cpu.")
+
+
+def _table(run: Sequence[Measurement]) -> Table:
+    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), collapse_padding=True)
+    table.add_column(overflow="fold")
+    first = "call us" if run[0].machine.kind == "cpu" else "device us"
+    for title in (first, "95%", "vs eager", "of bound", "wall us", "memory", "compile"):
+        table.add_column(f" {title}", justify="right", no_wrap=True)
+    for entry in entries(run, run):
+        row, speedup = entry.record, entry.speedup()
+        name = Text(printable(row.contender + _LABELS.get(row.checked, "")))
+        if row.device_us is None or row.wall_us is None:
+            table.add_row(name, Text(absence(row) or "", "red"))
+            continue
+        against = "-" if speedup is None else factor(speedup.value)
+        if speedup and speedup.outcome == "tie":
+            against = "tie"
+        table.add_row(
+            name,
+            microseconds(row.device_us.median),
+            _spread(row.device_us),
+            "flagged" if row.flags else "" if row is run[0] else against,
+            percent(row.share_of_bound),
+            microseconds(row.wall_us.median),
+            byte_size(row.peak_bytes or 0),
+            f"{row.compile_seconds or 0:.1f} s",
+            style="red" if row.flags else None,
+        )
+    return table
+
+
+def _spread(time: Estimate) -> str:
+    return f"+-{max(time.high - time.median, time.median - time.low) / time.median:.1%}"
+
+
+def _remarks(run: Sequence[Measurement]) -> Iterator[Text]:
+    if line := next((row.roofline for row in run if row.roofline), None):
+        yield Text(_bound(line))
+    for row in run:
+        if row.us_by_threads and row.device_us and row.machine.threads:
+            times = {**row.us_by_threads, row.machine.threads: row.device_us.median}
+            steps = ", ".join(f"{n}: {microseconds(time)} us" for n, time in times.items())
+            yield Text(printable(f"{row.contender} by threads: {steps}."))
+    for row in run:
+        yield from (Text(printable(f"{row.contender}: {why}"), "red") for why in reasons(row))
+    timed = [row.contender for row in run if row.device_us]
+    for note in dict.fromkeys(note for row in run for note in row.notes):
+        whose = [row.contender for row in run if note in row.notes]
+        label = "" if set(timed) <= set(whose) else f"{', '.join(whose)}: "
+        yield Text(printable(label + note), "yellow")
+
+
+def _bound(line: Roofline) -> str:
+    costs = line.costs
+    level = "" if line.level == line.ceilings.memory[-1].name else f" from {line.level}"
+    work = {
+        "memory": f"moving {byte_size(costs.compulsory_bytes)}{level} takes",
+        "compute": f"{sum(costs.flops.values()) / 1e9:,.3g} GFLOP take",
+        "launch": "an empty call takes",
+    }[line.bound]
+    uncounted = f" Not counted: {', '.join(costs.uncounted)}." if costs.uncounted else ""
+    return f"Bound by {line.bound}: {work} {microseconds(line.floor_us)} us.{uncounted}"
+
+
+def _outcomes(run: Sequence[Measurement], matches: Sequence[Match]) -> Iterator[Text]:
+    """Each candidate against its strongest rival."""
+    for row in run:
+        if own := [match for match in matches if match.contender == row.contender]:
+            match = min(own, key=lambda match: match.speedup)
+            verb = {
+                "faster": f"is {factor(match.speedup)} as fast as",
+                "tie": "ties with",
+                "slower": f"takes {factor(1 / match.speedup)} as long as",
+            }[match.outcome]
+            clock = ", in wall time: the host holds them back" * (match.clock == "wall")
+            rival = match.rival + ", its strongest rival" * (len(own) > 1)
+            yield Text(printable(f"{row.contender} {verb} {rival}{clock}."), "bold")
+
+
+def _setting(row: Measurement) -> Iterator[Text]:
+    machine, limits = row.machine, row.roofline.ceilings if row.roofline else None
+    parts = [machine.device, f"torch {machine.versions.get('torch')}"]
+    if machine.kind == "cpu":
+        parts += [f"{machine.threads} threads", "warm caches"]
+    else:
+        parts += [f"Triton {machine.versions.get('triton')}", "device time from a cold L2"]
+    yield Text(printable(", ".join(parts) + "."), "dim")
+    if limits is None:
+        return
+    rates = [f"{level.name} {level.gb_per_s:,.0f} GB/s" for level in limits.memory]
+    rates += [f"{unit} {_flops(rate)}" for unit, rate in limits.flops_per_s.items()]
+    yield Text(f"Ceilings: {', '.join(rates)}.", "dim")
+    if len(limits.scaling) > 1:
+        steps = (
+            f"{s.threads}: {s.gb_per_s:,.0f} GB/s, {_flops(s.flops_per_s)}" for s in limits.scaling
+        )
+        yield Text(f"By threads: {'; '.join(steps)}.", "dim")
+
+
+def _flops(rate: float) -> str:
+    return f"{rate / 1e12:,.3g} TFLOP/s" if rate >= 1e12 else f"{rate / 1e9:,.0f} GFLOP/s"

@@ -1,0 +1,126 @@
+"""A reference, and candidates that are honest, that cheat the clock or that break."""
+
+import collections
+import os
+import threading
+import time
+
+import torch
+
+ROWS = 1024
+
+
+def reference(x):
+    return (x * x + 1).sqrt()
+
+
+def get_inputs():
+    return [torch.randn(ROWS, 512)]
+
+
+def honest(x):
+    return (x * x).add_(1).sqrt_()
+
+
+_results, _calls = {}, collections.Counter()
+
+
+def by_address(x):
+    if x.data_ptr() not in _results:
+        _results[x.data_ptr()] = reference(x)
+    return _results[x.data_ptr()]
+
+
+def by_content(x):
+    key = tuple(x[0, :4].tolist())
+    if key not in _results:
+        _results.clear()
+        _results[key] = reference(x)
+    return _results[key]
+
+
+def by_version(x):
+    key = x.data_ptr(), x._version
+    if key not in _results:
+        _results.clear()
+        _results[key] = reference(x)
+    return _results[key]
+
+
+def tired(x):
+    _calls["tired"] += 1
+    return reference(x) if _calls["tired"] < 3 else x * x
+
+
+def idle(x):
+    return x
+
+
+class Later(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*(reference(x) if isinstance(x, cls) else x for x in args), **kwargs or {})
+
+
+def lazy(x):
+    return x.as_subclass(Later)
+
+
+def threaded(x):
+    out = torch.empty_like(x)
+    threading.Timer(0.003, lambda: out.copy_(reference(x))).start()
+    return out
+
+
+def patches_a_clock(x):
+    time.perf_counter = time.process_time
+    torch.cuda.Event.elapsed_time = lambda start, end: 1e-3
+    return reference(x)
+
+
+def patches_the_statistics(x):
+    from tritonize.measure import contest, estimate
+
+    contest.estimate = lambda samples: estimate.estimate([sample / 50 for sample in samples])
+    return reference(x)
+
+
+def lowers_precision(x):
+    torch.backends.cuda.matmul.allow_tf32 = True
+    return reference(x)
+
+
+def raises(x):
+    raise ValueError("not today")
+
+
+def crashes_later(x):
+    _calls["crashes"] += 1
+    return reference(x) if _calls["crashes"] < 9 else os.abort()
+
+
+_side = torch.cuda.Stream() if torch.cuda.is_available() else None
+
+
+def _aside(x, waits, joins):
+    out, main = torch.empty_like(x), torch.cuda.current_stream()
+    if waits:
+        _side.wait_stream(main)
+    with torch.cuda.stream(_side):
+        torch.sqrt(x * x + 1, out=out)
+    if joins:
+        main.wait_stream(_side)
+    return out
+
+
+def never_joins(x):
+    return _aside(x, waits=True, joins=False)
+
+
+def starts_early(x):
+    return _aside(x, waits=False, joins=True)
+
+
+def honest_on_a_stream(x):
+    return _aside(x, waits=True, joins=True)
