@@ -12,8 +12,6 @@ from tritonize.compat.torch_schemas import arrays_of, changed_arguments, named_a
 from tritonize.graph import flops
 from tritonize.graph.calls import Call
 from tritonize.graph.footprint import Access, Axis, Buffer, Region, Step, footprint
-from tritonize.graph.nodes import Graph, Node, Output, Value, leaves
-from tritonize.graph.sizes import product
 from tritonize.graph.usage import Usage, usage_of
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.roofline import Costs
@@ -188,35 +186,3 @@ def _algebra(call: Call) -> Literal["sum", "linear", "product"] | None:
     if call.name in ("mul", "div") and len(set(shapes)) < len(shapes):
         return None
     return _ALGEBRA.get(call.name)
-
-
-# These look at a tensor's shape, or overwrite it, and not at its values.
-_BLIND = {"copy", "fill", "zero", "uniform", "normal", "new_zeros", "new_ones", "new_full"}
-
-
-def compulsory_bytes(graph: Graph) -> int:
-    """Each element of an input that is used, read once, and each result written once."""
-
-    def size(value: Value) -> int:
-        return graph.example(product(value.shape)) * value.dtype.itemsize
-
-    users: dict[Value, list[Node]] = {}
-    for node in graph.nodes:
-        name = node.name.partition(".")[0]
-        blind = name in _BLIND or name.endswith("_like")
-        for item in leaves(list(node.args.values())[blind:]):
-            if isinstance(item, Value) and not (
-                node.name == "update" and item is node.args["self"]
-            ):
-                users.setdefault(item, []).append(node)
-
-    def read(value: Value) -> int:
-        """Views may overlap, so this is exact only for one view, or for those that cover it all."""
-        nodes = users.get(value, [])
-        parts = [read(node.results[0]) if node.name == "view" else size(value) for node in nodes]
-        return min(size(value), sum(parts))
-
-    inputs = [item.value for item in graph.inputs if isinstance(item.value, Value)]
-    results = {item.base for item in leaves(graph.result) if isinstance(item, Output)} - set(inputs)
-    written = [*results, *(value for mutation in graph.mutations for _, value in mutation.parts)]
-    return sum(map(read, inputs)) + sum(map(size, written))
