@@ -48,6 +48,8 @@ def test_records_come_back_from_a_file_or_its_folder(path):
         lambda text: text.replace('"seed"', '"later":{"a":1},"seed"').encode(),
         lambda text: as_bench_prints(text).encode(),
         lambda text: as_bench_prints(text).replace("\n", "\r\n").encode("utf-16"),
+        lambda text: "\n".join(map(as_bench_prints, text.splitlines())).encode(),
+        lambda text: f"[{','.join(text.splitlines())}]".encode(),
         lambda text: json.dumps(json.loads(as_bench_prints(text))).encode(),
     ],
 )

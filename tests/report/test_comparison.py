@@ -91,3 +91,9 @@ def test_it_says_what_else_changed():
     torch, precision, source, drift = compare_results(old, new, 0.05).differences
     assert (torch, precision) == ("torch was 2.13.0, and is 2.14.0.", "tf32 was off, and is on.")
     assert "source changed: softmax" in source and "+20%" in drift
+
+
+def test_a_task_that_now_fails_before_its_inputs_are_known_is_broken():
+    crash = record(time=None, checked="unchecked", case=Case(problem="big"), task="big@2")
+    comparison = compare_results(run(task="big@1"), [crash], 0.05)
+    assert [(row.contender, row.status) for row in comparison.rows] == [("triton", "broken")]

@@ -4,7 +4,7 @@ import pytest
 from report.invented import CACHED, CPU, NO_GPU, around, record, run
 from rich.console import Console
 
-from tritonize.records.measurement import Flag
+from tritonize.records.measurement import Case, Flag
 from tritonize.report.summary import summarize, summary_report
 
 
@@ -54,6 +54,12 @@ def test_a_repeated_problem_counts_once_and_devices_stay_apart():
     gpu, cpu = summarize(records).standings
     assert (gpu.problems, cpu.problems) == (1, 1)
     assert [gpu.against[0].geomean, cpu.against[0].geomean] == pytest.approx([3, 8])
+
+
+def test_a_success_replaces_a_crash_that_had_no_inputs():
+    crash = record(time=None, checked="unchecked", case=Case(problem="big"), task="big@1")
+    [standing] = summarize([crash, *run(task="big@2")]).standings
+    assert (standing.problems, standing.failures) == (1, {})
 
 
 def test_without_a_gpu_correct_is_no_failure_and_no_speed():

@@ -23,6 +23,7 @@ MAX_BYTES = 512 * 2**20
 
 _OPENING = f'{{"schema":{SCHEMA},"run":'
 _ANY_OPENING = re.compile(r'\{\s*"schema"\s*:\s*\d+\s*,\s*"run"\s*:')
+_CONTENT = re.compile(r"[^\s\ufeff]")
 _TIME_LIMITS_US = (1e-9, 1e15)
 """No clock gives a time outside these, and ratios of times inside them cannot overflow."""
 
@@ -177,8 +178,8 @@ def _decoded(data: bytes) -> str:
 
 
 def _is_document(text: str) -> bool:
-    """Whether it is one indented object, whose first line holds nothing but the brace."""
-    return bool(re.match(r'\s*\{[ \t\r]*\n\s*"', text))
+    """Whether it opens with an indented object or an array of objects, and so is not in lines."""
+    return bool(re.match(r'\s*(\{[ \t\r]*\n\s*"|\[\s*\{)', text))
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
@@ -194,11 +195,16 @@ def _records(path: Path, warn: Warn) -> Iterator[Measurement]:
         for index, (number, line) in enumerate(_lines(text)):
             yield from _parsed(line, path, number, index == 0, warn)
         return
-    try:
-        document = from_json(text)
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from None
-    yield from _unpacked(document, str(path), warn)
+    # There may be several, as `bench --json >> FILE` and jq leave them.
+    end, number, start = 0, 1, 0
+    while found := _CONTENT.search(text, end):
+        number, start = number + text.count("\n", start, found.start()), found.start()
+        try:
+            document, end = json.JSONDecoder().raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not valid JSON: {error}.") from None
+        for fields in document if isinstance(document, list) else [document]:
+            yield from _unpacked(fields, f"{path}, from line {number}", warn)
 
 
 def _parsed(line: str, path: Path, number: int, first: bool, warn: Warn) -> list[Measurement]:

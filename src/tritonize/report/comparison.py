@@ -9,9 +9,9 @@ from typing import Literal
 
 from tritonize.errors import InputError
 from tritonize.records.measurement import Measurement
-from tritonize.records.store import device_of, latest
+from tritonize.records.store import device_of
 from tritonize.records.timing import EAGER, Estimate, Record
-from tritonize.report.contests import Clock, time_of
+from tritonize.report.contests import Clock, current, time_of
 from tritonize.report.wording import absence, counted, inputs_of, reasons
 
 WALL_ALLOWANCE = 0.10
@@ -87,7 +87,7 @@ def compare_results(
     across_devices: bool = False,
 ) -> Comparison:
     """Of several records of one contender on one side, the newest counts."""
-    old, new = latest(old), latest(new)
+    old, new = current(old, [*old, *new]), current(new, [*new, *old])
     pairs = list(_pairs(old, new, across_devices))
     if not pairs:
         raise InputError(

@@ -72,10 +72,33 @@ def entries(records: Iterable[Measurement], among: Sequence[Measurement]) -> lis
     return [Entry(record, baselines[_run(record)]) for record in records]
 
 
+def current(records: Sequence[Measurement], among: Sequence[Measurement]) -> list[Measurement]:
+    """The newest records.
+
+    A suite's task that failed before its inputs were known takes the case that the task has in
+    other records `among` these. Else it would neither replace a success nor be replaced by one.
+    """
+    cases = {_task(m): m.case for m in among if m.task and m.case.inputs}
+    return latest(
+        [
+            m.model_copy(update={"case": cases[_task(m)]})
+            if m.gap and not m.case.inputs and _task(m) in cases
+            else m
+            for m in records
+        ]
+    )
+
+
+def _task(record: Measurement) -> tuple[object, ...]:
+    """Its name and settings, without the hash that follows every edit."""
+    case = record.case
+    return record.task.rpartition("@")[0], case.tf32, case.autocast, case.eval
+
+
 def contests_by_device(measurements: Sequence[Measurement]) -> dict[str, list[Contest]]:
     """Devices and cases keep the order in which they first appear."""
     found: dict[str, dict[object, Contest]] = defaultdict(dict)
-    for entry in entries(latest(measurements), measurements):
+    for entry in entries(current(measurements, measurements), measurements):
         record = entry.record
         cases = found[device_of(record.machine)]
         contest = cases.setdefault(record.case.key, Contest(record.case, {}))
