@@ -8,3 +8,6 @@ it saves on a few kernels.
 """
 
 OUT_OF_MEMORY = "out of device memory"
+
+SUITE_PID = "TRITONIZE_SUITE_PID"
+"""The variable that tells a task which other processes on the GPU are parked while it is timed."""

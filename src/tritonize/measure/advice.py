@@ -79,6 +79,7 @@ def benchmark_of(records: Sequence[Measurement]) -> Benchmark:
     for ours, rival in itertools.permutations([row for row in records if row.trusted], 2):
         if ours.run == rival.run and ours.checked != "baseline":
             device, wall = _matches(ours, rival)
+            wall = wall if ours.machine.kind == "cuda" else None
             match = wall or device
             matches.append(
                 Match(

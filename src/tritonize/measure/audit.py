@@ -1,6 +1,7 @@
 """Hold the timed calls to their word: were their results right, and finished when they returned?"""
 
 import collections
+import contextlib
 import itertools
 import math
 import random
@@ -29,6 +30,7 @@ _TENSORS = 4
 _GROSS = 0.1
 """A relative error that no rounding explains. Finer faults are the checker's business."""
 _REPLAYS, _FEWEST_REPLAYS, _REPLAY_SECONDS = 12, 4, 0.25
+_THREAD_SECONDS = 1.0
 _REMEMBERED = 0.75
 """The time on repeated values over that on new ones, below which a result was remembered."""
 
@@ -47,8 +49,17 @@ class Audit:
         self._threads = set(threading.enumerate())
 
     def refresh(self) -> None:
+        self.join_threads()
         self._number = next(self._numbers)
         self.fresh.write(self._number)
+
+    def join_threads(self) -> None:
+        """So that one contender's work does not run on into another's time."""
+        deadline = perf_counter() + _THREAD_SECONDS
+        for thread in set(threading.enumerate()) - self._threads:
+            with contextlib.suppress(RuntimeError):  # Python did not start it.
+                thread.join(max(deadline - perf_counter(), 0))
+        self._threads = set(threading.enumerate())  # Those that are left belong to a pool.
 
     def note(self, name: str, result: object) -> None:
         """Call this as soon as the clock stops, with no synchronisation before it."""
@@ -126,9 +137,8 @@ class Audit:
         """Whether the result is right for a caller who waits for all streams and threads."""
         synchronize()
         result = function(*inputs)
-        for thread in set(threading.enumerate()) - self._threads:
-            thread.join(0.2)
-        threading.Event().wait(0.05)  # for a pool's threads, which never end
+        self.join_threads()
+        threading.Event().wait(0.05)  # for a pool's threads
         synchronize()
         return _error(self._digest(result, self._stage.changed_of(inputs)), expected) <= _GROSS
 

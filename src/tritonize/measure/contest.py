@@ -3,7 +3,7 @@
 import functools
 import os
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -110,9 +110,9 @@ class Contest:
             self._seal = Seal()
             self._take_turn(EAGER)
             fields |= self._measure(entries)
-            unruly = [name for name in entries if "unfinished" in self._flags[name]]
-            if unruly:  # Their work ran into the others' time.
-                fields |= self._measure({n: e for n, e in entries.items() if n not in unruly})
+            while unruly := self._unruly(entries):  # Their work ran into the others' time.
+                entries = {name: entry for name, entry in entries.items() if name not in unruly}
+                fields |= self._measure(entries)
             shared = {"roofline": self._roofline, "precision": self._seal.precision}
         return {name: found | shared for name, found in fields.items()}
 
@@ -122,6 +122,9 @@ class Contest:
         assert isinstance(entry, Entry)
         with self.stage.running():
             timer.clock(Call(entry.thunk), count)
+
+    def _unruly(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if "unfinished" in self._flags[name]]
 
     def _costs(self) -> Costs:
         stage = self.stage
@@ -142,7 +145,7 @@ class Contest:
         medians = {name: statistics.median(samples) for name, samples in device.items()}
         candidates = [name for name in entries if name not in BASELINES]
         notes = self._audit(audit, {name: entries[name] for name in candidates})
-        for name in candidates:
+        for name in [] if self._unruly(entries) else candidates:
             self._take_turn(name)
             self._account(name, calls[name], medians, statistics.median(wall[name]))
 
@@ -175,6 +178,7 @@ class Contest:
         def after(result: object) -> None:
             if audit:
                 audit.note(name, result)
+                audit.join_threads()
             self._mend_clocks(name, self._seal)
             if changed := self._seal.mend_flags():
                 detail = f"It changes {', '.join(changed)} when it is called."

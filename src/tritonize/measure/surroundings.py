@@ -10,6 +10,8 @@ from typing import Any
 
 import pynvml
 
+from tritonize.measure import SUITE_PID
+
 _POLL_SECONDS = 0.1
 # The bits of nvmlClocksEventReasons that slow a busy GPU.
 _REASONS = {
@@ -92,12 +94,12 @@ class _Watch(threading.Thread):
 
 
 def _family() -> set[int]:
-    """This process and its descendants."""
+    """This process, or the suite that it works for, with all descendants."""
     parents = {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, IndexError):
             parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
-    family = {os.getpid()}
+    family = {int(os.environ.get(SUITE_PID, os.getpid()))}
     while children := {pid for pid, parent in parents.items() if parent in family} - family:
         family |= children
     return family

@@ -20,6 +20,7 @@ _FLUSH_CACHES = 4  # L2 does not evict strictly by age, so one cache's worth wou
 _LEAST_LEAD_US = 100.0
 _MOST_LEAD_US = 20_000.0  # by then the driver's queue of launches is full, and the host waits
 _LATE_IN_A_ROW = 3
+_MOST_EVENTS_US = 5.0  # two events with nothing between are further apart only if disturbed
 _TICK_US = 0.032  # of the GPU's clock
 _BATCH_US = 4000.0  # long enough that the synchronisation at its end costs under 1%
 _LONGEST_BATCH = 200
@@ -49,7 +50,7 @@ def device_times(
     """
     flush = _cache_flush(dirty_bytes)
     empty = _Stopwatch(Call(_nothing), flush)
-    events_us = statistics.median(empty.sample() for _ in range(7))
+    events_us = min(statistics.median(empty.sample() for _ in range(7)), _MOST_EVENTS_US)
     watches = {name: _Stopwatch(call, flush).sample for name, call in _as_calls(calls).items()}
     return {
         name: [max(sample - events_us, _TICK_US) for sample in samples]

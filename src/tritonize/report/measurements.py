@@ -23,7 +23,7 @@ from tritonize.report.wording import (
     reasons,
 )
 
-_LABELS = {"unchecked": " (unchecked)", "unverifiable": " (unverifiable)"}
+_LABELS = {"unchecked": " (unchecked)", "unverifiable": " (unverified)"}
 
 
 def benchmark_report(benchmark: Benchmark) -> Iterator[RenderableType]:
