@@ -6,9 +6,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from report.invented import CPU, run
+from report.invented import CPU, record, run
 
 from tritonize.errors import InputError
+from tritonize.records.measurement import Case
 from tritonize.records.store import append
 from tritonize.report.speedups import readme_chart
 
@@ -26,6 +27,14 @@ def test_the_same_records_in_any_order_give_the_same_bytes(tmp_path):
     assert {"2.00x", "3.00x", "0.50x", "torch.compile: not timed"} <= texts
     assert any(text.startswith("a$b$ <c>") for text in texts)
     assert chart.count('class="speedup"') == 5
+
+
+def test_a_size_that_crashed_keeps_its_place_and_pytorch_gets_its_credit():
+    crash = record(time=None, checked="unchecked", case=Case(problem="a_large"), task="a_large@1")
+    small = run(problem="a", task="a_small@1", candidate={"torch_ops": ["aten::mm"]})
+    texts = list(ElementTree.fromstring(readme_chart([crash, *small])).itertext())
+    in_order = ["2.00x, part PyTorch", "Small inputs", "triton: failed", "Large inputs"]
+    assert [text for text in texts if text in in_order] == in_order
 
 
 def test_it_does_not_mix_devices():

@@ -8,7 +8,7 @@ from tritonize.records.timing import EAGER
 from tritonize.report import plots, processor, speedups
 from tritonize.report.contests import Contest, time_of
 from tritonize.report.drawing import Look
-from tritonize.report.wording import counted, inputs_of, microseconds
+from tritonize.report.wording import counted, flop_rate, inputs_of, microseconds
 
 # Each bar is several elements of the page, and each plot a tenth of a second.
 MAX_BARS = 120
@@ -145,11 +145,11 @@ def _ceilings(
     if traffic:
         svg = plots.traffic_svg(traffic, ceilings, looks, numbers, f"{name}-traffic")
         caption = (
-            f"The slope is the least time of a call, {microseconds(ceilings.launch_us)} \u00b5s."
+            f"A call takes at least {microseconds(ceilings.launch_us)} \u00b5s: the sloping roof."
         )
         panels.append(Panel("Memory traffic", svg, caption))
     rates = [f"{level.name} {level.gb_per_s:,.0f} GB/s" for level in ceilings.memory]
-    rates += [f"{unit} {rate / 1e12:.3g} TFLOP/s" for unit, rate in ceilings.flops_per_s.items()]
+    rates += [f"{unit} {flop_rate(rate)}" for unit, rate in ceilings.flops_per_s.items()]
     text = (
         "The work is counted from the reference, so the contenders of a case stand in one column, "
         f"and higher is faster. The newest ceilings measured on this device: {', '.join(rates)}."

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import jinja2
 from markupsafe import Markup
-from pygments import highlight  # type: ignore[import-untyped]
-from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
-from pygments.lexers import PythonLexer  # type: ignore[import-untyped]
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
 
 from tritonize.records.measurement import BASELINES, Case, Measurement
 from tritonize.records.store import moment

@@ -146,17 +146,17 @@ def roofline_svg(
         axes = axes_in(figure, *MARGINS)
         log_axis(axes.xaxis, left, right, "FLOPs a compulsory byte")
         log_axis(axes.yaxis, bottom, top, "FLOP/s")
+        for index, rate in enumerate(rates, 1):
+            _roof(axes, [left, highest / rate], [left * rate, highest], index == len(rates))
         (x0, y0), (x1, y1) = axes.transData.transform([(1, 1), (10, 10)])
-        for level, rate in zip(ceilings.memory, rates, strict=True):
-            ends = [left, highest / rate]
-            last = level is ceilings.memory[-1]
-            _roof(axes, ends, [x * rate for x in ends], last)
-            # Main memory is named below its roof, since a cache's may lie just above.
-            x = ends[1] * (left / ends[1]) ** 0.3
+        levels = {level.name: level.gb_per_s * 1e9 for level in ceilings.memory}
+        for rate, label in _labels(axes, levels):
+            x = highest / rate * (left * rate / highest) ** 0.55
+            # The slowest is named below its roof, since a cache's may lie just above.
             axes.annotate(
-                shortened(level.name, 12),
+                label,
                 (x, x * rate),
-                xytext=(0, -10 if last else 3),
+                xytext=(0, -10 if rate == min(rates) else 3),
                 textcoords="offset points",
                 size=8.5,
                 ha="center",
@@ -204,7 +204,7 @@ def _roof(axes: Axes, xs: Sequence[float], ys: Sequence[float], solid: bool) -> 
     axes.plot(xs, ys, "-" if solid else "--", color=INK, linewidth=1.2 if solid else 0.8)
 
 
-def _name_levels(axes: Axes, levels: Mapping[str, float]) -> None:
+def _labels(axes: Axes, levels: Mapping[str, float]) -> list[tuple[float, str]]:
     """Levels too close for a label each share one."""
     bottom, top = axes.get_ylim()
     groups: list[tuple[float, list[str]]] = []
@@ -212,11 +212,13 @@ def _name_levels(axes: Axes, levels: Mapping[str, float]) -> None:
         if not groups or groups[-1][0] / level > (top / bottom) ** 0.05:
             groups.append((level, []))
         groups[-1][1].append(shortened(name, 16))
-    for level, names in groups:
+    return [(level, ", ".join(names)) for level, names in groups]
+
+
+def _name_levels(axes: Axes, levels: Mapping[str, float]) -> None:
+    for level, label in _labels(axes, levels):
         corner = axes.get_xlim()[1], level
-        axes.annotate(
-            ", ".join(names), corner, (-2, 3), textcoords="offset points", ha="right", size=8.5
-        )
+        axes.annotate(label, corner, (-2, 3), textcoords="offset points", ha="right", size=8.5)
 
 
 def _draw_marks(

@@ -27,6 +27,7 @@ _LINE = 0.175
 """The height of a bar or of a case's name, in inches."""
 _GAP = 0.45
 """Between cases, in lines."""
+_SIZES = ("small", "large")
 _AXIS = "times as fast as eager, in device time"
 
 Limits = tuple[float, float]
@@ -37,9 +38,15 @@ def limits_of(contests: Sequence[Contest]) -> Limits:
     ratios = [r for c in contests for entry in c.entries.values() if (r := entry.speedup())]
     low = min([0.9, *(ratio.low for ratio in ratios)])
     high = max([2.0, *(ratio.high for ratio in ratios)])
-    verdicts = {entry.record.checked for c in contests for entry in c.entries.values()}
-    room = 0.45 if verdicts & {"unchecked", "unverifiable"} else 0.2
+    remarked = any(_caveats(entry.record) for c in contests for entry in c.entries.values())
+    room = 0.5 if remarked else 0.2
     return low / (high / low) ** 0.03, high * (high / low) ** room
+
+
+def _caveats(record: Measurement) -> list[str]:
+    if record.checked in ("unchecked", "unverifiable"):
+        return [record.checked] * (record.device_us is not None)
+    return ["part PyTorch"] * bool(record.torch_ops)
 
 
 def bars_svg(
@@ -80,7 +87,7 @@ def _draw_bar(axes: Axes, y: float, name: str, entry: Entry | None, look: Look) 
         end, label, slant = 1.0, f"{shortened(name, 22)}: {why}", "italic"
     else:
         doubted = entry.record.checked not in ("correct", "baseline")
-        remarks = ["tie"] * (ratio.outcome == "tie") + [entry.record.checked] * doubted
+        remarks = ["tie"] * (ratio.outcome == "tie") + _caveats(entry.record)
         end, label, slant = max(ratio.high, 1), ", ".join([factor(ratio.value), *remarks]), "normal"
         axes.barh(
             y,
@@ -137,13 +144,8 @@ def readme_chart(measurements: Sequence[Measurement]) -> str:
         held = ", ".join(devices) or "none"
         raise InputError(f"The chart needs times from one device; these records have {held}.")
     [(device, contests)] = devices.items()
-    sizes: dict[str, list[Contest]] = defaultdict(list)
-    for contest in sorted(contests, key=lambda c: (c.case.problem, c.case.elements, c.case.inputs)):
-        sizes[contest.case.problem].append(contest)
-    panels: dict[str, list[Contest | None]] = {
-        "Small inputs": [own[0] if len(own) > 1 else None for own in sizes.values()],
-        "Large inputs": [own[-1] for own in sizes.values()],
-    }
+    sizes = _small_and_large(contests)
+    panels = {f"{size.capitalize()} inputs": [own.get(size) for own in sizes] for size in _SIZES}
     looks = looks_of([COMPILED, TRITON])
     limits = limits_of([contest for panel in panels.values() for contest in panel if contest])
     timed = [entry.record for contest in contests for entry in contest.entries.values()]
@@ -157,6 +159,19 @@ def readme_chart(measurements: Sequence[Measurement]) -> str:
         figure.legend(handles=handles, loc="upper left", ncols=2, frameon=False)
         figure.text(0.15 / (2 * WIDTH), 0.06 / height, _footnote(device, timed), size=9)
         return svg_of(figure, "readme")
+
+
+def _small_and_large(contests: Sequence[Contest]) -> list[dict[str, Contest]]:
+    """For each problem. The suite's task names the size, even where its inputs are not known."""
+    problems: dict[str, dict[str, Contest]] = defaultdict(dict)
+    for contest in sorted(contests, key=lambda c: (-c.case.elements, c.case.inputs)):
+        task = next(iter(contest.entries.values())).record.task.rpartition("@")[0]
+        problem, _, size = task.rpartition("_")
+        if size not in _SIZES:
+            problem = contest.case.problem
+            size = "small" if problems[problem] else "large"
+        problems[problem][size] = contest
+    return [problems[name] for name in sorted(problems)]
 
 
 def _footnote(device: str, records: Sequence[Measurement]) -> str:

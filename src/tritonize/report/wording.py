@@ -53,6 +53,10 @@ def byte_size(count: float) -> str:
     return f"{count:,.1f} GB"
 
 
+def flop_rate(rate: float) -> str:
+    return f"{rate / 1e12:,.1f} TFLOP/s" if rate >= 1e12 else f"{rate / 1e9:,.1f} GFLOP/s"
+
+
 def settings_of(case: Case) -> list[str]:
     autocast = [f"--autocast {case.autocast}"] if case.autocast else []
     return ["--tf32"] * case.tf32 + autocast + ["--eval"] * case.eval
@@ -70,7 +74,9 @@ def absence(record: Measurement | None) -> str | None:
         return "wrong"
     if record.flags:
         return "flagged"
-    return None if time_of(record) else "not timed"
+    if time_of(record):
+        return None
+    return "failed" if record.checked == "unchecked" and record.gap else "not timed"
 
 
 def reasons(record: Measurement) -> list[str]:
