@@ -80,6 +80,8 @@ def test_a_killed_suite_leaves_no_process_and_no_lock(tmp_path):
     [
         (["absent"], "no such file"),
         (["--device", "cpu"], "cannot be timed on a CPU"),
+        (["--device", "tpu"], "cuda or cpu"),
+        (["--rtol", "0"], "only for --candidates"),
         (["--budget", "nan"], "--budget"),
         (["--autocast", "int8"], "bfloat16"),
         (["--ray", "127.0.0.1:1"], "tritonize[ray]"),

@@ -33,6 +33,7 @@ def test_a_lost_nodes_task_is_run_on_another_from_the_content_of_its_files(seen)
     suite = seen["suite"]
     assert "will be tried again" in suite["stderr"], suite["stderr"]
     assert "2 at a time. There is no GPU" in suite["stderr"]
+    assert suite["stdout"].startswith("{"), suite["stdout"] + suite["stderr"]
     outcome = json.loads(suite["stdout"])
     first, second = outcome["problems"]
     assert (first["checked"], first["failure"]) == ("correct", None)

@@ -7,6 +7,7 @@ import fcntl
 import json
 import math
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -42,27 +43,30 @@ def keep_to_loopback(home):
     # Even with statistics off, Ray's head reports that they are off, and asks the clouds'
     # metadata services where it is unless it finds this file.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     os.environ.update(
         HOME=str(home),
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Else it looks for its address on the internet.
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=secrets.token_hex(32),
         RAY_TMPDIR=str(home),
         RAY_health_check_initial_delay_ms="0",
         RAY_health_check_period_ms="500",
         RAY_enable_worker_prestart="0",
+        RAY_worker_niceness="0",  # At the default of 15, other tests would starve this one.
     )
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
 
 
-def start_node(name, *flags):
-    """Returns once the node has joined."""
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", *flags]
-    command += ["--disable-usage-stats", "--node-ip-address=127.0.0.1"]
-    command += ["--object-store-memory=80000000"]
-    subprocess.run(command, env=os.environ | {"NODE": name}, stdout=sys.stderr, check=True)
+def start_node(cluster, name, **options):
+    """Returns once the node has joined. All of its processes have its name in their environment."""
+    os.environ["NODE"] = name
+    cluster.add_node(node_ip_address="127.0.0.1", object_store_memory=80_000_000, **options)
+    del os.environ["NODE"]
 
 
 def kill_node(name):
@@ -117,11 +121,14 @@ def tasks_on_gpus():
 
 def main(home):
     keep_to_loopback(home)
-    head = ["--head", "--port=6379", "--include-dashboard=false", "--no-monitor"]
-    start_node("head", *head, "--num-cpus=1", "--num-gpus=0")
-    start_node("doomed", f"--address={ADDRESS}", "--num-cpus=1", "--num-gpus=0")
+    from ray.cluster_utils import Cluster  # Ray reads the environment as it is imported.
+
+    cluster = Cluster(shutdown_at_exit=False)
+    head = {"gcs_server_port": 6379, "include_dashboard": False, "no_monitor": True}
+    start_node(cluster, "head", num_cpus=1, num_gpus=0, **head)
+    start_node(cluster, "doomed", num_cpus=1, num_gpus=0)
     seen = {"suite": suite_that_loses_a_node(home)}
-    start_node("late", f"--address={ADDRESS}", "--num-cpus=0", "--num-gpus=2")
+    start_node(cluster, "late", num_cpus=0, num_gpus=2)
     seen["gpus"] = tasks_on_gpus()
     (home / "seen.json").write_text(json.dumps(seen))
 

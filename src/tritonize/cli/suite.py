@@ -45,13 +45,18 @@ def suite(
     max_autotune: Annotated[
         bool, typer.Option("--max-autotune", help="Time torch.compile's max-autotune mode too.")
     ] = False,
+    exact_shapes: options.ExactShapes = False,
+    finite: options.Finite = False,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
     target: options.Target = "sm_90",
     seed: options.Seed = 0,
     budget: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="Stop after this long. The next run goes on."),
     ] = None,
-    timeout: Annotated[
+    timeout: options.Timeout = 60,
+    problem_timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="The limit on one problem's own work.")
     ] = 600,
     retry_failed: Annotated[
@@ -77,28 +82,35 @@ def suite(
 ) -> None:
     """Generate, check and time many problems, and report on them. It resumes where it stopped."""
     from tritonize.cli.output import show
-    from tritonize.measure.options import BenchOptions
     from tritonize.suite.discover import discover
     from tritonize.suite.outcome import suite_report
     from tritonize.suite.progress import Progress
     from tritonize.suite.run import Plan, run_suite
     from tritonize.suite.task import Method
 
+    given = {"exact_shapes": exact_shapes, "finite": finite, "rtol": rtol, "atol": atol}
+    checking = tuple((name, x) for name, x in given.items() if x is not None and x is not False)
+    if checking and candidates is None:
+        raise InputError(f"--{checking[0][0].replace('_', '-')} is only for --candidates.")
+    if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
+        raise InputError("A tolerance cannot be negative. Leave it out to have it derived.")
     method = Method(
-        options.problem_spec(__file__, None, tf32, autocast, evaluating).settings,
-        BenchOptions(device=device).device,
+        options.settings(tf32, autocast, evaluating),
+        device,
         max_autotune,
         seed,
         target_named(target).name,
         generate=candidates is None,
+        call_timeout=timeout,
+        checking=checking,
     )
-    if device == "cpu" and method.generate:
+    if method.bench_options().device == "cpu" and method.generate:
         raise InputError(
             "Generated kernels cannot be timed on a CPU. Add --candidates DIR to time your own "
             "PyTorch code there, or leave out --device."
         )
     seconds = math.inf if budget is None else budget
-    plan = Plan(output, timeout, seconds, jobs, ray, retry_failed, table)
+    plan = Plan(output, problem_timeout, seconds, jobs, ray, retry_failed, table)
     found = discover(paths or [], method, only or [], candidates)
     progress = Progress()
     if found.skipped:

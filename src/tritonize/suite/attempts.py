@@ -4,13 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from tritonize.measure import WORKER_ENV
 from tritonize.measure.bench import bench
-from tritonize.measure.options import BenchOptions
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
 from tritonize.records.measurement import Machine, Measurement
 from tritonize.records.timing import TRITON
 from tritonize.search.optimize import optimize
 from tritonize.suite.isolation import Hooks, without_folder
-from tritonize.suite.task import CANDIDATE, Method, Result, Task, short_of_memory
+from tritonize.suite.task import CANDIDATE, Result, Task, short_of_memory
 from tritonize.worker import Worker
 
 
@@ -22,7 +21,7 @@ def generated(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
         progress=hooks.progress,
         alone=hooks.alone,
         env=env,
-        options=_options(task.method),
+        options=task.method.bench_options(),
     )
     record, run = outcome.record, outcome.measurements
     if record.verdict == "correct" and not record.kernels:
@@ -40,7 +39,7 @@ def measured(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
     run = bench(
         _spec(hooks, task),
         entrants,
-        _options(task.method),
+        task.method.bench_options(),
         progress=hooks.progress,
         alone=hooks.alone,
         env=env,
@@ -57,15 +56,6 @@ def described(hooks: Hooks, device: str, env: Mapping[str, str]) -> Machine:
 def _spec(hooks: Hooks, task: Task) -> ProblemSpec:
     path = task.reference.on_disk(hooks.folder / "problem")
     return ProblemSpec(path, task.function, settings=task.method.settings)
-
-
-def _options(method: Method) -> BenchOptions:
-    return BenchOptions(
-        device=method.device,
-        max_autotune=method.max_autotune,
-        seed=method.seed,
-        checking={"target": method.target},
-    )
 
 
 def _without_kernel(record: Measurement) -> Measurement:

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import socket
+import sys
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
@@ -52,7 +53,9 @@ def connected(address: str, device: str) -> Iterator[Cluster]:
     except (OSError, RuntimeError, ValueError, ImportError, RayError) as error:
         raise InputError(f"Could not join Ray at {address}: {_gist(error)}") from None
     try:
-        yield _surveyed(device)
+        # Ray prints the death of a node on stdout, which is for the result alone.
+        with contextlib.redirect_stdout(sys.stderr):
+            yield _surveyed(device)
     finally:
         ray.shutdown()
 

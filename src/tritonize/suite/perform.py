@@ -50,7 +50,7 @@ def failed(task: Task, machine: Machine, cause: str, keyed_to: Machine) -> Resul
     record = Measurement(
         run=uuid.uuid4().hex,
         run_size=1,
-        date=datetime.now(UTC).isoformat(timespec="seconds"),
+        date=datetime.now(UTC).isoformat(timespec="milliseconds"),
         task=task.key(keyed_to),
         # With its inputs unknown, only its own name keeps it apart from its other sizes.
         case=Case(

@@ -41,7 +41,9 @@ class Plan:
 
     def __post_init__(self) -> None:
         if not (self.timeout > 0 and self.budget >= 0):
-            raise InputError("--timeout takes seconds above 0, and --budget seconds from 0.")
+            raise InputError(
+                "--problem-timeout takes seconds above 0, and --budget seconds from 0."
+            )
         if self.ray is not None and self.jobs:
             raise InputError("--jobs is for this machine. On Ray, each GPU runs one task.")
         if self.ray is not None and not importlib.util.find_spec("ray"):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tritonize.measure import OUT_OF_MEMORY
+from tritonize.measure.options import BenchOptions
 from tritonize.problem.spec import Settings
 from tritonize.records.measurement import Machine, Measurement
 from tritonize.records.timing import TRITON
@@ -30,6 +31,19 @@ class Method:
     target: str = "sm_90"
     generate: bool = True
     """False when the user's own candidates are measured."""
+    call_timeout: float = 60.0
+    checking: tuple[tuple[str, object], ...] = ()
+    """More options for the checker of the user's candidates."""
+
+    def bench_options(self) -> BenchOptions:
+        """Raises InputError for a bad device or limit."""
+        return BenchOptions(
+            device=self.device,
+            max_autotune=self.max_autotune,
+            seed=self.seed,
+            timeout=self.call_timeout,
+            checking={"target": self.target, **dict(self.checking)},
+        )
 
     @property
     def contender(self) -> str:
