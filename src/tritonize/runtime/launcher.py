@@ -23,12 +23,13 @@ def launch(
     extents: tuple,
     ints: tuple = (),
     floats: tuple = (),
+    dtypes: Any = None,
 ) -> None:
-    """Run `kernel` on the current stream of its tensors' device."""
+    """Run `kernel` on the current stream of its tensors' device. Give any `dtypes` that vary."""
     pointers = [tensor.data_ptr() for tensor in tensors]
     device = tensors[0].get_device()
     alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
-    key = (kernel.fn, device, extents, ints, alignment)
+    key = (kernel.fn, device, extents, ints, alignment, dtypes)
     known = LAUNCHES.get(key)
     if known is None or (known[0] and device != torch._C._cuda_getDevice()):
         first_launch(key, kernel, plan, tensors, extents, ints, floats)
