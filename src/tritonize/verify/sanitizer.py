@@ -3,13 +3,13 @@
 import os
 import pickle
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from tritonize.environment.commands import find_tool
 from tritonize.errors import InputError
 from tritonize.problem.pickling import dumps
 from tritonize.problem.spec import ProblemSpec
@@ -24,9 +24,7 @@ _REPORT = re.compile(
 
 
 def find_sanitizer() -> str:
-    homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
-    folders = [os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home)]
-    if tool := shutil.which("compute-sanitizer", path=os.pathsep.join(folders)):
+    if tool := find_tool("compute-sanitizer"):
         return tool
     raise InputError(
         "compute-sanitizer is not on the PATH or under CUDA_HOME. Install the CUDA toolkit "

@@ -1,0 +1,49 @@
+"""The result of `env`, on one screen."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tritonize.records.environment import Environment, Finding, Tool
+
+_STATES = {"ok": Text("ok", "green"), "gap": Text("gap", "bold red"), "skipped": Text("-", "dim")}
+_VERSIONS = {
+    "tritonize": "tritonize",
+    "python": "Python",
+    "torch": "torch",
+    "triton": "Triton",
+    "cuda_runtime": "CUDA runtime",
+    "hip_runtime": "HIP runtime",
+    "driver": "driver",
+}
+
+
+def environment_report(record: Environment) -> Iterator[RenderableType]:
+    versions = record.versions
+    known = [f"{label} {versions[key]}" for key, label in _VERSIONS.items() if versions.get(key)]
+    yield Text(f"{', '.join(known)}, on {versions['system']}")
+    for index, gpu in enumerate(record.gpus):
+        memory = f", {gpu.memory_bytes / 2**30:.0f} GiB" if gpu.memory_bytes else ""
+        yield Text(f"GPU {index}: {gpu.name}, {gpu.architecture}{memory}")
+
+    table = Table(box=None, pad_edge=False, show_header=False)
+    table.add_column(no_wrap=True)
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    extras = [extra.model_copy(update={"name": f"extra {extra.name}"}) for extra in record.extras]
+    for group in (record.checks, record.tools, extras):
+        table.add_row()
+        for finding in group:
+            table.add_row(finding.name, _STATES[finding.state], Text(_detail(finding)))
+    yield table
+
+    gaps = [found for found in (*record.checks, *record.tools, *extras) if found.state == "gap"]
+    yield from ("", Text("What to do" if gaps else "Nothing is missing.", "bold"))
+    yield from (Text(f"- {gap.name}: {gap.advice}") for gap in gaps)
+
+
+def _detail(finding: Finding) -> str:
+    version = finding.version if isinstance(finding, Tool) else None
+    return f"{version}, {finding.detail}" if version else finding.detail
