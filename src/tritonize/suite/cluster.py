@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import os
+import signal
 import socket
 import sys
 import time
@@ -48,16 +49,18 @@ def connected(address: str, device: str) -> Iterator[Cluster]:
     """Join a running cluster, never start one. The nodes get this very copy of tritonize."""
     _require_listening(address)
     package = {"py_modules": [str(Path(__file__).parents[1])], "excludes": ["__pycache__"]}
-    try:
-        ray.init(address, runtime_env=package, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError, ImportError, RayError) as error:
-        raise InputError(f"Could not join Ray at {address}: {_gist(error)}") from None
-    try:
-        # Ray prints the death of a node on stdout, which is for the result alone.
-        with contextlib.redirect_stdout(sys.stderr):
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    # Ray prints the death of a node on stdout, and again as it shuts down.
+    with contextlib.redirect_stdout(sys.stderr):
+        try:
+            ray.init(address, runtime_env=package, log_to_driver=False, logging_level=logging.ERROR)
+        except (OSError, RuntimeError, ValueError, ImportError, RayError) as error:
+            raise InputError(f"Could not join Ray at {address}: {_gist(error)}") from None
+        try:
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would exit without the page.
             yield _surveyed(device)
-    finally:
-        ray.shutdown()
+        finally:
+            ray.shutdown()
 
 
 def _require_listening(address: str) -> None:
@@ -189,7 +192,7 @@ def _portable(task: Task) -> Task:
 def _gist(error: Exception) -> str:
     cause = error.cause if isinstance(error, RayTaskError) else error
     lines = str(cause).strip().splitlines() or [type(cause).__name__]
-    return lines[-1 if "Traceback" in str(cause) else 0][:300]
+    return lines[-1 if "Traceback" in str(cause) else 0].partition(". ")[0][:300]
 
 
 def _machines(device: str, gpu: bool) -> list[Machine]:

@@ -7,6 +7,7 @@ import contextlib
 import os
 import pkgutil
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -114,7 +115,7 @@ def _attend(channel: Connection, turn: contextlib.ExitStack, watch: Watch) -> An
 
 def serve(descriptor: int, folder: str) -> None:
     """The child's side."""
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
     # Not TMPDIR, which would also move the workers' compiler caches.
     tempfile.tempdir = folder
     channel = Connection(descriptor)
@@ -145,6 +146,7 @@ def without_folder(text: str, folder: Path) -> str:
     return re.sub(rf"{re.escape(str(folder))}/[^/\s]+/", "", text)
 
 
-def _end_with_parent() -> None:
+def _end_with_parent(folder: str) -> None:
     os.read(0, 1)  # Only the parent holds the other end.
+    shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
