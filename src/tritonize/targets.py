@@ -1,10 +1,33 @@
 """The GPUs that kernels are compiled for, and what each allows. Nothing here imports torch."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tritonize.errors import InputError
 
 KIB = 1024
+
+
+@dataclass(frozen=True)
+class Card:
+    """One product of an architecture."""
+
+    name: str
+    sms: int
+    memory_gib: int
+    l2_mib: int
+
+
+_CARDS = {
+    "sm_80": Card("NVIDIA A100-SXM4-80GB", 108, 80, 40),
+    "sm_86": Card("NVIDIA A10", 72, 24, 6),
+    "sm_89": Card("NVIDIA GeForce RTX 4090", 128, 24, 72),
+    "sm_90": Card("NVIDIA H100 80GB HBM3", 132, 80, 50),
+    "sm_100": Card("NVIDIA B200", 148, 180, 126),
+    "sm_120": Card("NVIDIA GeForce RTX 5090", 170, 32, 96),
+    "gfx942": Card("AMD Instinct MI300X", 304, 192, 4),
+    "gfx950": Card("AMD Instinct MI355X", 256, 288, 4),
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +45,21 @@ class Target:
     threads_per_block: int = 1024
     tensor_memory_columns: int = 0
     max_grid: tuple[int, int, int] = (2**31 - 1, 65_535, 65_535)
+
+    @property
+    def card(self) -> "Card":
+        """The product that answers when code asks about the device."""
+        return _CARDS[self.name]
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        """What `torch.cuda.get_device_capability` gives: (9, 0), and (9, 4) for gfx942."""
+        return divmod(int(self.name[3:] if self.backend == "cuda" else self.name[3:-1]), 10)
+
+    @property
+    def parameter_bytes(self) -> int:
+        """The most that a kernel's arguments may take together."""
+        return 32_764 if self.backend == "cuda" else 4 * KIB
 
     @property
     def backend(self) -> str:
@@ -52,6 +90,13 @@ def target_named(name: str) -> Target:
             return target
     known = ", ".join(f"{target.name} ({', '.join(target.products)})" for target in TARGETS)
     raise InputError(f"Unknown target {name!r}. The known ones are: {known}.")
+
+
+def targets_named(names: Iterable[str] | None) -> list[Target]:
+    """Each target once, in the order given. A name may be a list with commas; none means all."""
+    parts = [part for name in names or ["all"] for part in name.split(",")]
+    found = (TARGETS if _plain(part) == "all" else [target_named(part)] for part in parts)
+    return list(dict.fromkeys(target for some in found for target in some))
 
 
 def _plain(name: str) -> str:

@@ -88,9 +88,37 @@ class _AskedDriver(_AbsentDriver):
         return torch.device("cuda")  # Redirected, like any other mention of CUDA.
 
 
+@dataclasses.dataclass(frozen=True)
+class _PretendedDriver(_AskedDriver):
+    """Answers as a chosen GPU would."""
+
+    utils: Any = None
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cuda", 0)
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_device_capability(self, device: object = None) -> tuple[int, int]:
+        return torch.cuda.get_device_capability()
+
+    def set_current_device(self, device: object) -> None:
+        pass
+
+
+def pretended_driver(
+    backend: str, arch: int | str, warp_size: int, properties: dict[str, Any]
+) -> contextlib.AbstractContextManager:
+    """Let code ask Triton's driver about this GPU, whichever is present."""
+    utils = SimpleNamespace(get_device_properties=lambda device: dict(properties))
+    pretended = _PretendedDriver(GPUTarget(backend, arch, warp_size), utils)
+    return mock.patch.object(driver, "_active", pretended)
+
+
 def stand_in_driver() -> contextlib.AbstractContextManager:
     """Where there is no GPU, let code ask Triton's driver about one."""
-    if torch.cuda.is_available():
+    if torch.cuda.is_available() or isinstance(driver._active, _PretendedDriver):
         return contextlib.nullcontext()
     return mock.patch.object(driver, "_active", _AskedDriver(GPUTarget("cuda", 90, 32)))
 
@@ -98,6 +126,11 @@ def stand_in_driver() -> contextlib.AbstractContextManager:
 def targeting(backend: str, arch: int | str, warp_size: int) -> contextlib.AbstractContextManager:
     """Make Triton believe in this GPU, whichever is present."""
     return mock.patch.object(driver, "_active", _AbsentDriver(GPUTarget(backend, arch, warp_size)))
+
+
+def is_kernel(value: object) -> bool:
+    """Whether this is a `@triton.jit` function, perhaps under `autotune` or `heuristics`."""
+    return isinstance(value, jit.KernelInterface)
 
 
 @dataclasses.dataclass(frozen=True)

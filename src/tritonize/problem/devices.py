@@ -6,7 +6,7 @@ import functools
 import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import CodeType, SimpleNamespace
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any
 
 import numpy
@@ -32,6 +32,38 @@ _ABSENT_GPU = SimpleNamespace(
 _ABSENT_STREAM = SimpleNamespace(cuda_stream=0, synchronize=lambda: None)
 
 
+# What a tensor says of itself while a GPU is pretended.
+_PRETENDED_ANSWERS: dict[object, object] = {
+    torch.Tensor.device: torch.device("cuda", 0),
+    torch.Tensor.is_meta: False,
+    torch.Tensor.is_cpu: False,
+    torch.Tensor.get_device: 0,
+}
+_pretences: list[object] = []
+
+
+@contextlib.contextmanager
+def pretended_gpu() -> Iterator[None]:
+    """Every tensor tells foreign code that it is on a GPU. The caller answers for `torch.cuda`."""
+    _pretences.append(None)
+    try:
+        with _Redirect(torch.device("cpu")):
+            yield
+    finally:
+        _pretences.pop()
+
+
+def is_foreign(frame: FrameType | None) -> bool:
+    """Whether this is code to deceive. PyTorch and tritonize must know where a tensor is."""
+    while frame and frame.f_code.co_name == "__torch_function__":
+        frame = frame.f_back
+    package, part, *_ = f"{frame and frame.f_globals.get('__name__')}.".split(".")
+    return package not in ("torch", "tritonize") or (package, part) in _OUR_KERNELS
+
+
+_OUR_KERNELS = (("tritonize", "ops"), ("tritonize", "runtime"))
+
+
 class _Redirect(TorchFunctionMode):
     """Sends to `device` the tensors that code asks for on CUDA."""
 
@@ -54,6 +86,13 @@ class _Redirect(TorchFunctionMode):
             return args[0].to(self.device, memory_format=layout)
         if func is torch.Tensor.pin_memory:
             return args[0]
+        if _pretences:
+            is_getter = getattr(func, "__name__", "") == "__get__"
+            asked = getattr(func, "__self__", None) if is_getter else func
+            if asked in _PRETENDED_ANSWERS and is_foreign(inspect.currentframe()):
+                return _PRETENDED_ANSWERS[asked]
+            if func is torch.device:
+                return func(*args, **kwargs)
         if getattr(func, "__self__", None) is torch.Tensor.is_cuda:
             return True  # so that `assert x.is_cuda` holds, as it will on the GPU
         if getattr(func, "__self__", None) is torch.Tensor.device and _asks_if_cuda():
@@ -104,7 +143,7 @@ def cuda_redirected(device: Device) -> Iterator[None]:
 @contextlib.contextmanager
 def _without_gpu() -> Iterator[None]:
     """Stand in for the `torch.cuda` functions that raise where there is no GPU."""
-    if torch.cuda.is_available():
+    if _pretences or torch.cuda.is_available():
         yield
         return
     answers = {
@@ -148,6 +187,8 @@ def running(
             # Cached casts of parameters would outlive a call, and hide their cost and changes.
             dtype = getattr(torch, settings.autocast)
             stack.enter_context(torch.autocast(device.type, dtype, cache_enabled=False))
+        if settings.autocast and _pretences:
+            stack.enter_context(_claimed_autocast(getattr(torch, settings.autocast)))
         if default_device and device.type != "cpu":
             stack.enter_context(device)
         if not timed:
@@ -155,6 +196,19 @@ def running(
                 _without_gpu() if device.type == "cuda" else cuda_redirected(device)
             )
         yield
+
+
+@contextlib.contextmanager
+def _claimed_autocast(dtype: torch.dtype) -> Iterator[None]:
+    """`torch.autocast("cuda")` switches itself off where there is no GPU."""
+    enabled, before = torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")
+    torch.set_autocast_enabled("cuda", True)
+    torch.set_autocast_dtype("cuda", dtype)
+    try:
+        yield
+    finally:
+        torch.set_autocast_enabled("cuda", enabled)
+        torch.set_autocast_dtype("cuda", before)
 
 
 @contextlib.contextmanager

@@ -21,6 +21,18 @@ from tritonize.problem.reading import read_source
 
 _folders: list[str] = []
 """The folders that were added to `sys.path`, so that files can import their siblings."""
+_imported: dict[Path, ModuleType] = {}
+
+
+@contextlib.contextmanager
+def already_imported(module: ModuleType) -> Iterator[None]:
+    """Let `import_file` give this module, and not run its file a second time."""
+    path = Path(str(module.__file__))
+    _imported[path] = module
+    try:
+        yield
+    finally:
+        del _imported[path]
 
 
 def remember_source(file: str, text: str) -> None:
@@ -32,6 +44,8 @@ def remember_source(file: str, text: str) -> None:
 def import_file(path: Path | str, constants: Mapping[str, int] | None = None) -> ModuleType:
     """Run the file as a new module. Raises InputError if it cannot be read or does not finish."""
     path = Path(path).absolute()
+    if path in _imported:
+        return _imported[path]
     text = read_source(path)
     remember_source(str(path), text)
     try:

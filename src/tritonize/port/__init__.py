@@ -1,0 +1,1 @@
+"""Will it run on another GPU? Importing this package alone does not import torch."""
