@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from tritonize.errors import InputError
 
 KIB = 1024
+RESERVED_SHARED = KIB
+"""The shared memory that NVIDIA's driver adds to every block."""
 
 
 @dataclass(frozen=True)

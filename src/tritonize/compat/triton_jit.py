@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import hashlib
+import importlib
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -10,8 +12,11 @@ from unittest import mock
 import torch
 import triton
 import triton.language as tl
+from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.backends.compiler import GPUTarget
+from triton.compiler import make_backend
 from triton.runtime import autotuner, driver, interpreter, jit
+from triton.runtime.cache import get_cache_key, triton_key
 
 Listener = Callable[[Any, Any, tuple, dict[str, Any]], None]
 """Takes a kernel, its grid, and the positional and keyword arguments of a launch."""
@@ -146,8 +151,15 @@ class Specialization:
         """The `CompiledKernel`, which is also left in the disk cache. Threads may call this."""
         return triton.compile(self.source, target=self.target, options=self.options)
 
+    def digest(self) -> str:
+        """Names the binary in any process: it covers the source, the options and the compiler."""
+        backend = make_backend(self.target)
+        options = backend.parse_options(dict(self.options))
+        key = get_cache_key(self.source, backend, options, get_cache_invalidating_env_vars())
+        return hashlib.sha256(key.encode()).hexdigest()
 
-def specialize(kernel: Any, arguments: dict[str, Any]) -> Specialization | None:
+
+def specialize(kernel: Any, arguments: dict[str, Any], args: tuple = ()) -> Specialization | None:
     """What launching `kernel` on the active driver would compile; None if it has launched so."""
     found = []
 
@@ -161,8 +173,17 @@ def specialize(kernel: Any, arguments: dict[str, Any]) -> Specialization | None:
 
     # The real launch path does the specialising, so the two cannot differ.
     with mock.patch.object(kernel, "_do_compile", capture):
-        kernel.run(grid=None, warmup=True, **arguments)
+        kernel.run(*args, grid=None, warmup=True, **arguments)
     return found[0] if found else None
+
+
+def warm_up_compiler() -> None:
+    """Do what a first compilation would, so that processes forked from this one need not."""
+    triton_key()
+    for arch in (90, 100):  # Each has a ptxas of its own, which is asked for its version.
+        make_backend(GPUTarget("cuda", arch, 32)).hash()
+    for module in ("compiler.code_generator", "language.extra.cuda", "language.extra.hip"):
+        importlib.import_module(f"triton.{module}")
 
 
 def build_launcher(compiled: Any) -> None:

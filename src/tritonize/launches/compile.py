@@ -2,9 +2,6 @@
 
 import functools
 import os
-import re
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -12,6 +9,7 @@ from typing import Any, TypeVar
 
 from tritonize.compat import triton_jit
 from tritonize.compat.triton_jit import Specialization
+from tritonize.launches.binary import Binary, binary_of, inspected, misfits_of
 from tritonize.launches.record import Launch
 from tritonize.targets import Target
 
@@ -41,7 +39,7 @@ class Compiled:
     @functools.cached_property
     def sass(self) -> str:
         """Disassembled on first use, which takes as long as a small compilation."""
-        return _inspect(self.cubin, "nvdisasm", "-c") if self.cubin else ""
+        return inspected(self.cubin, "nvdisasm", "-c") if self.cubin else ""
 
 
 def compile_launches(launches: Sequence[Launch], target: Target) -> list[Compiled]:
@@ -49,13 +47,13 @@ def compile_launches(launches: Sequence[Launch], target: Target) -> list[Compile
     if triton_jit.interpreting():
         raise RuntimeError("A process that runs Triton's interpreter cannot compile.")
     with triton_jit.targeting(target.backend, target.arch, target.warp_size):
-        outcomes = _in_parallel(launches, _compile_and_measure)
+        outcomes = _in_parallel(launches, functools.partial(_compile_and_measure, target))
     results = []
     for launch, outcome in zip(launches, outcomes, strict=True):
         if isinstance(outcome, tuple):
             results.append(_compiled(launch, *outcome, target))
         else:
-            results.append(Compiled(launch.name, error=_explained(outcome)))
+            results.append(Compiled(launch.name, error=explained(outcome)))
     return results
 
 
@@ -88,60 +86,27 @@ def _in_parallel(
     ]
 
 
-def _compile_and_measure(wanted: Specialization) -> tuple[Any, int, int]:
-    """The kernel, its registers and its spilled bytes."""
+def _compile_and_measure(target: Target, wanted: Specialization) -> tuple[Any, Binary]:
     kernel = wanted.compile()
-    if "cubin" in kernel.asm:
-        usage = _inspect(kernel.asm["cubin"], "cuobjdump", "-res-usage")
-        return kernel, _number("REG:", usage), _number("STACK:", usage)
-    assembly = kernel.asm["amdgcn"]
-    return kernel, _number(".vgpr_count:", assembly), 4 * _number(".vgpr_spill_count:", assembly)
+    return kernel, binary_of(kernel, target)
 
 
-def _compiled(launch: Launch, kernel: Any, registers: int, spills: int, target: Target) -> Compiled:
-    metadata = kernel.metadata
-    threads = metadata.num_warps * target.warp_size
-    columns = getattr(metadata, "tmem_size", None) or 0
-    needs = [
-        ("bytes of shared memory", metadata.shared, target.shared_per_block),
-        ("columns of tensor memory", columns, target.tensor_memory_columns),
-        ("threads a block", threads, target.threads_per_block),
-        ("registers a block", registers * threads, target.registers_per_sm),
-        *(
-            (f"programs along grid axis {axis}", launch.grid[axis], limit)
-            for axis, limit in enumerate(target.max_grid)
-        ),
-    ]
+def _compiled(launch: Launch, kernel: Any, binary: Binary, target: Target) -> Compiled:
     return Compiled(
         launch.name,
-        registers,
-        spills,
-        metadata.shared,
-        misfits=tuple(
-            f"needs {needed:,} {what}, and {target.name} allows {limit:,}"
-            for what, needed, limit in needs
-            if needed > limit
-        ),
+        binary.registers,
+        binary.spill_bytes,
+        binary.shared_bytes,
+        misfits=tuple(misfit.detail for misfit in misfits_of(binary, launch.grid, target)),
         ptx=kernel.asm.get("ptx") or kernel.asm["amdgcn"],
         cubin=kernel.asm.get("cubin", b""),
     )
 
 
-def _explained(error: BaseException | None) -> str:
+def explained(error: BaseException | None) -> str:
     """An error with its causes: one in a called jit function says what is wrong only at the end."""
     messages = []
     while error is not None:
         messages.append(f"{type(error).__name__}: {error}")
         error = error.__cause__
     return "\n".join(messages)
-
-
-def _number(label: str, text: str) -> int:
-    return max(map(int, re.findall(re.escape(label) + r"\s*(\d+)", text)))
-
-
-def _inspect(cubin: bytes, tool: str, option: str) -> str:
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin)
-        file.flush()
-        return subprocess.check_output([triton_jit.nvidia_tool(tool), option, file.name], text=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from tritonize.compat.triton_capture import as_it_is_now
 from tritonize.compat.triton_jit import intercepted
 
 
@@ -33,14 +34,22 @@ def record_launches(call: Callable[[], object]) -> list[Launch]:
     launches = []
 
     def record(kernel: Any, grid: Any, args: tuple, kwargs: dict[str, Any]) -> None:
-        signature = inspect.signature(kernel.fn)
-        options = {key: value for key, value in kwargs.items() if key not in signature.parameters}
-        bound = signature.bind(*args, **{k: v for k, v in kwargs.items() if k not in options})
-        bound.apply_defaults()
-        arguments = dict(bound.arguments)
-        x, y, z = (*(grid(arguments) if callable(grid) else grid), 1, 1)[:3]
-        launches.append(Launch(kernel, (x, y, z), arguments, options))
+        launches.append(launch_of(kernel, grid, args, kwargs))
 
     with intercepted(record, run=False):
         call()
     return launches
+
+
+def launch_of(kernel: Any, grid: Any, args: tuple, kwargs: dict[str, Any]) -> Launch:
+    signature = inspect.signature(kernel.fn)
+    options = {key: value for key, value in kwargs.items() if key not in signature.parameters}
+    bound = signature.bind(*args, **{k: v for k, v in kwargs.items() if k not in options})
+    bound.apply_defaults()
+    arguments = {name: as_it_is_now(value) for name, value in bound.arguments.items()}
+    return Launch(kernel, grid_of(grid, arguments), arguments, options)
+
+
+def grid_of(grid: Any, arguments: dict[str, Any]) -> tuple[int, int, int]:
+    x, y, z = (*(grid(arguments) if callable(grid) else grid), 1, 1)[:3]
+    return x, y, z

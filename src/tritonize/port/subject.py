@@ -51,10 +51,12 @@ def load_subject(spec: ProblemSpec) -> Subject:
     return subject_of(spec, import_subject(spec))
 
 
-def import_subject(spec: ProblemSpec) -> ModuleType:
+def import_subject(
+    spec: ProblemSpec, excuse: Callable[[BaseException], bool] | None = None
+) -> ModuleType:
     if spec.path is None:
         raise InputError("Only a file can be ported. Save the kernel and its launcher in one.")
-    return import_file(spec.path, dict(spec.constants))
+    return import_file(spec.path, dict(spec.constants), excuse)
 
 
 def subject_of(spec: ProblemSpec, module: ModuleType) -> Subject:

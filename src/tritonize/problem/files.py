@@ -1,5 +1,8 @@
 """Import a user's Python file, whatever its name and folder."""
 
+import __future__
+
+import ast
 import contextlib
 import hashlib
 import importlib
@@ -8,9 +11,9 @@ import io
 import linecache
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 import torch
 
@@ -41,8 +44,15 @@ def remember_source(file: str, text: str) -> None:
     linecache.cache[file] = (len(text), None, lines, file)
 
 
-def import_file(path: Path | str, constants: Mapping[str, int] | None = None) -> ModuleType:
-    """Run the file as a new module. Raises InputError if it cannot be read or does not finish."""
+def import_file(
+    path: Path | str,
+    constants: Mapping[str, int] | None = None,
+    excuse: Callable[[BaseException], bool] | None = None,
+) -> ModuleType:
+    """Run the file as a new module. Raises InputError if it cannot be read or does not finish.
+
+    Where a top-level statement raises an error that `excuse` accepts, the next one runs.
+    """
     path = Path(path).absolute()
     if path in _imported:
         return _imported[path]
@@ -63,7 +73,10 @@ def import_file(path: Path | str, constants: Mapping[str, int] | None = None) ->
     shim = contextlib.nullcontext() if torch.cuda.is_available() else cuda_redirected("cpu")
     try:
         with _as_script(path), shim, _driver(text):
-            exec(code, vars(module))
+            if excuse is None:
+                exec(code, vars(module))
+            else:
+                _run_each_statement(text, code, module, excuse)
     except (Exception, SystemExit) as error:
         del sys.modules[name]
         advice = 'Fix that line, or move it under `if __name__ == "__main__":`.'
@@ -71,6 +84,23 @@ def import_file(path: Path | str, constants: Mapping[str, int] | None = None) ->
             advice = "Install that module, or put it beside the file and import it by its name."
         raise user_error(error, f"importing {path.name}", advice) from error
     return module
+
+
+def _run_each_statement(
+    text: str, whole: CodeType, module: ModuleType, excuse: Callable[[BaseException], bool]
+) -> None:
+    flags = whole.co_flags & __future__.annotations.compiler_flag
+    tree = ast.parse(text)
+    module.__doc__ = ast.get_docstring(tree, clean=False)
+    for statement in tree.body:
+        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
+            continue  # Alone, any string would pass for the docstring.
+        code = compile(ast.Module([statement], []), whole.co_filename, "exec", flags, True)
+        try:
+            exec(code, vars(module))
+        except (Exception, SystemExit) as error:
+            if not excuse(error):
+                raise
 
 
 def _driver(text: str) -> contextlib.AbstractContextManager:

@@ -1,0 +1,75 @@
+"""`tritonize port`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tritonize.cli import options
+from tritonize.errors import InputError
+from tritonize.targets import targets_named
+
+
+def port(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="Any Triton file: file.py, or file.py:launcher.")
+    ],
+    names: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--target",
+            "-t",
+            metavar="GPU",
+            help="An architecture or a product, as in sm_90, rtx4090 or mi300x; repeat it for "
+            "each. Without it, all eight.",
+        ),
+    ] = None,
+    inputs: options.Inputs = None,
+    sweeps: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--sweep",
+            metavar="NAME=SIZES",
+            help="Port several sizes: N=1000,3000, or N=256..8192 for each doubling. N is a size "
+            "in --input, or a constant at the top of FILE.",
+        ),
+    ] = None,
+    tf32: options.Tf32 = False,
+    autocast: options.Autocast = None,
+    evaluating: options.Eval = False,
+    every_config: Annotated[
+        bool, typer.Option("--configs", help="Show each autotune configuration on its own.")
+    ] = False,
+    no_search: Annotated[
+        bool, typer.Option("--no-search", help="Do not look for a configuration that would fit.")
+    ] = False,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            "--bundle", metavar="DIR", help="Also write binaries that start without a compiler."
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the bundle in DIR.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compile a Triton file for GPUs that are not here, and say what fits."""
+    from tritonize.cli.output import progress, show
+    from tritonize.port import driver
+    from tritonize.problem.sweep import swept
+    from tritonize.report.porting import porting_report
+
+    targets = targets_named(names)
+    spec = options.problem_spec(file, None if sweeps else inputs, tf32, autocast, evaluating)
+    specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
+    if force and not folder:
+        raise InputError("--force replaces a bundle. Give it with --bundle DIR.")
+
+    with progress() as step:
+        porting = driver.port(specs, targets, progress=step, search=not no_search)
+        if not any(result.kernels or result.error for result in porting.targets):
+            raise InputError(
+                f"{porting.file}: {porting.subject} launches no Triton kernel with these inputs. "
+                f"Name the function that does, as {porting.file}:NAME, or give other inputs."
+            )
+    show(porting, porting_report(porting, every_config), as_json)
+    raise typer.Exit(0 if porting.fits else 1)

@@ -1,0 +1,114 @@
+"""What a compiled kernel needs and uses, and which of a target's limits that exceeds."""
+
+import re
+import subprocess
+import tempfile
+from typing import Any
+
+from tritonize.compat import triton_jit
+from tritonize.launches import instructions
+from tritonize.records.porting import Misfit, MisfitKind
+from tritonize.records.timing import Record
+from tritonize.targets import RESERVED_SHARED, Target
+
+
+class Binary(Record):
+    registers: int
+    """Of one thread. On AMD, vector and accumulator registers together."""
+    scalar_registers: int = 0
+    spill_bytes: int
+    shared_bytes: int
+    threads: int
+    blocks_per_program: int = 1
+    barriers: int = 1
+    tensor_memory_columns: int = 0
+    parameter_bytes: int
+    load_bits: int | None = None
+    matrix_instructions: list[str] = []
+    copy_instructions: list[str] = []
+    dots: list[str] = []
+    """The operand type of each kind of `tl.dot` in the source."""
+    inline_assembly: list[str] = []
+
+
+def binary_of(kernel: Any, target: Target) -> Binary:
+    """Read a `CompiledKernel`, without loading it."""
+    metadata, asm = kernel.metadata, kernel.asm
+    on_nvidia = target.backend == "cuda"
+    assembly = asm["ptx" if on_nvidia else "amdgcn"]
+    needs = _nvidia_needs(asm, target) if on_nvidia else _amd_needs(assembly)
+    needs["shared_bytes"] += metadata.shared
+    source = asm.get("ttir") or asm.get("ttgir") or ""
+    return Binary(
+        threads=metadata.num_warps * target.warp_size,
+        blocks_per_program=getattr(metadata, "num_ctas", 1),
+        tensor_memory_columns=getattr(metadata, "tmem_size", None) or 0,
+        load_bits=instructions.widest_load(assembly),
+        matrix_instructions=instructions.used(instructions.MATRIX, assembly),
+        copy_instructions=instructions.used(instructions.COPY, assembly),
+        dots=instructions.dots(source),
+        inline_assembly=instructions.inline_assembly(source),
+        **needs,
+    )
+
+
+def _nvidia_needs(asm: dict[str, Any], target: Target) -> dict[str, Any]:
+    usage = inspected(asm["cubin"], "cuobjdump", "-res-usage")
+    # From sm_90 on, a cubin counts what the driver reserves for each block as its own.
+    reserved = RESERVED_SHARED if target.capability >= (9, 0) else 0
+    return {
+        "registers": _number("REG:", usage),
+        "spill_bytes": _number("STACK:", usage),
+        "shared_bytes": max(_number("SHARED:", usage) - reserved, 0),
+        "parameter_bytes": instructions.parameter_bytes(asm["ptx"]),
+        "barriers": instructions.barriers(asm["ptx"]),
+    }
+
+
+def _amd_needs(assembly: str) -> dict[str, Any]:
+    return {
+        "registers": _number(".vgpr_count:", assembly),
+        "scalar_registers": _number(".sgpr_count:", assembly),
+        "spill_bytes": _number(".private_segment_fixed_size:", assembly),
+        "shared_bytes": _number(".group_segment_fixed_size:", assembly),
+        "parameter_bytes": _number(".kernarg_segment_size:", assembly),
+    }
+
+
+def misfits_of(binary: Binary, grid: tuple[int, int, int], target: Target) -> list[Misfit]:
+    """The compiler enforces none of these."""
+    x, y, z = target.max_grid
+    # AMD counts a grid in threads, in 32 bits.
+    x = (2**32 - 1) // binary.threads if target.backend == "hip" else x // binary.blocks_per_program
+    columns, registers = binary.tensor_memory_columns, binary.registers * binary.threads
+    needs: list[tuple[MisfitKind, str, int, int]] = [
+        ("shared memory", "bytes of shared memory", binary.shared_bytes, target.shared_per_block),
+        ("tensor memory", "columns of tensor memory", columns, target.tensor_memory_columns),
+        ("threads", "threads a block", binary.threads, target.threads_per_block),
+        ("registers", "registers a block", registers, target.registers_per_sm),
+        ("parameter bytes", "bytes of parameters", binary.parameter_bytes, target.parameter_bytes),
+        ("grid size", "programs along grid axis 0", grid[0], x),
+        ("grid size", "programs along grid axis 1", grid[1], y),
+        ("grid size", "programs along grid axis 2", grid[2], z),
+    ]
+    return [
+        Misfit(
+            kind=kind,
+            detail=f"needs {needed:,} {what}, and {target.name} allows {limit:,}",
+            needed=needed,
+            limit=limit,
+        )
+        for kind, what, needed, limit in needs
+        if needed > limit
+    ]
+
+
+def _number(label: str, text: str) -> int:
+    return max(map(int, re.findall(re.escape(label) + r"\s*(\d+)", text)))
+
+
+def inspected(cubin: bytes, tool: str, option: str) -> str:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(cubin)
+        file.flush()
+        return subprocess.check_output([triton_jit.nvidia_tool(tool), option, file.name], text=True)

@@ -1,0 +1,157 @@
+"""Import a file and call it as on a target, to learn what it would launch there."""
+
+import contextlib
+import re
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import get_gradient_edge
+
+from tritonize.compat.torch_custom_ops import real_bodies
+from tritonize.compat.triton_capture import without_benchmarks
+from tritonize.errors import InputError
+from tritonize.launches.capture import Captured, captured_launches
+from tritonize.port.sources import kernels_in
+from tritonize.port.subject import Subject, import_subject, subject_of
+from tritonize.problem.errors import is_user_file, shown, user_error, user_line
+from tritonize.problem.spec import ProblemSpec
+from tritonize.problem.tensors import map_tensors, tensors_in
+from tritonize.targets import Target
+
+Phase = Literal["import", "forward", "backward"]
+
+# Where the example is, and where the tensors go that the code makes. The second pair serves code
+# that reads a small tensor of its own, such as a seed.
+_PLACES = (("meta", "meta"), ("meta", "cpu"), ("cpu", "cpu"))
+_CHEAP_BYTES = 64 << 20
+_NO_BACKWARD = re.compile(r"no backward|no autograd formula|implement.*backward", re.IGNORECASE)
+
+
+@dataclass
+class Recording:
+    subject: str = ""
+    launches: list[tuple[Phase, Captured]] = field(default_factory=list)
+    defined: list[str] = field(default_factory=list)
+    """The names of the file's `@triton.jit` functions."""
+    notes: list[str] = field(default_factory=list)
+
+
+def record(spec: ProblemSpec, target: Target) -> Recording:
+    """Call it inside `pretending(target)`. What the file raises becomes an InputError."""
+    recording = Recording()
+    with without_benchmarks():
+        subject = _load(spec, target, recording)
+        if subject is not None:
+            recording.subject = subject.name
+            place = _forward(subject, target, recording)
+            _backward(subject, target, place, recording)
+    return recording
+
+
+def _load(spec: ProblemSpec, target: Target, recording: Recording) -> Subject | None:
+    with captured_launches(target) as found:
+
+        def excuse(error: BaseException) -> bool:
+            """A script goes on to test its kernels' results, which nothing has computed."""
+            if found and (place := user_line(error)):
+                recording.notes.append(
+                    f"{shown(place[0])}:{place[1]} raised {type(error).__name__} at import, after "
+                    "a launch that was not run, and was passed over."
+                )
+            return bool(found)
+
+        module = import_subject(spec, excuse)
+        recording.defined = kernels_in(module)
+        recording.launches += [("import", captured) for captured in found]
+        has_inputs = spec.inputs or any(hasattr(module, n) for n in ("get_inputs", "make_inputs"))
+        if found and not has_inputs and not spec.name:
+            recording.notes.append("With no example inputs, these are the launches made at import.")
+            return None
+        return subject_of(spec, module)
+
+
+def _forward(subject: Subject, target: Target, recording: Recording) -> tuple[str, str]:
+    # Autocast passes over meta tensors.
+    places = list(_PLACES[-1:] if subject.problem.settings.autocast else _PLACES)
+    while True:
+        place = places.pop(0)
+        try:
+            with captured_launches(target) as found:
+                function, inputs = subject.build(place[0]), subject.inputs(place[0])
+                with _running(subject, place[1]):
+                    function(*inputs)
+            break
+        except (Exception, SystemExit) as error:
+            if not places or not _may_need_values(error, subject):
+                advice = "Fix that line, or give inputs that it takes."
+                raise user_error(error, f"calling {subject.name}", advice) from error
+    if place[0] == "cpu" and not subject.problem.settings.autocast:
+        recording.notes.append(
+            "The launcher needs real tensors, so it ran on the CPU. No kernel ran: a launch that "
+            "depends on an earlier kernel's result may differ on a GPU."
+        )
+    recording.launches += [("forward", captured) for captured in found]
+    return place
+
+
+def _may_need_values(error: BaseException, subject: Subject) -> bool:
+    """A refusal in the file's own words is not worth building a large example for."""
+    size = sum(x.numel() * x.element_size() for x in tensors_in(subject.problem.example))
+    raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
+    return not isinstance(error, InputError) and (
+        size <= _CHEAP_BYTES or not is_user_file(raised_in)
+    )
+
+
+@contextlib.contextmanager
+def _running(subject: Subject, device: str) -> Iterator[None]:
+    with subject.running(device), real_bodies(lambda: subject.running(device)):
+        yield
+
+
+def _backward(
+    subject: Subject, target: Target, place: tuple[str, str], recording: Recording
+) -> None:
+    """Call it again with inputs that want gradients, and go back through what it computed."""
+    with captured_launches(target) as found:
+        try:
+            function = subject.build(place[0])
+            inputs = map_tensors(subject.inputs(place[0]), _wanting_gradient)
+            with _running(subject, place[1]):
+                outputs = [x for x in tensors_in(function(*inputs)) if x.grad_fn is not None]
+        except Exception:
+            return  # It is not meant to be differentiated.
+        forward = len(found)
+        if not _has_custom_backward(outputs):
+            return
+        try:
+            edges = [get_gradient_edge(x) for x in outputs]
+            gradients = [torch.empty_like(x) for x in outputs]
+            # Given tensors, autograd would leave the modes that pretend before it began.
+            with _running(subject, place[1]):
+                torch.autograd.backward(edges, gradients)
+        except Exception as error:
+            if not _NO_BACKWARD.search(str(error)) and type(error) is not NotImplementedError:
+                advice = "Its later launches were not compiled."
+                recording.notes.append(str(user_error(error, "the backward pass", advice)))
+    if len(found) > forward:
+        recording.launches += [("forward", captured) for captured in found[:forward]]
+        recording.launches += [("backward", captured) for captured in found[forward:]]
+
+
+def _wanting_gradient(x: torch.Tensor) -> torch.Tensor:
+    return x.detach().requires_grad_() if x.is_floating_point() or x.is_complex() else x
+
+
+def _has_custom_backward(outputs: list[torch.Tensor]) -> bool:
+    nodes: list[Any] = [x.grad_fn for x in outputs]
+    seen = set(nodes)
+    for node in nodes:
+        following = {after for after, _ in node.next_functions if after is not None} - seen
+        seen |= following
+        nodes += following
+    return any(isinstance(node, BackwardCFunction) for node in nodes)
