@@ -4,12 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tritonize.errors import InputError, TritonizeError
+from tritonize.runtime.bundle import BundleError, load_bundle
 from tritonize.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tritonize.api import Benched, Optimized, bench, check, optimize
 
-__all__ = ["Benched", "InputError", "Optimized", "TritonizeError", "bench", "check", "optimize"]
+__all__ = [
+    "Benched",
+    "BundleError",
+    "InputError",
+    "Optimized",
+    "TritonizeError",
+    "bench",
+    "check",
+    "load_bundle",
+    "optimize",
+]
 
 
 def __getattr__(name: str) -> Any:
