@@ -22,7 +22,23 @@ def stamped(text: str) -> str:
 def provenance(path: Path) -> Literal["ours", "edited", "foreign"]:
     # Git and editors may change line endings and add a byte order mark, which is no edit.
     text = path.read_text("utf-8-sig", errors="replace")
-    stamp = _STAMPED.fullmatch(text)
-    if stamp and stamp[2] == checksum(stamp[1]):
+    if is_unedited(text):
         return "ours"
     return "edited" if _OPENING in text else "foreign"
+
+
+def is_unedited(text: str) -> bool:
+    stamp = _stamp_of(text)
+    return stamp is not None and stamp[2] == checksum(stamp[1])
+
+
+def restamped(text: str) -> str:
+    """The same text and line endings, with a checksum that holds."""
+    stamp = _stamp_of(text)
+    assert stamp is not None
+    before, _, after = text.rpartition(stamp[2])
+    return before + checksum(stamp[1]) + after
+
+
+def _stamp_of(text: str) -> re.Match[str] | None:
+    return _STAMPED.fullmatch(re.sub(r"\r\n?", "\n", text))

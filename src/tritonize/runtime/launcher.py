@@ -7,7 +7,8 @@ from typing import Any
 import torch
 import triton
 
-# Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
+# Configurations by kernel, GPU and size class. Anything else gets its plan's default. One for a
+# model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
 TUNED: dict[tuple, dict[str, int]] = {}
 
 LAUNCHES: dict[tuple, tuple] = {}
@@ -51,8 +52,8 @@ def first_launch(
 ) -> None:
     device = tensors[0].device
     on_gpu = device.type == "cuda"
-    gpu = torch.cuda.get_device_name(device) if on_gpu else None
-    tuned = TUNED.get((kernel.__name__, gpu, size_class(extents)), {})
+    entries = [(kernel.__name__, gpu, size_class(extents)) for gpu in gpu_names(device)]
+    tuned = next((TUNED[entry] for entry in entries if entry in TUNED), {})
     programs, config = plan(tensors[0].element_size(), *extents, **tuned)
     if programs == 0:
         return
@@ -71,6 +72,16 @@ def first_launch(
         several_gpus, stream_of = torch.cuda.device_count() > 1, torch._C._cuda_getCurrentRawStream
         handles = [compiled.function, *handles]
         LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
+
+
+def gpu_names(device: torch.device) -> tuple:
+    """The model, then the architecture."""
+    if device.type != "cuda":
+        return ()
+    gpu = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        return gpu.name, gpu.gcnArchName.split(":")[0]
+    return gpu.name, f"sm_{gpu.major}{gpu.minor}"
 
 
 def size_class(extents: tuple) -> tuple:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import statistics
+import string
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
@@ -85,77 +86,109 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
 """By plan: from a launch's extents to what is worth trying beside the plan's default."""
 
 
+def candidates(plan: Callable[..., Any], extents: tuple[int, ...]) -> list[Config]:
+    """The plan's name selects them. A file numbers a name of ours that its user had taken."""
+    listed = CANDIDATES.get(getattr(plan, "__name__", "").rstrip(string.digits))
+    return list(listed(*extents)) if listed else []
+
+
 @dataclass
-class _Site:
+class Site:
     """One launch of the file, with the tensors that it really had."""
 
     kernel: Any
     plan: Callable[..., tuple[int, Config]]
     args: tuple[Any, ...]
     extents: tuple[int, ...]
+    in_use: Config
+    """What the file's table holds for it."""
+
+    def planned(self, tuned: Config) -> tuple[int, Config]:
+        return self.plan(self.args[0].element_size(), *self.extents, **tuned)
 
     def run(self, tuned: Config) -> None:
-        programs, config = self.plan(self.args[0].element_size(), *self.extents, **tuned)
+        programs, config = self.planned(tuned)
         self.kernel[(programs,)](*self.args, **config)
 
-    def distinct(self, candidates: Iterable[Config]) -> list[Config]:
-        """The default first, then the candidates that come to something else."""
+    def effect(self, tuned: Config) -> frozenset:
+        """Equal for configurations that come to the same launch."""
+        return frozenset(self.planned(tuned)[1].items())
+
+    def distinct(self, configs: Iterable[Config]) -> list[Config]:
         found: dict[frozenset, Config] = {}
-        for tuned in [{}, *candidates]:
-            _, config = self.plan(self.args[0].element_size(), *self.extents, **tuned)
-            found.setdefault(frozenset(config.items()), tuned)
+        for tuned in configs:
+            found.setdefault(self.effect(tuned), tuned)
         return list(found.values())
 
 
-Trial = tuple[_Site, list[Config]]
+Trial = tuple[Site, list[Config]]
 
 
 def compiled_trials(
     module: ModuleType, names: dict[str, str], call: Callable[[], object]
 ) -> list[Trial]:
     """`call` runs the file's function once. `names` are the file's names for the runtime's."""
-    sites = _sites(module, names, call)
-    plans = {name: plan for plan, name in names.items()}
-    trials = [site.distinct(CANDIDATES[plans[site.plan.__name__]](*site.extents)) for site in sites]
+    trials = [
+        (site, site.distinct([{}, *candidates(site.plan, site.extents)]))
+        for site in launch_sites(module, names, call)
+    ]
+    compile_ahead(trials)
+    return trials
+
+
+def compile_ahead(trials: Iterable[Trial]) -> None:
     launches: list[Launch] = []
-    for site, configs in zip(sites, trials, strict=True):
+    for site, configs in trials:
         for config in configs:
             launches += record_launches(functools.partial(site.run, config))
     precompile(launches)
-    return list(zip(sites, trials, strict=True))
 
 
-def _sites(module: ModuleType, names: dict[str, str], call: Callable[[], object]) -> list[_Site]:
+def launch_sites(
+    module: ModuleType, names: dict[str, str], call: Callable[[], object]
+) -> list[Site]:
     """The launches are made, since later ones and PyTorch's calls may depend on their results."""
-    sites = []
+    sites, first_launch = [], getattr(module, names["first_launch"])
 
     def note(
         key: Any, kernel: Any, plan: Any, tensors: tuple, extents: tuple, *rest: tuple
     ) -> None:
-        if plan(tensors[0].element_size(), *extents)[0]:
-            args = (*tensors, *extents, *itertools.chain(*rest))
-            sites.append(_Site(kernel, plan, args, extents))
-            sites[-1].run({})
+        site = Site(kernel, plan, (*tensors, *extents, *itertools.chain(*rest)), extents, {})
+
+        def overhear(*sizes: int, **tuned: int) -> tuple[int, Config]:
+            site.in_use = tuned
+            return 0, {}
+
+        # Launchers of different ages look in the table differently, so the file's own is asked.
+        first_launch(key, kernel, overhear, tensors, extents, *rest)
+        if site.planned(site.in_use)[0]:
+            sites.append(site)
+            site.run(site.in_use)
 
     with mock.patch.object(module, names["first_launch"], note):
         call()
     return sites
 
 
-def fastest(trial: Trial) -> TunedKernel:
+def median_times(trial: Trial) -> dict[int, float]:
+    """Microseconds, by position, for the configurations that run. The first must."""
     (site, configs), thunks = trial, {}
     for k, config in enumerate(configs):
         try:
             site.run(config)
         except Exception:  # too much shared memory, say
-            if not config:
+            if k == 0:
                 raise
         else:
             thunks[k] = functools.partial(site.run, config)
     times = device_times(thunks, _SECONDS_A_KERNEL)
-    medians = {k: statistics.median(samples) for k, samples in times.items()}
+    return {k: statistics.median(samples) for k, samples in times.items()}
+
+
+def fastest(trial: Trial) -> TunedKernel:
+    (site, configs), medians = trial, median_times(trial)
     best = min(medians, key=lambda k: medians[k] * (1 + _LEAST_GAIN * bool(k)))
-    _, config = site.plan(site.args[0].element_size(), *site.extents, **configs[best])
+    _, config = site.planned(configs[best])
     return TunedKernel(
         kernel=site.kernel.__name__,
         gpu=torch.cuda.get_device_name(),

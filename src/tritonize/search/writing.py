@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tritonize.compiler.emit.text import docstring, formatted
-from tritonize.errors import InputError
+from tritonize.errors import InputError, TritonizeError
 from tritonize.records.generated import Generated
 from tritonize.records.optimization import Optimization, TunedKernel
 from tritonize.records.stamp import checksum, provenance, stamped
@@ -78,17 +78,23 @@ def require_writable(path: Path, force: bool, reference: Path | None = None) -> 
 
 
 def write(path: Path, text: str, force: bool = False, reference: Path | None = None) -> None:
-    """Readers see the old file or the new one, never a part."""
     require_writable(path, force, reference)
+    replace_file(path, text.encode())
+
+
+def replace_file(path: Path, data: bytes, expected: bytes | None = None) -> None:
+    """Readers see the old file or the new one, never a part. The old must be as `expected`."""
     target = path.resolve()
     partial = target.with_name(f".tritonize-{secrets.token_hex(4)}.tmp")
     try:
-        with partial.open("x", encoding="utf-8", newline="\n") as file:
-            file.write(text)
+        with partial.open("xb") as file:
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
             partial.chmod(target.stat().st_mode)
+        if expected is not None and target.read_bytes() != expected:
+            raise TritonizeError(f"{path} changed as it was being written. Run the command again.")
         partial.replace(target)
     except OSError as error:
         raise InputError(f"{path} could not be written: {error.strerror}.") from None

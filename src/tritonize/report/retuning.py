@@ -1,0 +1,46 @@
+"""The result of `tune`, on one screen."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tritonize.records.retuning import Config, Retuning
+from tritonize.report.wording import counted, microseconds
+
+
+def retuning_report(record: Retuning) -> Iterator[RenderableType]:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("extents", overflow="fold")
+    for title in ("default us", "before us", "now us"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("entry", overflow="fold")
+    for kernel in dict.fromkeys(entry.kernel for entry in record.entries):
+        table.add_row(Text(kernel, "bold"))
+        for entry in (entry for entry in record.entries if entry.kernel == kernel):
+            for k, size in enumerate(entry.sizes):
+                times = (size.default_us, size.before_us, size.device_us)
+                table.add_row(
+                    "  " + " x ".join(map(str, size.extents)),
+                    *(microseconds(time) if time else "-" for time in times),
+                    Text("the same" if k else f"{entry.action}: {_settings(entry.config)}"),
+                )
+    yield table
+    versions = f"torch {record.torch_version}, Triton {record.triton_version}"
+    yield from (Text(f"{record.gpu}, {versions}. Each kernel alone, from a cold L2.", "dim"), "")
+    yield from map(Text, record.notes)
+    for entry in (entry for entry in record.entries if entry.rejected):
+        yield Text(
+            f"{entry.kernel}: {counted(len(entry.rejected), 'configuration')} gave other results, "
+            f"such as {_settings(entry.rejected[0])}. Try the file with `tritonize check`.",
+            "yellow",
+        )
+    actions = [entry.action for entry in record.entries]
+    counts = ", ".join(f"{actions.count(action)} {action}" for action in dict.fromkeys(actions))
+    done = f"Updated {record.file}" if record.written else f"Left {record.file} as it was"
+    yield Text(f"{done}, in {record.seconds:.0f} s: {counts}.", "bold")
+
+
+def _settings(config: Config) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items()) or "the plan's default"
