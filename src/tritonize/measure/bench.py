@@ -83,13 +83,14 @@ def bench_each(
 
 def checked_fields(verdict: Verdict, options: BenchOptions) -> Fields:
     """What a verdict adds to a record. A candidate that gets a gap here is not timed."""
-    fields: Fields = {"checked": verdict.verdict, "torch_ops": verdict.torch_ops}
+    notes = [note for note in verdict.method.notes if "memory" in note]  # a weaker check
+    fields: Fields = {"checked": verdict.verdict, "torch_ops": verdict.torch_ops, "notes": notes}
     if verdict.verdict == "wrong":
         fields["gap"] = verdict.summary()
     elif options.device == "cpu" and verdict.kernels:
         fields["gap"] = _INTERPRETED
     elif not verdict.correct:
-        fields["notes"] = [verdict.summary()]
+        notes.append(verdict.summary())
     return fields
 
 

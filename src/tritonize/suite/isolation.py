@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from tritonize.errors import TritonizeError
+from tritonize.measure import SUITE_PID
 from tritonize.worker.bytecode import bytecode_environment
 from tritonize.worker.errors import as_failure
 
@@ -72,7 +73,7 @@ def isolated(function: str, args: tuple[Any, ...], watch: Watch) -> Any:
                 [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), folder, *sys.path],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
-                env=os.environ | bytecode_environment(),
+                env=os.environ | bytecode_environment() | {SUITE_PID: str(os.getpid())},
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # Ctrl-C is for the suite.
             )
