@@ -55,6 +55,7 @@ def port(
     """Compile a Triton file for GPUs that are not here, and say what fits."""
     from tritonize.cli.output import progress, show
     from tritonize.port import driver
+    from tritonize.port.bundle.build import build_bundle, require_buildable
     from tritonize.problem.sweep import swept
     from tritonize.report.porting import porting_report
 
@@ -63,6 +64,8 @@ def port(
     specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
     if force and not folder:
         raise InputError("--force replaces a bundle. Give it with --bundle DIR.")
+    if folder:
+        require_buildable(folder, force)
 
     with progress() as step:
         porting = driver.port(specs, targets, progress=step, search=not no_search)
@@ -71,5 +74,12 @@ def port(
                 f"{porting.file}: {porting.subject} launches no Triton kernel with these inputs. "
                 f"Name the function that does, as {porting.file}:NAME, or give other inputs."
             )
+        # Where no NVIDIA target fits, the table says why better than a refusal would.
+        nvidia = [result for result in porting.targets if result.target.startswith("sm_")]
+        if folder and (not nvidia or any(result.fits for result in nvidia)):
+            bundle = build_bundle(specs, targets, folder, force=force, progress=step)
+            porting = porting.model_copy(update={"bundle": bundle})
     show(porting, porting_report(porting, every_config), as_json)
-    raise typer.Exit(0 if porting.fits else 1)
+    if folder and not porting.bundle:
+        typer.echo("No bundle was written, since no NVIDIA target fits.", err=True)
+    raise typer.Exit(0 if porting.fits and (not porting.bundle or porting.bundle.complete) else 1)

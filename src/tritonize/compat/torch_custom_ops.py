@@ -1,4 +1,4 @@
-"""See the launches inside `torch.library.custom_op`, whose body meta and CPU tensors never reach."""
+"""See the launches inside `torch.library.custom_op`, whose body meta tensors never reach."""
 
 import contextlib
 from collections.abc import Callable, Iterator

@@ -11,7 +11,7 @@ from unittest import mock
 import triton
 import triton.testing
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime import autotuner, jit
+from triton.runtime import _allocation, autotuner, jit
 from triton.runtime.errors import OutOfResources, PTXASError
 
 _tunings = itertools.count()
@@ -31,6 +31,11 @@ class Call:
     """Shared by the configurations of one autotuned launch."""
     tuned: tuple[str, ...] = ()
     """The names that the autotuner set."""
+    has_allocator: bool = dataclasses.field(
+        default_factory=lambda: (
+            not isinstance(_allocation._allocator.get(), _allocation.NullAllocator)
+        )
+    )
 
     def changed(self, changes: dict[str, Any]) -> "Call":
         names = self.runner.arg_names[: len(self.args)]

@@ -23,12 +23,14 @@ class Binary(Record):
     barriers: int = 1
     tensor_memory_columns: int = 0
     parameter_bytes: int
+    scratch_bytes: int = 0
+    """Global memory that each program gets from the allocator of `triton.set_allocator`."""
     load_bits: int | None = None
-    matrix_instructions: list[str] = []
-    copy_instructions: list[str] = []
-    dots: list[str] = []
+    matrix_instructions: tuple[str, ...] = ()
+    copy_instructions: tuple[str, ...] = ()
+    dots: tuple[str, ...] = ()
     """The operand type of each kind of `tl.dot` in the source."""
-    inline_assembly: list[str] = []
+    inline_assembly: tuple[str, ...] = ()
 
 
 def binary_of(kernel: Any, target: Target) -> Binary:
@@ -43,6 +45,7 @@ def binary_of(kernel: Any, target: Target) -> Binary:
         threads=metadata.num_warps * target.warp_size,
         blocks_per_program=getattr(metadata, "num_ctas", 1),
         tensor_memory_columns=getattr(metadata, "tmem_size", None) or 0,
+        scratch_bytes=getattr(metadata, "global_scratch_size", None) or 0,
         load_bits=instructions.widest_load(assembly),
         matrix_instructions=instructions.used(instructions.MATRIX, assembly),
         copy_instructions=instructions.used(instructions.COPY, assembly),

@@ -32,7 +32,8 @@ class Captured:
         calls: list[Call] = []
         with capturing(lambda call, origin: calls.append(call)):
             self.origin.snapshot().changed(changes).make()
-        call = replace(calls[-1].changed(changes), grid=self.call.grid)
+        call = calls[-1].changed(changes)
+        call = replace(call, grid=self.call.grid, has_allocator=self.call.has_allocator)
         return _captured(call, self.origin)
 
 
@@ -91,5 +92,5 @@ class _Unloaded:
         first = self._captured
         if first.call.warmup and first in self._found:
             self._found.remove(first)
-        call = replace(first.call, grid=(x, y, z))
+        call = Call(first.call.runner, first.call.args, first.call.kwargs, (x, y, z))
         self._found.append(_captured(call, first.origin))

@@ -17,8 +17,8 @@ COPY = {
 _AMD_BITS = {"byte": 8, "short": 16, "dword": 32}
 
 
-def used(table: dict[str, str], assembly: str) -> list[str]:
-    return [name for name, pattern in table.items() if re.search(rf"\s(?:{pattern})", assembly)]
+def used(table: dict[str, str], assembly: str) -> tuple[str, ...]:
+    return tuple(name for name, form in table.items() if re.search(rf"\s(?:{form})", assembly))
 
 
 def widest_load(assembly: str) -> int | None:
@@ -50,17 +50,17 @@ def barriers(ptx: str) -> int:
     return max((int(name) + 1 if name.isdigit() else 16 for name in names), default=0)
 
 
-def dots(ir: str) -> list[str]:
+def dots(ir: str) -> tuple[str, ...]:
     """The operand types of the matrix products: "f16", "tf32", "f32" for IEEE, "scaled"."""
     found = ["scaled"] * ("tt.dot_scaled " in ir)
     for line in re.findall(r"\btt\.dot .*", ir):
         operand = re.search(r": tensor<(?:\d+x)+(\w+)", line)
         name = operand[1] if operand else "?"
         found.append("tf32" if name == "f32" and re.search(r"= (tf32|bf16x)", line) else name)
-    return list(dict.fromkeys(found))
+    return tuple(dict.fromkeys(found))
 
 
-def inline_assembly(ir: str) -> list[str]:
+def inline_assembly(ir: str) -> tuple[str, ...]:
     texts = re.findall(r'tt\.elementwise_inline_asm "([^"]*)"', ir)
     plain = (re.sub(r"\\([0-9A-F]{2})", lambda code: chr(int(code[1], 16)), t) for t in texts)
-    return list(dict.fromkeys(text for text in plain if text.strip()))
+    return tuple(dict.fromkeys(text for text in plain if text.strip()))

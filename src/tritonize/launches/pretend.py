@@ -9,6 +9,7 @@ from unittest import mock
 
 import torch
 
+from tritonize.compat.torch_cuda import without_device_calls
 from tritonize.compat.triton_jit import pretended_driver
 from tritonize.problem.devices import is_foreign, pretended_gpu
 from tritonize.targets import Target
@@ -27,6 +28,7 @@ def pretending(target: Target) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name, stand_in in _cuda_functions(target).items():
             stack.enter_context(mock.patch.object(torch.cuda, name, stand_in))
+        stack.enter_context(without_device_calls(_Idle))
         stack.enter_context(_versions(target))
         stack.enter_context(
             pretended_driver(target.backend, target.arch, target.warp_size, properties)

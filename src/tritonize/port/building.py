@@ -21,7 +21,7 @@ from tritonize.targets import Target
 from tritonize.version import __version__
 
 COMPILE_SECONDS = 600
-_FORMAT = 1
+_FORMAT = 2
 
 # The first that matches the compiler's complaint names it.
 _KINDS: tuple[tuple[MisfitKind, str], ...] = (
@@ -40,6 +40,11 @@ _KINDS: tuple[tuple[MisfitKind, str], ...] = (
 )
 # Triton raises OutOfResources for these when it loads a kernel, and its autotuner goes on.
 _PASSED_OVER = ("shared memory", "tensor memory", "threads", "registers")
+_NO_ALLOCATOR = Misfit(
+    kind="allocator",
+    detail="here a tensor descriptor that is made in a kernel needs scratch memory: "
+    "call triton.set_allocator before the launch",
+)
 
 
 @dataclass(frozen=True)
@@ -117,6 +122,8 @@ class Builder:
         if isinstance(known, Misfit):
             return Built(captured, None, [known], digest in self._passed_over, options, digest)
         misfits = misfits_of(known, captured.launch.grid, self.target)
+        if known.scratch_bytes and not captured.call.has_allocator:
+            misfits.append(_NO_ALLOCATOR)
         passed_over = any(misfit.kind in _PASSED_OVER for misfit in misfits)
         return Built(captured, known, misfits, passed_over, options, digest)
 
@@ -125,7 +132,7 @@ def _misfit(outcome: Refusal | Crash, printed: str, captured: Captured, target: 
     """One line of what may be pages. MLIR and LLVM print their complaints, and raise little."""
     crashed = isinstance(outcome, Crash)
     text = outcome.text if isinstance(outcome, Refusal) else ""
-    complaint = r"(?:\berror\s*:|\bfatal\s*:|LLVM ERROR:|(?=Assertion .* failed)) *(.+)"
+    complaint = r"(?:(?<!PTXAS )\berror\s*:|\bfatal\s*:|LLVM ERROR:|(?=Assertion .* failed)) *(.+)"
     complaints = re.findall(complaint, text) or re.findall(complaint, printed)
     if complaints:
         detail = complaints[0]
@@ -141,9 +148,12 @@ def _misfit(outcome: Refusal | Crash, printed: str, captured: Captured, target: 
     detail = " ".join(detail.split())[:400]
     if isinstance(outcome, Crash):
         detail = f"the compiler {outcome.cause}: {detail}".removesuffix(": ")
-    sources = (function.src for function in reachable(captured.launch.kernel))
-    if kind == "unsupported instruction" and any("inline_asm" in source for source in sources):
-        detail = f"its inline assembly is not for {target.name}: {detail}"
+    has_assembly = any("inline_asm" in each.src for each in reachable(captured.launch.kernel))
+    # Once the front end has passed it, inline assembly is by far the likeliest cause on AMD.
+    is_foreign = target.backend == "hip" and complaints and kind.startswith("compile")
+    if has_assembly and (kind == "unsupported instruction" or is_foreign):
+        kind, vendor = "unsupported instruction", "AMD" if target.backend == "hip" else "this GPU"
+        detail = f"its inline assembly is not for {vendor}: {detail}"
     return Misfit(kind=kind, detail=detail)
 
 

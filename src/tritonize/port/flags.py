@@ -29,12 +29,12 @@ def flags_of(binary: Binary, target: Target) -> list[Flag]:
 def _tensor_cores(binary: Binary, target: Target) -> Flag | None:
     if binary.dots and not binary.matrix_instructions:
         why = "its types or tile sizes have no matrix instruction here"
-        if binary.dots == ["f32"]:
+        if binary.dots == ("f32",):
             why = "they have no IEEE float32; input_precision='tf32x3' comes close and uses them"
         return Flag(kind="no tensor cores", detail=f"tl.dot misses the tensor cores: {why}")
     best = _BEST.get(target.name)
     # Float64 has only the older instruction.
-    if best and "mma" in binary.matrix_instructions and binary.dots != ["f64"]:
+    if best and "mma" in binary.matrix_instructions and binary.dots != ("f64",):
         which = "one tl.dot" if best in binary.matrix_instructions else "tl.dot"
         why = "needs tiles of at least 64 rows, and num_warps of 4 or 8"
         if "i8" in binary.dots or "scaled" in binary.dots:

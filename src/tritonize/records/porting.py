@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from tritonize.records.bundle import BundleSummary
 from tritonize.records.timing import Record
 
 Setting = bool | int | float | str | None
@@ -12,6 +13,7 @@ MisfitKind = Literal[
     "registers",
     "grid size",
     "parameter bytes",
+    "allocator",
     "unsupported type",
     "unsupported instruction",
     "static assertion",
@@ -113,3 +115,4 @@ class Porting(Record):
     never_launched: list[str] = []
     """The file's `@triton.jit` functions that no launch reached on any target."""
     seconds: float = 0.0
+    bundle: BundleSummary | None = None

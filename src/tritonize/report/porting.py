@@ -14,6 +14,8 @@ _WIDTH = 80
 _ROW = "  {:<7} {:<5} {:>4} {:>5} {:>7} {:>5} {:<9} {:>4}  {}"
 _HEADER = ("target", "fits", "regs", "spill", "shared", "occ.", "limiter", "load", "matrix, copy")
 _MOST_SKIPPED = 6
+_DEFAULT_STAGES = {True: 3, False: 2}
+"""On NVIDIA, and on AMD. That difference is not worth a line."""
 
 Section = dict[str, list[PortedKernel]]
 """One launch: for each target, its configurations."""
@@ -35,6 +37,8 @@ def porting_report(record: Porting, every_config: bool = False) -> Iterator[Rend
     if record.never_launched:
         names = ", ".join(record.never_launched)
         yield from _lines(f"Not launched by these inputs, so not compiled: {names}.")
+    if record.bundle:
+        yield from _lines(str(record.bundle))
     yield from _lines(
         f"Compiled only, with Triton {record.triton_version}: nothing was run, checked or timed.",
         style="bold",
@@ -69,14 +73,17 @@ def _sections(record: Porting, every_config: bool) -> list[Section]:
 def _section(section: Section) -> Iterator[RenderableType]:
     kernels = [kernel for choices in section.values() for kernel in choices]
     first, is_tuned = kernels[0], any(len(choices) > 1 for choices in section.values())
-    common = {
-        name: value
-        for name, value in first.config.items()
-        if all(name in kernel.config and kernel.config[name] == value for kernel in kernels)
-    }
+    told = _common(kernel.config for kernel in kernels)
+    common = dict(told)
+    if all(
+        kernel.config.get("num_stages") == _DEFAULT_STAGES[target.startswith("sm_")]
+        for target, choices in section.items()
+        for kernel in choices
+    ):
+        told["num_stages"] = None
 
     def own(kernel: PortedKernel) -> str:
-        return _settings({name: v for name, v in kernel.config.items() if name not in common})
+        return _settings({name: v for name, v in kernel.config.items() if name not in told})
 
     labels = [first.case, {"import": "at import", "backward": "backward"}.get(first.phase)]
     label = ", ".join(filter(None, [*labels, "autotuned" * is_tuned]))
@@ -113,6 +120,11 @@ def _section(section: Section) -> Iterator[RenderableType]:
         yield from _lines(remark, "  - ", style)
 
 
+def _common(configs: Iterable[dict[str, Setting]]) -> dict[str, Setting]:
+    first, *others = configs
+    return {k: v for k, v in first.items() if all((k, v) in other.items() for other in others)}
+
+
 def _representative(choices: list[PortedKernel]) -> PortedKernel:
     """One that stops the launch; else the largest that fits, since only timing can choose."""
     if failing := [kernel for kernel in choices if not (kernel.fits or kernel.skipped)]:
@@ -131,7 +143,7 @@ def _row(target: str, kernel: PortedKernel, choices: list[PortedKernel]) -> Text
     cells = (
         kernel.registers,
         kernel.spill_bytes,
-        f"{shared / 1024:.4g}K" if shared >= 1024 else shared,
+        f"{round(shared / 1024, 1):g}K" if shared >= 1024 else shared,
         percent(kernel.occupancy),
         kernel.limiters[0],
         kernel.load_bits or "-",
