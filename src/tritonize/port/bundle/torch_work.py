@@ -115,7 +115,7 @@ class HostView(TorchFunctionMode):
     ) -> Any:
         if func is torch.Tensor.data_ptr:
             return self._buffers.address(args[0])
-        if func in _READERS and args[0].is_meta:
+        if func in _READERS and _on_gpu(args[0]):
             self._work.refuse_reading(f"reads values from a tensor with {func.__name__}()")
         if func is torch.Tensor.__setitem__ and isinstance(args[2], int | float):
             index = args[1] if isinstance(args[1], tuple) else (args[1],)
@@ -123,6 +123,11 @@ class HostView(TorchFunctionMode):
                 args[0][index].fill_(args[2])  # as PyTorch does on a GPU, but not on meta tensors
                 return None
         result = func(*args, **(kwargs or {}))
-        if func in _UPLOADS and result.is_meta and not any(result is given for given in args):
+        if func in _UPLOADS and _on_gpu(result) and not any(result is given for given in args):
             self._work.refuse_work(f"torch.{func.__name__}, which copies data to the GPU")
         return result
+
+
+def _on_gpu(tensor: torch.Tensor) -> bool:
+    """Asked from `__torch_function__` itself, a tensor gives the answer that the file hears."""
+    return tensor.is_meta

@@ -12,6 +12,16 @@ from .errors import BundleError
 from .manifest import Json
 
 TENSOR_MAP_BYTES = 128
+ENCODE_TILED = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    ctypes.c_void_p,  # the map
+    ctypes.c_int,  # element type
+    ctypes.c_uint32,  # rank
+    ctypes.c_void_p,  # address
+    *[ctypes.POINTER(ctypes.c_uint64)] * 2,  # shape, strides
+    *[ctypes.POINTER(ctypes.c_uint32)] * 2,  # box, element strides
+    *[ctypes.c_int] * 4,  # interleave, swizzle, L2 promotion, padding
+)
 _SHARED_WITHOUT_OPT_IN = 48 * 1024
 _LARGEST_PORTABLE_CLUSTER = 8
 
@@ -155,19 +165,21 @@ class Gpu:
 
     def map_writer(self, layout: Json, destination: int) -> Callable[[int], None]:
         """The result writes at `destination` the tensor map for memory at a given address."""
-        cuda, shape, steps = self.cuda, layout["shape"], layout["byte_strides"]
-        element, rank = cuda.CUtensorMapDataType(layout["element_type"]), len(shape)
+        # The bindings' own wrapper would encode into memory that is not aligned as CUDA demands.
+        doing, cuda = "encode a tensor descriptor", self.cuda
+        entry = checked(doing, cuda.cuGetProcAddress(b"cuTensorMapEncodeTiled", 12000, 0))
+        encode = ENCODE_TILED(int(entry))
+        shape, steps = layout["shape"], layout["byte_strides"]
+        element, rank = layout["element_type"], len(shape)
         rest = (
-            [cuda.cuuint64_t(size) for size in shape],
-            # The innermost stride is implied. The last item is not read: it keeps rank 1 from
-            # passing an empty list, which becomes a null pointer.
-            [cuda.cuuint64_t(step) for step in (*steps[1:], shape[-1] * steps[-1])],
-            [cuda.cuuint32_t(size) for size in layout["box"]],
-            [cuda.cuuint32_t(1) for _ in shape],
-            cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            cuda.CUtensorMapSwizzle(layout["swizzle"]),
-            cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            cuda.CUtensorMapFloatOOBfill(int(layout["nan_padding"])),
+            (ctypes.c_uint64 * rank)(*shape),
+            (ctypes.c_uint64 * rank)(*steps[1:], shape[-1] * steps[-1]),  # the innermost is implied
+            (ctypes.c_uint32 * rank)(*layout["box"]),
+            (ctypes.c_uint32 * rank)(*[1] * rank),
+            int(cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+            layout["swizzle"],
+            int(cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
+            int(layout["nan_padding"]),
         )
         # Drivers up to 13.1 set a bit that is wrong for small tensors. Triton clears it too.
         reach = sum((size - 1) * step for size, step in zip(shape, steps, strict=True)) + 1
@@ -175,9 +187,8 @@ class Gpu:
 
         @functools.lru_cache(maxsize=1)  # the same address as last time needs no new map
         def write(address: int) -> None:
-            result = cuda.cuTensorMapEncodeTiled(element, rank, address, *rest)
-            tensor_map = checked("encode a tensor descriptor", result)
-            ctypes.memmove(destination, tensor_map.getPtr(), TENSOR_MAP_BYTES)
+            if status := encode(destination, element, rank, address, *rest):
+                checked(doing, (cuda.CUresult(status),))
             if mend:
                 ctypes.c_uint64.from_address(destination + 8).value &= ~(1 << 21)
 

@@ -6,5 +6,5 @@ except ImportError:  # the copy inside a bundle
     TritonizeError = Exception  # type: ignore[assignment, misc]
 
 
-class BundleError(TritonizeError, ValueError):
+class BundleError(ValueError, TritonizeError):
     """The bundle is damaged, does not suit this GPU, or was not built for this call."""
