@@ -47,10 +47,13 @@ def test_from_a_reference_to_a_file(tmp_path):
     assert result["torch_ops"] == ["aten::cumsum"]
     assert (result["recommendation"] == "untimed") != on_gpu
     assert bool(result["tuned"]) == on_gpu
+    assert [fit["fits"] for fit in result["targets"]] == [True] * 8, result["targets"]
+    assert [fit["evidence"] for fit in result["targets"]].count("measured") == on_gpu
 
     text = (folder / "layer_triton.py").read_text()
     assert ("never run on a GPU" in " ".join(text.split())) != on_gpu
     assert ('TUNED = {\n    ("gated_rows", ' in text) == on_gpu
+    assert "Compiled only, at the example's size: fits " in text
     assert "def get_inputs" in text
     assert not list(folder.glob(".tritonize*"))
 

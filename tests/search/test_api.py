@@ -37,11 +37,12 @@ def test_a_function_typed_in_a_notebook(tmp_path):
 
 
 def test_the_result_for_a_module_shares_its_parameters():
-    norm = torch.nn.RMSNorm(16, device=DEVICE)
+    norm = torch.nn.Sequential(torch.nn.RMSNorm(16, device=DEVICE))
     fast = tritonize.optimize(norm, [tensor(4, 16)], isolate=False)
     x = tensor(3, 16)
+    assert [fit.fits for fit in fast.targets] == [True] * 8, fast.targets
     with torch.no_grad():
-        norm.weight.mul_(3)
+        norm[0].weight.mul_(3)
         assert_same(fast(x), norm(x))
 
 

@@ -1,7 +1,6 @@
 """Entries go into a file's table, and nothing else changes."""
 
 import ast
-import difflib
 from pathlib import Path
 
 import pytest
@@ -68,15 +67,9 @@ def test_any_layout_of_the_table_takes_entries(table, encoding):
 
 
 def test_replacing_an_entry_changes_only_its_numbers():
-    before = (EXAMPLES[0].parent / "softmax_triton.py").read_bytes()
-    before = before.replace(b'"num_warps": 8,', b'"num_warps": 8,  # tried 4')
-    (key,) = TabledFile(before, Path("k.py")).entries
-    after = merged(before, {key: {"ROWS": 1, "num_warps": 16}})
-    changes = difflib.ndiff(before.decode().splitlines(), after.decode().splitlines())
-    assert [" ".join(line.split()) for line in changes if line[0] in "+-"] == [
-        *("+", "+ Tuned."),
-        *('- "num_warps": 8, # tried 4', '+ "num_warps": 16, # tried 4'),
-    ]
+    table = f'TUNED = {{\n  {OLD}: {{"A": 0x10,\n    "B": 8,  # tried 4\n}}}}{LAUNCHER}'
+    after = merged(table.encode(), {OLD: {"A": 16, "B": 32}})
+    assert after.decode() == table.replace('"B": 8', '"B": 32')
 
 
 def test_the_docstring_stays_true_and_says_a_thing_once():

@@ -21,6 +21,7 @@ def optimization_report(record: Optimization) -> Iterator[RenderableType]:
         yield from ("", timing_table(record.timing), "")
     if record.torch_ops:
         yield Text(f"Left to PyTorch: {', '.join(record.torch_ops)}")
+    yield from map(Text, record.portability())
     if record.output:
         yield Text(f"Wrote {record.output} in {record.seconds:.0f} s.")
     yield Text(record.reason, "bold")

@@ -12,12 +12,14 @@ from tritonize.measure.advice import timing_of
 from tritonize.measure.bench import checked_fields
 from tritonize.measure.options import BenchOptions
 from tritonize.measure.referee import Alone, Referee
+from tritonize.port.driver import Porter
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
 from tritonize.records.generated import Generated
 from tritonize.records.measurement import Measurement, text_hash
-from tritonize.records.optimization import Optimization, TunedKernel
+from tritonize.records.optimization import Optimization, TargetFit, TunedKernel
 from tritonize.records.timing import TRITON, Timing
 from tritonize.records.verdict import Verdict
+from tritonize.search.fitting import Fitter, awaited
 from tritonize.search.writing import finished, stored_by_content, with_table
 from tritonize.verify.checker import Checker
 from tritonize.worker import Worker, WorkerError
@@ -47,7 +49,7 @@ def optimize(
     env: Mapping[str, str] | None = None,
     options: BenchOptions | None = None,
 ) -> Outcome:
-    """Compile, tune, check and time. The slow preparations all start at once, side by side.
+    """Compile, tune, check, port and time. The slow preparations all start at once, side by side.
 
     Given `options`, the contest is run by them, and leaves records whatever the verdict.
     """
@@ -62,6 +64,9 @@ def optimize(
         if gpu or options:
             referee = stack.enter_context(Referee(spec, contest, isolate, env))
         checker = stack.enter_context(Checker(spec, gpu, isolate, env=env))
+        # It cannot be waited for, so behind a gate it starts only after tuning.
+        early = gpu and alone is contextlib.nullcontext
+        porter = stack.enter_context(Porter(env)) if early else None
         generated, found_gpu = compiling.result()
         if found_gpu != gpu:
             checker.close()
@@ -71,8 +76,10 @@ def optimize(
                 referee = stack.enter_context(Referee(spec, contest, isolate, env))
 
         tuned: list[TunedKernel] = []
+        here = ""
         if gpu and generated.kernels:
             progress("Tuning")
+            here = bench.call(f"{_WORKBENCH}:architecture")
             draft = stored_by_content(folder, generated.source)
             # If the kernels are at fault, the checker says how.
             with contextlib.suppress(WorkerError):
@@ -86,8 +93,20 @@ def optimize(
         source = with_table(generated, tuned)
         candidate = CandidateSpec(stored_by_content(folder, source), generated.name)
 
-        progress("Checking" if gpu else "Checking in Triton's interpreter")
-        verdict = checker.check(candidate, own=True, needs_kernel=False, seed=seed, target=target)
+        if generated.kernels and not porter and (gpu or not isolate):
+            porter = stack.enter_context(Porter(env))
+        fits: list[TargetFit] = []
+        with Fitter(folder, bench, porter) as fitter:  # It has ended before anything is timed.
+            fitting = fitter.submit(spec, generated) if generated.kernels else None
+            progress("Checking" if gpu else "Checking in Triton's interpreter")
+            verdict = checker.check(
+                candidate, own=True, needs_kernel=False, seed=seed, target=target
+            )
+            if fitting and verdict.correct:
+                progress("Compiling for other GPUs")
+                # What ran on this GPU fits it, and an entry would change what was checked.
+                ran = TargetFit(target=here, fits=True, evidence="measured")
+                fits = [ran if fit.target == here else fit for fit in awaited(fitting)]
         run: list[Measurement] = []
         if referee and (options or (gpu and verdict.correct)):
             if gpu:
@@ -96,9 +115,10 @@ def optimize(
             entrants = {} if "gap" in known else {TRITON: candidate}
             run = referee.measure(entrants, {TRITON: known}, alone)
         timing = timing_of(run) if gpu and run and verdict.correct else None
-        record = _record(generated, verdict, tuned, timing, time.monotonic() - start)
+        record = _record(generated, verdict, tuned, fits, timing, time.monotonic() - start)
     origin = f"the reference in {spec.path.name}" if spec.path else "a reference in PyTorch"
-    text = finished(source, record, origin)
+    entries = [*tuned, *(entry for fit in fits for entry in fit.entries)]
+    text = finished(with_table(generated, entries), record, origin)
     ours = {"source": text, "sha256": text_hash(text)}
     run = [row.model_copy(update=ours) if row.contender == TRITON else row for row in run]
     return Outcome(text, record, run)
@@ -108,6 +128,7 @@ def _record(
     generated: Generated,
     verdict: Verdict,
     tuned: list[TunedKernel],
+    fits: list[TargetFit],
     timing: Timing | None,
     seconds: float,
 ) -> Optimization:
@@ -126,6 +147,7 @@ def _record(
             "torch_ops": generated.torch_ops,
             "domain": generated.domain,
             "tuned": tuned,
+            "targets": fits,
             "timed": timing is not None,
             "timing": timing,
             "recommendation": recommendation,

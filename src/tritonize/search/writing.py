@@ -8,15 +8,15 @@ from pathlib import Path
 from tritonize.compiler.emit.text import docstring, formatted
 from tritonize.errors import InputError, TritonizeError
 from tritonize.records.generated import Generated
-from tritonize.records.optimization import Optimization, TunedKernel
+from tritonize.records.optimization import Optimization, TableEntry
 from tritonize.records.stamp import checksum, provenance, stamped
 from tritonize.records.timing import Timing
 
 
-def with_table(generated: Generated, tuned: Sequence[TunedKernel]) -> str:
-    """The source, with the measured configurations in its table."""
+def with_table(generated: Generated, entries: Sequence[TableEntry]) -> str:
+    """The source, with these configurations in its table."""
     name = generated.runtime_names["TUNED"]
-    table = {(entry.kernel, entry.gpu, entry.size_class): entry.config for entry in tuned}
+    table = {(entry.kernel, entry.gpu, entry.size_class): entry.config for entry in entries}
     return generated.source.replace(f"\n{name} = {{}}\n", "\n" + formatted(f"{name} = {table}"))
 
 
@@ -31,6 +31,7 @@ def finished(source: str, record: Optimization, origin: str) -> str:
         f"Left to PyTorch: {', '.join(record.torch_ops)}." if record.torch_ops else "",
         record.checked().summary(),
         _measured(record.timing) if record.timing else "Not timed, and not tuned.",
+        "\n".join(record.portability()),
     ]
     return stamped(f"{docstring(paragraphs)}\n\n{source}\n")
 
