@@ -136,7 +136,8 @@ def contend(name: str, way: str, folder: str) -> None:
         "correct": torch.allclose(found.float(), wanted.float(), atol=slack, rtol=share),
         "ran": "cold cache" if way == "triton" else str(function.picked()),
     }
-    print(json.dumps(result))
+    print(json.dumps(result), flush=True)
+    os._exit(0)  # the next contender waits, and an orderly exit takes a second
 
 
 if __name__ == "__main__":

@@ -160,6 +160,13 @@ def test_arguments_that_shared_memory_must_share_it_again(build, samples, gpu):
         bundle(y, x)
 
 
+def test_a_view_of_an_argument_has_its_true_gradient(build, gpu):
+    bundle = load_bundle(build("second_half", "torch.randn(200).chunk(2)"))
+    leaf = torch.randn(200, requires_grad=True)
+    bundle(*leaf.chunk(2))[1].sum().backward()
+    assert leaf.grad.tolist() == [0] * 101 + [1] * 99
+
+
 def test_no_gradient_is_dropped(scale, in_place, gpu):
     leaf, written = torch.randn(100, requires_grad=True), torch.randn(100)
     load_bundle(in_place)(written, leaf)
@@ -177,6 +184,8 @@ def test_no_gradient_is_dropped(scale, in_place, gpu):
 def test_a_module_takes_its_weights_from_the_caller(build, samples, gpu):
     folder, module, x = build("Scaled", X), samples.Scaled().eval(), torch.randn(100)
     assert manifest_of(folder)["state"] == ["inner.weight"]
+    # The checksum holds in any order of keys, so nothing else may depend on that order.
+    (folder / "manifest.json").write_text(json.dumps(manifest_of(folder), sort_keys=True))
     for state in (module.state_dict(), module):
         bundle = load_bundle(folder, state)
         gpu.expect(module, x)

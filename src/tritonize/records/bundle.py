@@ -38,7 +38,7 @@ class BundleSummary(BaseModel):
             sentences.append(
                 f"Passed over {', '.join(self.passed_over)}: bundles are for NVIDIA GPUs only."
             )
-        return " ".join([*sentences, *self.notes, "Compiled only: nothing was run."])
+        return " ".join([*sentences, *self.notes])
 
 
 def _counted(count: int, noun: str) -> str:

@@ -40,6 +40,10 @@ def in_place(x, y):
     scale_into(y, x, 2.0)
 
 
+def second_half(x, y):
+    return scale(x, 2.0), y[1:]
+
+
 class Scaled(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -23,7 +23,8 @@ class Buffers:
         self._owners: dict[torch.UntypedStorage, tuple[str, int]] = {}
         self.aliases: list[list[Any]] = []
         """For each argument that shares memory with an earlier one: both, and the gap in bytes."""
-        for name, tensor in given.items():
+        # An empty tensor has no address at run time, so no other may be placed by it.
+        for name, tensor in sorted(given.items(), key=lambda item: not item[1].numel()):
             # No more alignment than the loader will check, lest the file choose a path by it.
             self._add(name, tensor, ALIGNMENT)
             first, _ = self._owners[tensor.untyped_storage()]
@@ -53,8 +54,12 @@ class Buffers:
                 "such as a global or one kept from an earlier call. A bundle holds no data: pass "
                 "it as an argument, or make it a buffer of the module."
             )
-        name = next((name for name, given in self.given.items() if given is tensor), owner[0])
-        return view_form(tensor, name, _start(tensor) - _start(self._tensors[name]))
+        sharing = [owner[0], *(name for name, first, _ in self.aliases if first == owner[0])]
+        gaps = {name: _start(tensor) - _start(self._tensors[name]) for name in sharing}
+        gaps |= {name: 0 for name, given in self.given.items() if given is tensor}
+        # Of arguments that share memory, it comes from the last one to start before it.
+        name = min(gaps, key=lambda n: (self._tensors[n] is not tensor, gaps[n] < 0, abs(gaps[n])))
+        return view_form(tensor, name, gaps[name])
 
     def result(self, value: Any, role: str = "the result") -> Json:
         """What the loader's `maker` turns back into `value`."""

@@ -11,7 +11,6 @@ from tritonize.errors import InputError, TritonizeError
 from tritonize.port.bundle.assembly import assemble
 from tritonize.port.bundle.contents import Built
 from tritonize.port.bundle.folder import require_buildable, write_bundle
-from tritonize.problem.errors import shown
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.bundle import BundleSummary
 from tritonize.targets import TARGETS, Target, target_named
@@ -44,7 +43,7 @@ def build_bundle(
     if not builds:
         name, cause = next(reversed(failures.items()))
         where = f" for {name}" if len(set(failures.values())) > 1 else ""
-        raise InputError(f"Cannot bundle {shown(specs[0].path or '')}{where}: {cause}")
+        raise InputError(f"Cannot build a bundle{where}: {cause}")
     manifest, files = assemble(builds)
     write_bundle(folder, files, force)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from . import driver
 from .choice import Choice, choose
@@ -49,6 +50,8 @@ class Bundle:
         return choose(self._manifest["variants"], _gpu(named).abilities, self._ptx)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():  # there is nothing here that it could trace
+            return torch.compiler.disable(self.__call__)(*args, **kwargs)
         if kwargs or len(args) != len(self._parameters):
             args = self._bound(args, kwargs)
         if self._readers:
@@ -108,11 +111,12 @@ class Bundle:
 
     def _prepare(self, args: tuple) -> Replay:
         index = self._match(self._described(args))
-        device = _common_device(self._named(args))
+        tensors = {n: x for n, x in self._named(args).items() if isinstance(x, torch.Tensor)}
+        device = _common_device(tensors)
         variant = self.picked(device).variant
         kernels = [(kernel, self._files[kernel["file"]]) for kernel in variant["kernels"]]
         call, program = self._manifest["calls"][index], variant["programs"][index]
-        return Replay(call, program, kernels, _gpu(device), device)
+        return Replay(list(tensors), call, program, kernels, _gpu(device), device)
 
     def _match(self, found: Json) -> int:
         """Which recorded call this is."""
@@ -155,8 +159,8 @@ def _gpu(device: torch.device) -> driver.Gpu:
     return driver.open_gpu(index)
 
 
-def _common_device(named: dict[str, Any]) -> torch.device:
-    devices = {name: x.device for name, x in named.items() if isinstance(x, torch.Tensor)}
+def _common_device(tensors: dict[str, torch.Tensor]) -> torch.device:
+    devices = {name: x.device for name, x in tensors.items()}
     if not devices:
         return driver.current_device()
     first = next(iter(devices))

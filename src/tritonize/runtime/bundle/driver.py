@@ -134,10 +134,11 @@ class Gpu:
             which = getattr(cuda.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
             checked(doing, cuda.cuFuncSetAttribute(function, which, value))
 
-        if kernel["shared_bytes"] >= _SHARED_WITHOUT_OPT_IN:
+        if kernel["shared_bytes"]:  # static shared memory counts towards the 48 KiB too
+            allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", kernel["shared_bytes"])
+        if kernel["shared_bytes"] > _SHARED_WITHOUT_OPT_IN:
             preference = cuda.CUfunc_cache.CU_FUNC_CACHE_PREFER_SHARED
             checked(doing, cuda.cuFuncSetCacheConfig(function, preference))
-            allow("MAX_DYNAMIC_SHARED_SIZE_BYTES", kernel["shared_bytes"])
         if kernel["cluster"] > _LARGEST_PORTABLE_CLUSTER:
             allow("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
         self._functions[image] = function

@@ -20,15 +20,17 @@ Step = Callable[[list, list[int]], object]
 class Replay:
     def __init__(
         self,
+        names: list[str],
         call: Json,
         program: Json,
         kernels: list[tuple[Json, bytes]],
         gpu: Gpu,
         device: torch.device,
     ) -> None:
+        """`names` are those of the tensor arguments, in the order in which `run` gets them."""
         self._gpu, self._device, self._kernels = gpu, device, kernels
-        self._layouts = {n: form for n, form in call["takes"].items() if isinstance(form, dict)}
-        self._names = names = list(self._layouts)
+        self._layouts = {name: call["takes"][name] for name in names}
+        self._names = names
         self._slots = slots = {name: slot for slot, name in enumerate(names)}
         self._spans = [span(form) for form in self._layouts.values()]
         self._aliases = [(slots[a], slots[b], gap) for a, b, gap in call["aliases"]]
