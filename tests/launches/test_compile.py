@@ -1,5 +1,7 @@
+import functools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +10,8 @@ from launches import compiling
 
 from tritonize.errors import InputError
 from tritonize.launches.record import record_launches
+from tritonize.port.driver import port
+from tritonize.problem.spec import ProblemSpec
 from tritonize.targets import target_named
 
 
@@ -73,3 +77,10 @@ def test_compiling_for_nvidia(child):
 def test_compiling_for_amd(child):
     aligned = child(compiling.compile_several, "mi300x")[1]
     assert aligned.fits and aligned.registers > 0 and "gfx942" in aligned.ptx
+
+
+def test_porting_without_a_worker_keeps_targets_apart(child):
+    spec = ProblemSpec.parse(Path(__file__).parents[1] / "port/files/troubles.py:needs_hopper")
+    targets = [target_named(name) for name in ("a100", "h100", "mi300x")]
+    porting = child(functools.partial(port, spec, targets, isolate=False))
+    assert [result.fits for result in porting.targets] == [False, True, True]

@@ -14,8 +14,8 @@ def ported():
     """`ported("file.py:name", "h100,a100")`, with one worker for all tests."""
     with Porter() as porter:
 
-        def run(file, targets, inputs=(), **options):
-            spec = ProblemSpec.parse(FILES / file, inputs)
+        def run(file, targets, inputs=(), settings=None, **options):
+            spec = ProblemSpec.parse(FILES / file, inputs, settings)
             return porter.port(spec, targets_named([targets]), **options)
 
         yield run

@@ -8,7 +8,7 @@ import torch
 from tritonize.errors import InputError
 from tritonize.launches.pretend import pretending
 from tritonize.port.subject import load_subject
-from tritonize.problem.spec import ProblemSpec
+from tritonize.problem.spec import ProblemSpec, Settings
 from tritonize.targets import target_named
 
 KERNEL = """
@@ -125,3 +125,23 @@ def test_pretending_leaves_nothing_behind():
         assert torch.version.hip and torch.ones(1).device.type == "cuda"
         assert torch.cuda.get_device_properties(0).gcnArchName.startswith("gfx950")
     assert answers() == before
+
+
+def test_targets_take_turns_with_a_large_example_that_must_be_real(ported, tmp_path):
+    text = f"""
+        import os, time
+        def run(x):
+            x[0].item()
+            os.mkdir({str(tmp_path / "busy")!r})
+            time.sleep(0.2)
+            os.rmdir({str(tmp_path / "busy")!r})
+            fill[(1,)](x)
+        def get_inputs(): return [torch.empty(1 << 27)]
+    """
+    assert ported(written(tmp_path, text), "a100,h100").fits
+
+
+def test_autocast_decides_the_types_that_kernels_get(ported, tmp_path):
+    file = written(tmp_path, "def run(x): fill[(1,)](x @ x, torch.is_autocast_enabled('cuda'))")
+    (kernel,) = ported(file, "h100", ["f32[4,4]"], Settings(autocast="bfloat16")).targets[0].kernels
+    assert (kernel.dtypes, kernel.config["TAG"]) == (["bfloat16"], True)

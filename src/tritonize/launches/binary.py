@@ -94,7 +94,7 @@ def misfits_of(binary: Binary, grid: tuple[int, int, int], target: Target) -> li
         ("grid size", "programs along grid axis 1", grid[1], y),
         ("grid size", "programs along grid axis 2", grid[2], z),
     ]
-    return [
+    misfits = [
         Misfit(
             kind=kind,
             detail=f"needs {needed:,} {what}, and {target.name} allows {limit:,}",
@@ -104,6 +104,12 @@ def misfits_of(binary: Binary, grid: tuple[int, int, int], target: Target) -> li
         for kind, what, needed, limit in needs
         if needed > limit
     ]
+    # Newer LLVMs complain of PTX on AMD, leave it out, and give a binary all the same.
+    ptx = [name for name in instructions.mnemonics(binary.inline_assembly) if "." in name]
+    if ptx and target.backend == "hip":
+        detail = f"has inline PTX ({ptx[0]}), which is not for AMD"
+        misfits.append(Misfit(kind="unsupported instruction", detail=detail))
+    return misfits
 
 
 def _number(label: str, text: str) -> int:

@@ -1,6 +1,7 @@
 """Read PTX, AMDGCN and Triton's IR for the instructions that matter to speed and portability."""
 
 import re
+from collections.abc import Iterable
 
 MATRIX = {
     "tcgen05": r"tcgen05\.mma",
@@ -58,6 +59,11 @@ def dots(ir: str) -> tuple[str, ...]:
         name = operand[1] if operand else "?"
         found.append("tf32" if name == "f32" and re.search(r"= (tf32|bf16x)", line) else name)
     return tuple(dict.fromkeys(found))
+
+
+def mnemonics(inline: Iterable[str]) -> list[str]:
+    text = re.sub(r"//.*|@!?[%$]?\w+", "", "\n".join(inline))
+    return list(dict.fromkeys(re.findall(r"(?:^|[;{}])\s*([a-z][\w.:]*)", text, re.MULTILINE)))
 
 
 def inline_assembly(ir: str) -> tuple[str, ...]:

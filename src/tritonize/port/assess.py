@@ -57,6 +57,7 @@ def _distinct(
 def _described(built: Built, target: Target) -> PortedKernel:
     launch, binary = built.captured.launch, built.binary
     constants = constexpr_names(launch.kernel)
+    tensors = [x for x in launch.arguments.values() if hasattr(x, "data_ptr")]
     measured: dict[str, Any] = {}
     if binary is not None:
         occupancy = occupancy_of(binary, target)
@@ -75,6 +76,7 @@ def _described(built: Built, target: Target) -> PortedKernel:
             for name, value in launch.arguments.items()
             if type(value) is int and name not in constants
         },
+        dtypes=list(dict.fromkeys(str(x.dtype).removeprefix("torch.") for x in tensors)),
         grid=launch.grid,
         misfits=built.misfits,
         **measured,

@@ -35,7 +35,8 @@ _KINDS: tuple[tuple[MisfitKind, str], ...] = (
     (
         "unsupported instruction",
         r"requires \.target|not supported on \.target|requires NVIDIA|invalid instruction"
-        r"|inline asm|for constraint|Cannot select|instruction not supported|[Uu]nknown modifier",
+        r"|inline asm|for constraint|Cannot select|instruction not supported|[Uu]nknown modifier"
+        r"|CUDA __nv_\w+ device function",
     ),
 )
 # Triton raises OutOfResources for these when it loads a kernel, and its autotuner goes on.

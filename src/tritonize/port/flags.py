@@ -3,6 +3,7 @@
 import re
 
 from tritonize.launches.binary import Binary
+from tritonize.launches.instructions import mnemonics
 from tritonize.records.porting import Flag
 from tritonize.targets import Target
 
@@ -46,8 +47,7 @@ def _tensor_cores(binary: Binary, target: Target) -> Flag | None:
 def _inline_assembly(binary: Binary, target: Target) -> Flag | None:
     if not binary.inline_assembly:
         return None
-    text = re.sub(r"//.*|@!?[%$]?\w+", "", "\n".join(binary.inline_assembly))
-    names = list(dict.fromkeys(re.findall(r"(?:^|[;{}])\s*([a-z][\w.:]*)", text, re.MULTILINE)))
+    names = mnemonics(binary.inline_assembly)
     language, home = ("PTX", "NVIDIA") if target.backend == "cuda" else ("AMDGCN", "AMD")
     for pattern, generation in _GENERATIONS if target.backend == "cuda" else ():
         if special := [name for name in names if re.search(pattern, name)]:

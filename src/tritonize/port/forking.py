@@ -6,6 +6,7 @@ A fork costs milliseconds, where a new worker would import torch for seconds.
 
 import contextlib
 import faulthandler
+import fcntl
 import os
 import pickle
 import resource
@@ -43,6 +44,17 @@ class Pool:
     width: int
     fork: bool
     """Without it the work is done here, piece by piece, and a crash is everybody's."""
+    _turn: IO[bytes] = field(default_factory=tempfile.TemporaryFile)
+
+    def take_turn(self) -> None:
+        """Inside a piece of work: wait until the others that took a turn have ended."""
+        seconds = signal.alarm(0) if self.fork else 0
+        fcntl.lockf(self._turn, fcntl.LOCK_EX)
+        if seconds:
+            signal.alarm(seconds)
+
+    def close(self) -> None:
+        self._turn.close()
 
     def map(self, works: Sequence[Callable[[], T]]) -> list[tuple[T | Crash, str]]:
         """What each returned, and the end of what it printed. An exception is raised here."""

@@ -1,5 +1,6 @@
 """The worker's side of `port`: one copy of the worker for each target."""
 
+import contextlib
 import functools
 import gc
 import importlib
@@ -60,6 +61,28 @@ def port_file(
     pool = Pool(min(cores, len(targets)), fork)
     # Targets differ in cost, so the slow ones may take up the cores that the quick ones leave.
     compilers = Pool(min(cores, 2 * cores // pool.width) if fork else 1, fork)
+    with contextlib.closing(pool), contextlib.closing(compilers):
+        outcomes = _outcomes(specs, targets, search, pool, compilers)
+    results = [outcome.result for outcome in outcomes]
+    reached = set().union(*(outcome.reached for outcome in outcomes))
+    defined = dict.fromkeys(name for outcome in outcomes for name in outcome.defined)
+    return Porting(
+        file=shown(specs[0].path or ""),
+        subject=max(outcome.subject for outcome in outcomes),
+        fits=all(result.fits for result in results),
+        triton_version=triton.__version__,
+        targets=results,
+        never_launched=[name for name in defined if name not in reached],
+    )
+
+
+def _outcomes(
+    specs: Sequence[ProblemSpec],
+    targets: Sequence[Target],
+    search: bool,
+    pool: Pool,
+    compilers: Pool,
+) -> list[_Outcome]:
     works = [functools.partial(_port_to, target, specs, compilers, search) for target in targets]
     outcomes = [
         _crashed(target, outcome, printed) if isinstance(outcome, Crash) else outcome
@@ -71,16 +94,7 @@ def port_file(
         trials = [functools.partial(_records, target, specs, pool) for target in others]
         if not any(recorded is True for recorded, _ in pool.map(trials)):
             raise InputError(results[0].error)
-    reached = set().union(*(outcome.reached for outcome in outcomes))
-    defined = dict.fromkeys(name for outcome in outcomes for name in outcome.defined)
-    return Porting(
-        file=shown(specs[0].path or ""),
-        subject=max(outcome.subject for outcome in outcomes),
-        fits=all(result.fits for result in results),
-        triton_version=triton.__version__,
-        targets=results,
-        never_launched=[name for name in defined if name not in reached],
-    )
+    return outcomes
 
 
 def _port_to(target: Target, specs: Sequence[ProblemSpec], pool: Pool, search: bool) -> _Outcome:
@@ -116,7 +130,7 @@ def _port_to(target: Target, specs: Sequence[ProblemSpec], pool: Pool, search: b
 
 def _recordings(target: Target, specs: Sequence[ProblemSpec], pool: Pool) -> list[Recording]:
     with pool.limited(RECORD_SECONDS):
-        return [record(spec, target) for spec in specs]
+        return [record(spec, target, pool.take_turn) for spec in specs]
 
 
 def _records(target: Target, specs: Sequence[ProblemSpec], pool: Pool) -> bool:

@@ -3,8 +3,9 @@
 import contextlib
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -20,6 +21,7 @@ from tritonize.port.subject import Subject, import_subject, subject_of
 from tritonize.problem.errors import is_user_file, shown, user_error, user_line
 from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import map_tensors, tensors_in
+from tritonize.records.stamp import provenance
 from tritonize.targets import Target
 
 Phase = Literal["import", "forward", "backward"]
@@ -28,6 +30,7 @@ Phase = Literal["import", "forward", "backward"]
 # that reads a small tensor of its own, such as a seed.
 _PLACES = (("meta", "meta"), ("meta", "cpu"), ("cpu", "cpu"))
 _CHEAP_BYTES = 64 << 20
+_LARGE_BYTES = 256 << 20
 _NO_BACKWARD = re.compile(r"no backward|no autograd formula|implement.*backward", re.IGNORECASE)
 
 
@@ -40,14 +43,17 @@ class Recording:
     notes: list[str] = field(default_factory=list)
 
 
-def record(spec: ProblemSpec, target: Target) -> Recording:
-    """Call it inside `pretending(target)`. What the file raises becomes an InputError."""
+def record(spec: ProblemSpec, target: Target, take_turn: Callable[[], None]) -> Recording:
+    """Call it inside `pretending(target)`. What the file raises becomes an InputError.
+
+    `take_turn` is called before a large example is built in real memory.
+    """
     recording = Recording()
     with without_benchmarks():
         subject = _load(spec, target, recording)
         if subject is not None:
             recording.subject = subject.name
-            place = _forward(subject, target, recording)
+            place = _forward(subject, target, recording, take_turn)
             _backward(subject, target, place, recording)
     return recording
 
@@ -74,11 +80,17 @@ def _load(spec: ProblemSpec, target: Target, recording: Recording) -> Subject | 
         return subject_of(spec, module)
 
 
-def _forward(subject: Subject, target: Target, recording: Recording) -> tuple[str, str]:
-    # Autocast passes over meta tensors.
-    places = list(_PLACES[-1:] if subject.problem.settings.autocast else _PLACES)
+def _forward(
+    subject: Subject, target: Target, recording: Recording, take_turn: Callable[[], None]
+) -> tuple[str, str]:
+    # Autocast passes over meta tensors. A generated file spells out its casts.
+    is_foreign = provenance(Path(str(subject.module.__file__))) == "foreign"
+    needs_autocast = subject.problem.settings.autocast and is_foreign
+    places = list(_PLACES[-1:] if needs_autocast else _PLACES)
     while True:
         place = places.pop(0)
+        if place[0] == "cpu" and _example_bytes(subject) > _LARGE_BYTES:
+            take_turn()
         try:
             with captured_launches(target) as found:
                 function, inputs = subject.build(place[0]), subject.inputs(place[0])
@@ -89,7 +101,7 @@ def _forward(subject: Subject, target: Target, recording: Recording) -> tuple[st
             if not places or not _may_need_values(error, subject):
                 advice = "Fix that line, or give inputs that it takes."
                 raise user_error(error, f"calling {subject.name}", advice) from error
-    if place[0] == "cpu" and not subject.problem.settings.autocast:
+    if place[0] == "cpu" and not needs_autocast:
         recording.notes.append(
             "The launcher needs real tensors, so it ran on the CPU. No kernel ran: a launch that "
             "depends on an earlier kernel's result may differ on a GPU."
@@ -98,12 +110,15 @@ def _forward(subject: Subject, target: Target, recording: Recording) -> tuple[st
     return place
 
 
+def _example_bytes(subject: Subject) -> int:
+    return sum(x.numel() * x.element_size() for x in tensors_in(subject.problem.example))
+
+
 def _may_need_values(error: BaseException, subject: Subject) -> bool:
     """A refusal in the file's own words is not worth building a large example for."""
-    size = sum(x.numel() * x.element_size() for x in tensors_in(subject.problem.example))
     raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
     return not isinstance(error, InputError) and (
-        size <= _CHEAP_BYTES or not is_user_file(raised_in)
+        _example_bytes(subject) <= _CHEAP_BYTES or not is_user_file(raised_in)
     )
 
 

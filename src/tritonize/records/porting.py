@@ -75,6 +75,8 @@ class PortedKernel(Record):
     """The constexpr arguments, and options such as `num_warps`."""
     arguments: dict[str, int] = {}
     """The other arguments that are plain integers."""
+    dtypes: list[str] = []
+    """Of its tensors, each once."""
     grid: tuple[int, int, int] = (1, 1, 1)
     phase: Literal["import", "forward", "backward"] = "forward"
     case: str = ""

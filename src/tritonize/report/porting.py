@@ -26,8 +26,9 @@ def porting_report(record: Porting, every_config: bool = False) -> Iterator[Rend
     sections = _sections(record, every_config)
     if sections:
         yield from ("", Text(_ROW.format(*_HEADER), "bold"))
-    for section in sections:
-        yield from _section(section)
+    firsts = [next(iter(section.values()))[0] for section in sections]
+    for section, first in zip(sections, firsts, strict=True):
+        yield from _section(section, _distinction(first, firsts))
         yield ""
     results = record.targets
     remarks = [(result.target, result.error) for result in results if result.error]
@@ -37,12 +38,13 @@ def porting_report(record: Porting, every_config: bool = False) -> Iterator[Rend
     if record.never_launched:
         names = ", ".join(record.never_launched)
         yield from _lines(f"Not launched by these inputs, so not compiled: {names}.")
-    if record.bundle:
-        yield from _lines(str(record.bundle))
     yield from _lines(
         f"Compiled only, with Triton {record.triton_version}: nothing was run, checked or timed.",
         style="bold",
     )
+    if record.bundle:
+        yield ""
+        yield from (Text(line) for line in textwrap.wrap(printable(str(record.bundle)), _WIDTH))
 
 
 def _verdict(record: Porting) -> str:
@@ -70,7 +72,20 @@ def _sections(record: Porting, every_config: bool) -> list[Section]:
     return list(sections.values())
 
 
-def _section(section: Section) -> Iterator[RenderableType]:
+def _distinction(kernel: PortedKernel, kernels: list[PortedKernel]) -> str:
+    """What tells it from the other launches that would have the same heading."""
+    twins = [
+        other
+        for other in kernels
+        if (other.name, other.case, other.config) == (kernel.name, kernel.case, kernel.config)
+    ]
+    if any(twin.dtypes != kernel.dtypes for twin in twins):
+        return " ".join(kernel.dtypes)
+    shared = _common(twin.arguments for twin in twins)
+    return _settings({name: n for name, n in kernel.arguments.items() if name not in shared})
+
+
+def _section(section: Section, distinction: str) -> Iterator[RenderableType]:
     kernels = [kernel for choices in section.values() for kernel in choices]
     first, is_tuned = kernels[0], any(len(choices) > 1 for choices in section.values())
     told = _common(kernel.config for kernel in kernels)
@@ -85,7 +100,11 @@ def _section(section: Section) -> Iterator[RenderableType]:
     def own(kernel: PortedKernel) -> str:
         return _settings({name: v for name, v in kernel.config.items() if name not in told})
 
-    labels = [first.case, {"import": "at import", "backward": "backward"}.get(first.phase)]
+    labels = [
+        first.case,
+        distinction,
+        {"import": "at import", "backward": "backward"}.get(first.phase),
+    ]
     label = ", ".join(filter(None, [*labels, "autotuned" * is_tuned]))
     heading = f"{first.name}{f' ({label})' * bool(label)} {_settings(common)}"
     for line in _lines(heading):
@@ -120,7 +139,7 @@ def _section(section: Section) -> Iterator[RenderableType]:
         yield from _lines(remark, "  - ", style)
 
 
-def _common(configs: Iterable[dict[str, Setting]]) -> dict[str, Setting]:
+def _common(configs: Iterable[Mapping[str, Setting]]) -> dict[str, Setting]:
     first, *others = configs
     return {k: v for k, v in first.items() if all((k, v) in other.items() for other in others)}
 
