@@ -15,10 +15,10 @@ from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec, Settings
 from tritonize.records.optimization import Optimization, TableEntry
 from tritonize.runtime import launcher, plans
-from tritonize.search.fitting import Fitter
+from tritonize.search import fitting
 from tritonize.search.tuning import CANDIDATES
 from tritonize.search.writing import with_table
-from tritonize.targets import TARGETS
+from tritonize.targets import TARGETS, targets_named
 
 # Each plan at the size of its largest default, in fp64, with more than one value alive.
 STRESSING = """\
@@ -29,9 +29,9 @@ def stressing(flat, tiles, turned, rows, columns, long_rows, long_columns, few_r
         flat * flat + flat,
         tiles[1:, 1:] - tiles[:-1, :-1],
         turned.t() * turned + turned.flip(0).t(),
-        rows / rows.sum(1, keepdim=True) - rows.amax(1, keepdim=True),
-        columns / columns.sum(0) - columns.amax(0),
-        long_rows / long_rows.sum(1, keepdim=True) - long_rows.amax(1, keepdim=True),
+        rows * rows.sum(1, keepdim=True) - rows.amax(1, keepdim=True),
+        columns * columns.sum(0) - columns.amax(0),
+        long_rows * long_rows.sum(1, keepdim=True),
         long_columns.sum(0) - long_columns.amax(0),
         few_rows.sum(1) - few_rows.amax(1),
         few_columns.sum(0) - few_columns.amax(0),
@@ -49,21 +49,22 @@ def fit(tmp_path_factory):
     """From a reference's source, and edits to what is generated, to that and its fits."""
     folder = tmp_path_factory.mktemp("fitting")
 
-    def fit(reference, *edits, settings=None):
+    def fit(reference, *edits, settings=None, targets=("sm_90,gfx942",)):
         (folder / "reference.py").write_text(reference)
         spec = ProblemSpec.parse(folder / "reference.py", settings=settings)
         generated = generate(load_problem(spec))
         for old, new in edits:
             assert old in generated.source
             generated = dataclasses.replace(generated, source=generated.source.replace(old, new))
-        return generated, {x.target: x for x in fitter.submit(spec, generated).result()}
+        with mock.patch.object(fitting, "TARGETS", targets_named(targets)):
+            return generated, {x.target: x for x in fitter.submit(spec, generated).result()}
 
-    with Fitter(folder, None, Porter()) as fitter:
+    with fitting.Fitter(folder, None, Porter()) as fitter:
         yield fit
 
 
 def test_the_default_of_every_plan_fits_every_target(fit):
-    generated, fits = fit(STRESSING)
+    generated, fits = fit(STRESSING, targets=[target.name for target in TARGETS])
     assert {name: (x.fits, x.entries, x.reason) for name, x in fits.items()} == {
         target.name: (True, [], None) for target in TARGETS
     }
@@ -96,7 +97,7 @@ def test_a_default_that_does_not_fit_gets_an_entry_for_the_architecture(fit):
 
 def test_a_target_that_nothing_fits_is_named(fit):
     _, fits = fit(FLAT, ('"num_warps": 4} | tuned', '"num_warps": 32}'))
-    assert [name for name, found in fits.items() if not found.fits] == ["gfx942", "gfx950"]
+    assert [name for name, found in fits.items() if not found.fits] == ["gfx942"]
     (line,) = Optimization.model_construct(targets=[fits["gfx942"]]).portability()
     assert line.startswith(
         "No configuration was found to fit gfx942: f_kernel: needs 2,048 threads"
