@@ -8,9 +8,12 @@ import typer
 from tritonize.cli.bench import bench
 from tritonize.cli.check import check
 from tritonize.cli.compare import compare
+from tritonize.cli.env import env
 from tritonize.cli.optimize import optimize
+from tritonize.cli.port import port
 from tritonize.cli.report import report
 from tritonize.cli.suite import suite
+from tritonize.cli.tune import tune
 from tritonize.errors import InputError, TritonizeError
 from tritonize.version import __version__
 
@@ -21,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (optimize, check, bench, suite, report, compare):
+for command in (optimize, check, bench, suite, report, compare, port, tune, env):
     app.command()(command)
 
 
