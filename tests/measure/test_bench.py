@@ -37,6 +37,13 @@ if GPU:
     FLAGS |= {"never_joins": "unfinished", "starts_early": "unfinished", "honest_on_a_stream": None}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def cache_of_its_own(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITONIZE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def contest(*names, check=False):
     entrants = {name: CandidateSpec(CHEATS, name) for name in names}
     run = bench(SPEC, entrants, BenchOptions(check=check, **QUICK))
@@ -72,6 +79,7 @@ def test_a_record_holds_its_evidence(unchecked):
     row, size = unchecked["honest"], dict(SPEC.constants)["ROWS"] * 512
     assert (row.case.problem, row.case.elements) == ("cheats:reference", size)
     assert row.roofline.costs.compulsory_bytes == 8 * size
+    assert 0.2 < row.roofline.launch_us < 100 and 0.01 < row.share_of_bound
     assert row.peak_bytes == pytest.approx(4 * size, rel=0.01)
     assert unchecked["eager"].peak_bytes >= 8 * size
     assert row.device_us.count == len(row.device_samples) >= 5

@@ -70,25 +70,26 @@ class Contest:
         if self.options.device == "cuda" and not torch.cuda.is_available():
             return 0.0
         stage = self.stage
-        if name not in self._entries:
-            self._flags[name], self._notes[name], seal = {}, [], Seal()
-            try:
-                if candidate is not None:
-                    self._entries[name] = stage.candidate(candidate)
-                else:
-                    Contest._compiled_before |= name != EAGER
-                    self._entries[name] = (
-                        stage.compiled(_MODES[name]) if name in _MODES else stage.eager
-                    )
-            finally:
-                self._mend_clocks(name, seal)
-                if changed := seal.mend_flags():
-                    self._notes[name].append(f"Its change to {', '.join(changed)} was undone.")
-        entry = self._entries[name]
-        if isinstance(entry, Gap):
-            return 0.0
-        with stage.running():
-            return timer.clock(Call(entry.thunk, stage.restore))[1] / 1e6
+        self._flags.setdefault(name, {})
+        seal, notes = Seal(), self._notes.setdefault(name, [])
+        try:
+            if name not in self._entries:
+                self._entries[name] = self._entry(name, candidate)
+            entry = self._entries[name]
+            if isinstance(entry, Gap):
+                return 0.0
+            with stage.running():
+                return timer.clock(Call(entry.thunk, stage.restore))[1] / 1e6
+        finally:
+            self._mend_clocks(name, seal)
+            if (changed := seal.mend_flags()) and not notes:
+                notes.append(f"Its change to {', '.join(changed)} was undone.")
+
+    def _entry(self, name: str, candidate: Candidate | None) -> Entry | Gap:
+        if candidate is not None:
+            return self.stage.candidate(candidate)
+        Contest._compiled_before |= name != EAGER
+        return self.stage.compiled(_MODES[name]) if name in _MODES else self.stage.eager
 
     def calibrate(self) -> str | None:
         """Find the roofline, with the device otherwise idle. Returns the GPU's UUID."""
@@ -113,6 +114,7 @@ class Contest:
             while unruly := self._unruly(entries):  # Their work ran into the others' time.
                 entries = {name: entry for name, entry in entries.items() if name not in unruly}
                 fields |= self._measure(entries)
+            self._take_turn(EAGER)
             shared = {"roofline": self._roofline, "precision": self._seal.precision}
         return {name: found | shared for name, found in fields.items()}
 
@@ -120,8 +122,11 @@ class Contest:
         """For a caller with a clock of its own."""
         entry = self._entries[name]
         assert isinstance(entry, Entry)
+        seal = Seal()
         with self.stage.running():
             timer.clock(Call(entry.thunk), count)
+        seal.mend_clocks()
+        seal.mend_flags()
 
     def _unruly(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if "unfinished" in self._flags[name]]
