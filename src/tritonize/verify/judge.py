@@ -164,6 +164,8 @@ class Judge:
         rule, floors = self._tolerance(recipe.trial), functools.partial(self._floors, oracle)
         try:
             failure, worst = comparison.compared(seen, oracle, rule, floors, self._random)
+            if failure and self.gpu and oracle.allow_for_the_gpu():
+                failure, worst = comparison.compared(seen, oracle, rule, floors, self._random)
         except torch.OutOfMemoryError:
             oracle.forget()
         else:

@@ -92,6 +92,20 @@ class Oracle:
                 self._nudge(self._evidence, sign)
         return self._evidence
 
+    def allow_for_the_gpu(self) -> bool:
+        """Count the error of the reference's own run on the GPU. False if that adds nothing.
+
+        Its libraries may round more than the CPU's, as cuBLAS does when it splits a long sum.
+        """
+        evidence = self.evidence()
+        if self.device == "cuda" or any(item.on_gpu is not None for item in evidence.values()):
+            return False
+        values = self._attempt(lambda: Oracle(self.problem, self.recipe, "cuda").native.values)
+        for name, value in (values or {}).items():
+            error = distance(value.cpu(), evidence[name].exact)
+            evidence[name].on_gpu = error.nan_to_num_(0, 0).contiguous()
+        return bool(values)
+
     def forget(self) -> None:
         """Free the memory that the evidence takes."""
         self._evidence, self._jitters, self._pairs = None, 0, 0

@@ -50,6 +50,13 @@ def _each(args: tuple, kwargs: dict[str, Any], change: Callable[[Any], Any]) -> 
     return visit(args), {key: visit(item) for key, item in kwargs.items()}
 
 
+def _with_real_ends(spectrum: torch.Tensor, dim: int, n: int) -> torch.Tensor:
+    """`irfft` is defined to ignore these imaginary parts, but cuFFT does not at every size."""
+    ends = torch.arange(spectrum.shape[dim], device=spectrum.device) * 2 % n == 0
+    ends = ends.view(-1, *[1] * (spectrum.ndim - 1 - dim))
+    return torch.complex(spectrum.real, spectrum.imag.masked_fill(ends, 0))
+
+
 class Exact(OpMode):
     """Every floating dtype becomes float64, so that an inner `.float()` does not spoil it."""
 
@@ -72,7 +79,10 @@ class Exact(OpMode):
                 return item.to(_WIDER[item.dtype])
             return _WIDER.get(item, item) if isinstance(item, torch.dtype) else item
 
-        return self.compute(op, *_each(args, kwargs, promote))
+        args, kwargs = _each(args, kwargs, promote)
+        if op_name(op) == "_fft_c2r" and len(args[1]) == 1:
+            args = (_with_real_ends(args[0], args[1][0], args[3]), *args[1:])
+        return self.compute(op, args, kwargs)
 
     def compute(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         return op(*args, **kwargs)
@@ -110,7 +120,19 @@ class Nudged(Exact):
             self._computed[tensor.untyped_storage().data_ptr()] = computed
             if not exact:
                 tensor.copy_(self._moved(tensor, _ROUNDING_OF_AN_OP * self.eps))
+            if op_name(op).startswith("_fft_") and tensor.numel():
+                tensor.copy_(self._smeared(tensor, args[1]))
         return result
+
+    def _smeared(self, spectrum: torch.Tensor, dims: list[int]) -> torch.Tensor:
+        """An FFT's rounding goes with its largest result, and lands on any of the others.
+
+        Where an input is not finite, which results are depends on the algorithm.
+        """
+        peak = spectrum.abs().amax(dims, keepdim=True)
+        ones = torch.ones_like(spectrum) * (1 + 1j if spectrum.is_complex() else 1)
+        smeared = spectrum + (self._moved(ones * 2, self.eps) - ones * 2) / 2 * peak
+        return torch.where(peak.isfinite(), smeared, ones * 1e100)
 
     def _is_computed(self, tensor: torch.Tensor) -> bool:
         return _nudgeable(tensor) and self._computed.get(tensor.untyped_storage().data_ptr(), False)

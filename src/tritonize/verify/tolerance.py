@@ -32,6 +32,8 @@ class Evidence:
         self.squares: torch.Tensor | None = None
         self.draws = 0
         self.moved: torch.Tensor | None = None
+        self.on_gpu: torch.Tensor | None = None
+        """The reference's error on the GPU, where `native` is from the CPU."""
 
     def add_error(self, error: torch.Tensor) -> None:
         error = error.contiguous().square_()
@@ -143,6 +145,8 @@ def _bounds(
     own = distance(native, exact)
     if evidence.squares is not None:
         own = torch.maximum(own, (evidence.squares.reshape(-1)[part] / evidence.draws).sqrt_())
+    if evidence.on_gpu is not None:
+        own = torch.maximum(own, evidence.on_gpu.reshape(-1)[part] / 2)
     conditioning = evidence.conditioning(part, exact.double())
     if not native.is_floating_point():
         bound = 8 * own + conditioning
