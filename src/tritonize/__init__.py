@@ -25,8 +25,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The functions load on first use, since they import torch."""
-    if name == "testing":
-        return importlib.import_module("tritonize.testing")
+    if name in ("ops", "testing"):
+        return importlib.import_module(f"tritonize.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'tritonize' has no attribute {name!r}")
     from tritonize import api

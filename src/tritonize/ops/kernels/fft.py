@@ -140,12 +140,12 @@ def fft_pass(
     fft_write(out_ptr, out_strides[2], at, True, out_count, z, scale)
 
 
-FFT_WIDE = (8192, 16384)
-
-
 def fft_leg_count(size: int) -> int:
-    """The points that a thread holds. 32 save an exchange where few rows fit on chip at once."""
-    return 32 if size in FFT_WIDE else min(size, 16)
+    """The points that a thread holds.
+
+    32 save an exchange where few rows fit on chip at once. Four threads to a row fill a sector.
+    """
+    return 32 if size > 4096 else min(max(size // 4, 2), 16, size)
 
 
 def fft_config(size: int, rows: int) -> Config:
@@ -157,7 +157,9 @@ def fft_config(size: int, rows: int) -> Config:
 def plan_fft_rows(
     width: int, groups: int, rows: int, size: int, **tuned: int
 ) -> tuple[int, Config]:
-    config = fft_config(size, tuned.get("ROWS") or covering(rows, 2048 // max(size, 16)))
+    config = fft_config(
+        size, tuned.get("ROWS") or covering(rows, 128 * fft_leg_count(size) // size)
+    )
     return groups * triton.cdiv(rows, config["ROWS"]), config
 
 

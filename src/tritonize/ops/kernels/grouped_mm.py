@@ -6,7 +6,7 @@ group a tile belongs to, so the host need not know the groups' sizes.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import triton
@@ -68,7 +68,10 @@ def grouped_block(ptr, offset, row, col, sizes, strides, LAYOUT: tl.constexpr, F
     down = 1 if UNIT == 0 else strides[0] // ALIGN * ALIGN
     right = 1 if UNIT == 1 else strides[1] // ALIGN * ALIGN
     offset = offset // ALIGN * ALIGN
-    first = (2 * offset).to(ptr.dtype) if FORM == GROUPED_LISTED else ptr + offset
+    if FORM == GROUPED_LISTED:
+        first = tl.multiple_of((2 * offset).to(ptr.dtype), 2 * ALIGN)
+    else:
+        first = ptr + offset
     pointers = first + row.to(tl.int64) * down + col.to(tl.int64) * right
     rows = sizes[0] // ALIGN * ALIGN if UNIT == 0 else sizes[0]
     cols = sizes[1] // ALIGN * ALIGN if UNIT == 1 else sizes[1]
@@ -141,7 +144,7 @@ def plan_grouped(
     """`m` is the rows of all the results together."""
     if torch.version.hip:
         config = {"ROWS": 128, "COLS": 128, "DEPTH": 64, "num_warps": 4, "num_stages": 2}
-    elif m * n >= processors * 128 * 128 and m > 64 * groups:
+    elif m * n >= processors * 128 * 128:
         config = {"ROWS": 128, "COLS": 256, "DEPTH": 64, "num_warps": 8, "num_stages": 3}
     else:
         config = {"ROWS": 64, "COLS": 128 if m * n >= processors * 64 * 64 else 64, "DEPTH": 64}
@@ -150,6 +153,16 @@ def plan_grouped(
     together = 1 if config["ROWS"] * config["COLS"] > 128 * 128 else 2
     tiles = (triton.cdiv(m, config["ROWS"]) + groups) * triton.cdiv(n, config["COLS"])
     return min(tiles, together * processors), config
+
+
+def plan_grouped_unaligned(width: int, *extents: int, **tuned: int) -> tuple[int, Config]:
+    """Loads of one element each need many registers, and cannot run ahead."""
+    config = {"ROWS": 128, "COLS": 128, "DEPTH": 32, "num_warps": 8, "num_stages": 2}
+    return plan_grouped(width, *extents, **(config | tuned))
+
+
+def grouped_plan(layouts: Sequence[int]) -> Callable[..., tuple[int, Config]]:
+    return plan_grouped if (layouts[0] | layouts[1]) % 2 == 0 else plan_grouped_unaligned
 
 
 @functools.cache
@@ -208,7 +221,7 @@ def grouped_lists(a: Sequence[torch.Tensor], b: Sequence[torch.Tensor]) -> list[
     layouts = [grouped_layout([x for x in kind if x[1] and x[2]]) for kind in kinds]
     ints = ((0, 0), (0, 0), GROUPED_LISTED.value, *layouts)
     tensors = (*work[0], grouped_upload(table, device))
-    launch(grouped_tiles, plan_grouped, tensors, extents, ints, (), outs[0].dtype)
+    launch(grouped_tiles, grouped_plan(layouts), tensors, extents, ints, (), outs[0].dtype)
     return outs
 
 
@@ -227,5 +240,5 @@ def grouped_ragged(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor) -> torc
     layouts = (a_layout, b_layout, grouped_layout([(0, m, n, n, 1)]))
     ints = (a.stride(), (*b.stride()[-2:], apart), form.value, *layouts)
     tensors = (a, b, out, offs.contiguous())
-    launch(grouped_tiles, plan_grouped, tensors, extents, ints, (), (a.dtype, offs.dtype))
+    launch(grouped_tiles, grouped_plan(layouts), tensors, extents, ints, (), (a.dtype, offs.dtype))
     return out

@@ -102,12 +102,17 @@ def spmv_shares(
         x = tl.load(x_ptr + columns, mask=taken & spmv_within(columns, x_length), other=0)
         products = tl.where(taken, values * x, 0)
 
-        # The places where rows begin, as bits. No two rows with entries share one.
-        filled = begin < end
-        marks = tl.sum(tl.where(filled & (begin // 32 == word), 1 << (begin % 32), 0), 1)
-        opens = (marks[:, None] >> bit & 1).reshape(BLOCK) != 0
-        sums, _ = tl.associative_scan((products, opens), 0, spmv_add_in_row)
-        totals = tl.where(filled, tl.gather(sums, tl.maximum(end - 1, 0), 0), 0)
+        if count < 2:  # In long rows, two plain sums do.
+            ahead = place < tl.min(end, 0)
+            this, other = tl.sum(tl.where(ahead, products, 0)), tl.sum(tl.where(ahead, 0, products))
+            totals = tl.where(lane == 0, this, other)
+        else:
+            # The places where rows begin, as bits. No two rows with entries share one.
+            filled = begin < end
+            marks = tl.sum(tl.where(filled & (begin // 32 == word), 1 << (begin % 32), 0), 1)
+            opens = (marks[:, None] >> bit & 1).reshape(BLOCK) != 0
+            sums = tl.associative_scan((products, opens), 0, spmv_add_in_row)[0]
+            totals = tl.where(filled, tl.gather(sums, tl.maximum(end - 1, 0), 0), 0)
         totals += tl.where(lane == 0, carry, 0)
         tl.store(y_ptr + row + lane, totals, mask=finished)
         carry = tl.sum(tl.where(lane == count, totals, 0), 0)
@@ -143,7 +148,7 @@ def spmv_mend(
 def plan_spmv_shares(
     width: int, shares: int, rows: int, entries: int, **tuned: int
 ) -> tuple[int, Config]:
-    config = {"BLOCK": 256, "num_warps": 1} | tuned
+    config = {"BLOCK": 2048 // width, "num_warps": 1} | tuned
     expected = config["BLOCK"] * rows // max(entries, 1)
     return shares, {"ROWS": max(covering(expected + expected // 2, 256), 32)} | config
 

@@ -42,7 +42,6 @@ def spmv_slices(
     y_ptr,
     rows,
     WIDTH: tl.constexpr,
-    UNROLL: tl.constexpr,
 ):
     """One program a slice."""
     PADDING: tl.constexpr = -(1 << steps_ptr.dtype.element_ty.primitive_bitwidth - 1)
@@ -51,21 +50,19 @@ def spmv_slices(
     place = lane[:, None] * SLICED_DEPTH + tl.arange(0, SLICED_DEPTH)[None, :]
     column = tl.load(firsts_ptr + pid * SLICED_LANES + lane)
     sums = tl.zeros(place.shape, y_ptr.dtype.element_ty)
-    end = tl.load(starts_ptr + pid + 1)
-    for load in range(tl.load(starts_ptr + pid), end, UNROLL):
-        for k in tl.static_range(UNROLL):
-            at, inside = (load + k) * place.numel + place, load + k < end
-            steps = tl.load(steps_ptr + at, inside, PADDING, eviction_policy="evict_first")
-            values = tl.load(values_ptr + at, inside, 0, eviction_policy="evict_first")
-            steps = steps.to(tl.int32)
-            sums += values * tl.load(x_ptr + column[:, None] + steps.cumsum(1), steps != PADDING, 0)
-            column += tl.sum(steps, 1)
+    # Not unrolled: more loads in flight would push x out of L1.
+    for load in range(tl.load(starts_ptr + pid), tl.load(starts_ptr + pid + 1)):
+        at = load * place.numel + place
+        steps = tl.load(steps_ptr + at, eviction_policy="evict_first").to(tl.int32)
+        values = tl.load(values_ptr + at, eviction_policy="evict_first")
+        sums += values * tl.load(x_ptr + column[:, None] + steps.cumsum(1), steps != PADDING, 0)
+        column += tl.sum(steps, 1)
     row = pid * ROWS + tl.arange(0, ROWS)
     tl.store(y_ptr + row, tl.sum(tl.sum(sums, 1).reshape(ROWS, WIDTH), 1), mask=row < rows)
 
 
 def plan_spmv_slices(width: int, rows: int, lanes: int, **tuned: int) -> tuple[int, Config]:
-    config = {"UNROLL": 2, "num_warps": 2 if torch.version.hip else 4} | tuned
+    config = {"num_warps": 2 if torch.version.hip else 4} | tuned
     return triton.cdiv(rows * lanes, SLICED_LANES.value), config
 
 
