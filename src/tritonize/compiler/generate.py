@@ -8,13 +8,14 @@ import torch
 
 from tritonize.compiler.emit.file import Face, print_file
 from tritonize.compiler.emit.linker import Linker
+from tritonize.compiler.library.mapping import mapping_in
 from tritonize.compiler.lower import LOWERINGS
 from tritonize.compiler.partition import partition
 from tritonize.graph.arguments import signature_of
 from tritonize.graph.capture import capture
 from tritonize.problem.carried import carried_source
 from tritonize.problem.load import Problem
-from tritonize.records.generated import Generated
+from tritonize.records.generated import Generated, Generator
 
 
 def generate(problem: Problem) -> Generated:
@@ -27,9 +28,13 @@ def generate(problem: Problem) -> Generated:
     with _deep_recursion():
         graph = capture(problem, LOWERINGS, taken={*carried.names, *linker.names.values()})
         plan = partition(graph)
-        source, domain = print_file(plan, face, linker)
-    name, kernels = "ModelNew" if face.is_module else face.name, len(list(plan.kernels()))
-    return Generated(name, source, domain, plan.torch_ops, kernels, linker.names)
+        calls = len(plan.library_calls())
+        linker.add_library(graph.names, whole=bool(calls))
+        mapping = None if face.is_module else mapping_in(plan, function)
+        source, domain = print_file(plan, face, linker, mapping)
+    name, kernels = "ModelNew" if face.is_module else face.name, len(list(plan.kernels())) + calls
+    generator: Generator = "library" if calls else "compiler"
+    return Generated(name, source, domain, plan.torch_ops, kernels, linker.names, generator)
 
 
 @contextlib.contextmanager

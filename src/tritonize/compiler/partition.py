@@ -10,9 +10,10 @@ import torch
 from tritonize.compiler.arrays import Array, NotInlinedError, Reader, UnsupportedError
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.kernels import kernel_for, merged
+from tritonize.compiler.library import FUNCTIONS, VIEWS, match_library
 from tritonize.compiler.lower import lower
 from tritonize.compiler.lower.layout import source_index
-from tritonize.compiler.plan import Kernel, Plan, Ref, Step, TorchCall
+from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, Step, TorchCall
 from tritonize.compiler.rounding import rounded_values
 from tritonize.compiler.splitting import is_starved, split, takes_one_pass
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
@@ -24,6 +25,7 @@ _MOST_STORES = 12
 
 
 def partition(graph: Graph) -> Plan:
+    match_library(graph)
     builder = _Builder(graph)
     for node in graph.nodes:
         builder.add(node)
@@ -72,6 +74,9 @@ class _Builder:
                 self.plan.inputs[item.value] = self._given(item.value, item.name, item.dense)
 
     def add(self, node: Node) -> None:
+        if node.name in FUNCTIONS or node.name in VIEWS:
+            self._call_library(node)
+            return
         if node.name == "view":
             self.views[node.results[0]] = node.args["self"], node.args["view"]
         if node.name == "item":
@@ -95,6 +100,16 @@ class _Builder:
                 for x in node.results
             ]
             self.plan.steps.append(TorchCall(node, args, results))
+
+    def _call_library(self, node: Node) -> None:
+        args = map_leaves(node.args, lambda x: self.ref(x) if isinstance(x, Value) else x)
+        wish, results = (FUNCTIONS | VIEWS)[node.name], []
+        for value in node.results:
+            if node.name in FUNCTIONS:
+                value.order = tuple(range(len(value.shape)))
+            results.append(self._given(value, self.names.fresh(value.name or wish)))
+            results[-1].strided = node.name in VIEWS
+        self.plan.steps.append(LibraryCall(node, args, results))
 
     def _given(self, value: Value, name: str, dense: bool = True) -> Buffer:
         """A tensor whose strides someone else chooses."""
@@ -184,7 +199,7 @@ def _drop_unread_stores(plan: Plan) -> None:
         if isinstance(step, Kernel):
             stores = tuple(store for store in step.stores if store.buffer in needed)
             step = dataclasses.replace(step, stores=stores)
-        if isinstance(step, TorchCall) or step.stores:
+        if type(step) is TorchCall or step.writes() & needed:
             needed |= step.reads()
             kept.append(step)
     plan.steps = kept[::-1]

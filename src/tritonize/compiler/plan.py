@@ -7,6 +7,8 @@ from typing import Any, Self
 
 from tritonize.compiler.arrays import Index, Label
 from tritonize.compiler.expr import Buffer, Expr, rewrite, walk
+from tritonize.compiler.library import FUNCTIONS
+from tritonize.compiler.library.pairs import ALIASES
 from tritonize.graph.nodes import Graph, Node, Origin, Value, View, leaves
 from tritonize.graph.sizes import Axis, Size, axes_in, product
 
@@ -105,6 +107,10 @@ class TorchCall:
         return {symbol for size in leaves(sizes) for symbol in size.free_symbols}
 
 
+class LibraryCall(TorchCall):
+    """A call of the kernel library, or a view that takes complex tensors to it and back."""
+
+
 Step = Kernel | TorchCall
 
 
@@ -131,8 +137,16 @@ class Plan:
     def kernels(self) -> Iterator[Kernel]:
         return (step for step in self.steps if isinstance(step, Kernel))
 
+    def library_calls(self) -> list[LibraryCall]:
+        return [s for s in self.steps if isinstance(s, LibraryCall) and s.node.name in FUNCTIONS]
+
+    @property
+    def library_functions(self) -> list[str]:
+        return list(dict.fromkeys(call.node.name for call in self.library_calls()))
+
     @property
     def torch_ops(self) -> list[str]:
-        calls = [step.node for step in self.steps if isinstance(step, TorchCall)]
-        names = [node.name.partition(".")[0] for node in calls if node.name != "view"]
+        calls = [step.node for step in self.steps if type(step) is TorchCall]
+        views = {"view", *(ALIASES if self.library_functions else ())}
+        names = [node.name.partition(".")[0] for node in calls if node.name not in views]
         return list(dict.fromkeys(name if "::" in name else f"aten::{name}" for name in names))

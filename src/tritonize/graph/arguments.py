@@ -90,8 +90,16 @@ class Arguments:
         self.assumptions.append(Assumption(broken, f"{path} must {must}"))
 
     def _tensor(self, example: torch.Tensor, path: str, name: str) -> torch.Tensor:
-        if example.layout != torch.strided or example.is_nested or example.is_quantized:
-            raise InputError(f"{path} is not a dense tensor, and the compiler takes only those.")
+        is_sparse = _is_csr_matrix(example)
+        if is_sparse:  # A dense tensor stands in for it, and the recorder watches its uses.
+            steps = [example.shape[1], 1]
+        elif example.layout != torch.strided or example.is_nested or example.is_quantized:
+            raise InputError(
+                f"{path} is not a dense tensor. Beside those, the compiler takes only CSR matrices "
+                "of float32 or float64."
+            )
+        else:
+            steps = list(example.stride())
         shape: list[Any] = []
         for dim, size in enumerate(example.shape):
             where = Place(f"{path}.shape[{dim}]", f"{name}.shape[{dim}]")
@@ -106,14 +114,14 @@ class Arguments:
                 self.assumptions.append(
                     Assumption(f"{where.code} != {size}", statement, (where.code,))
                 )
-        order = layout_of(list(example.shape), list(example.stride()))
+        order = layout_of(list(example.shape), steps)
         strides, stride = [1] * len(shape), 1
         for dim in reversed(order):
             strides[dim], stride = stride, stride * shape[dim]
         tensor = self.recorder.world.tensor(shape, strides, example.dtype, self.device)
         value = self.recorder.describe(tensor)
-        value.name, value.origin = name, None
-        ordered = [(example.shape[dim], example.stride(dim)) for dim in reversed(order)]
+        value.name, value.origin, value.is_sparse = name, None, is_sparse
+        ordered = [(example.shape[dim], steps[dim]) for dim in reversed(order)]
         self.inputs.append(Input(path, name, value, dense=_is_dense(ordered)))
         self.roots.append(Root(value, tracked=True, initial=value))
         self.recorder.bind(tensor, Slot(self.roots[-1]))
@@ -125,6 +133,11 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(function)
     except ValueError:  # a built-in, such as torch.relu
         return inspect.signature(lambda *args: None)
+
+
+def _is_csr_matrix(tensor: torch.Tensor) -> bool:
+    is_matrix = tensor.layout == torch.sparse_csr and tensor.ndim == 2
+    return is_matrix and tensor.dtype in (torch.float32, torch.float64)
 
 
 def _is_state(path: str) -> bool:

@@ -28,6 +28,8 @@ class Value:
     """Its dimensions as PyTorch lays them out for the example, the outermost first."""
     name: str | None = None
     origin: Origin | None = None
+    is_sparse: bool = False
+    """Whether it is an input in CSR form."""
 
 
 @dataclass(eq=False)

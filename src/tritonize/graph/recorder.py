@@ -1,13 +1,15 @@
 """Record each op that the reference runs as a node."""
 
 import contextlib
-from collections.abc import Container
+import math
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
 
 from tritonize.compat import fake
 from tritonize.compat.fake import SYMBOLIC, Op
+from tritonize.graph.library import library_result
 from tritonize.graph.memory import Memory, Root, Slot
 from tritonize.graph.nodes import Node, Value, leaves, map_leaves
 from tritonize.graph.origins import Origins
@@ -59,6 +61,21 @@ class Recorder:
         sizes = [self.symbols.traced(size) for size in shape]
         return Value(shape, tensor.dtype, layout_of(sizes, strides), origin=self.origins.current())
 
+    def is_sparse(self, item: Any) -> bool:
+        return id(item) in self._slots and self._slots[id(item)][1].root.value.is_sparse
+
+    def library_call(
+        self, name: str, args: dict[str, Any], shape: Sequence[Any], dtype: Any, op: Op = None
+    ) -> torch.Tensor:
+        """Record a call of the kernel library, whose result is new and contiguous."""
+        tensors = [item for item in args.values() if isinstance(item, torch.Tensor)]
+        strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+        result = self.world.tensor(shape, strides, dtype, tensors[0].device)
+        self.nodes.append(Node(name, self._arguments(args), [self.describe(result)], op))
+        tracked = torch.is_grad_enabled() and any(self.slot(tensor).tracked for tensor in tensors)
+        self.bind(result, Slot(Root(self.nodes[-1].results[0], tracked)))
+        return result
+
     def name_variables(self) -> None:
         for name, item in self.origins.variables():
             if isinstance(item, torch.Tensor) and id(item) in self._slots:
@@ -85,6 +102,8 @@ class Recorder:
         if packet in ("item", "_local_scalar_dense"):
             return self._item(args[0])
         name = packet if overload == "default" else f"{packet}.{overload}"
+        if (result := library_result(self, op, args, kwargs)) is not None:
+            return result
         if name == "view.dtype" and args[1].itemsize != args[0].element_size():
             return self._compute("view_as_other_width", op, args, kwargs, is_lowered=False)
         if name in VIEWS or packet in VIEWS:

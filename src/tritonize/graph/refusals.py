@@ -36,6 +36,14 @@ class UnsupportedWriteError(RefusalError):
         )
 
 
+class SparseUseError(RefusalError):
+    def __init__(self) -> None:
+        super().__init__(
+            "this uses a sparse matrix for something other than a product with a vector",
+            "Do that in the caller. torch.mv, addmv and @ are taken, with the matrix on the left.",
+        )
+
+
 def explained(error: BaseException) -> InputError:
     refusal = BranchOnValueError() if isinstance(error, fake.ValueNeeded) else error
     if not isinstance(refusal, RefusalError):

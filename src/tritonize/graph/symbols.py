@@ -137,7 +137,11 @@ class Symbols:
             if not evaluate(condition, self.examples):
                 return None
             reduced = _plain(self.resolved(condition))
-            others = [_plain(self.resolved(other)) for other in ordered if other is not condition]
+            # Only bounds are compared: all with all would take minutes for a long list of tensors.
+            bounds = [
+                other for other in ordered if not other.is_Equality and other is not condition
+            ]
+            others = (_plain(self.resolved(o)) for o in bounds if isinstance(reduced, sympy.Ge))
             if reduced is sympy.true or reduced in seen or any(_weaker(reduced, o) for o in others):
                 continue
             seen.append(reduced)

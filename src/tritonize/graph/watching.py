@@ -58,6 +58,10 @@ def recording(recorder: Recorder) -> Iterator[None]:
             property(_noticing(requires_grad.__get__, autograd), requires_grad.__set__),
         ),
         (tensor, "data", property(data.__get__, _noticing(data.__set__, replacing))),
+        *(
+            (tensor, name, _if_sparse(recorder, getattr(tensor, name), answer))
+            for name, answer in (("layout", torch.sparse_csr), ("is_sparse_csr", True))
+        ),
         (torch, "is_grad_enabled", _noticing(torch.is_grad_enabled, autograd)),
         (torch, "manual_seed", _noticing(torch.manual_seed, seeding)),
         (torch.autograd.Function, "apply", _apply(recorder)),
@@ -88,6 +92,13 @@ def _noticing(original: Callable[..., Any], notice: Callable[[], None]) -> Calla
         return original(*args, **kwargs)
 
     return replacement
+
+
+def _if_sparse(recorder: Recorder, original: Any, answer: Any) -> property:
+    """The dense tensor that stands in for a sparse one must not give itself away."""
+    return property(
+        lambda x: answer if not recorder.depth and recorder.is_sparse(x) else original.__get__(x)
+    )
 
 
 def _contiguous(recorder: Recorder, original: Callable[..., torch.Tensor]) -> Callable[..., Any]:

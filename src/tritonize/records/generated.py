@@ -1,6 +1,9 @@
 """What a generator hands on."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Generator = Literal["compiler", "library", "llm", "user"]
 
 STRIDES_MATTER = "the reference depends on its strides"
 """The one reason that a generated file may give for refusing a layout."""
@@ -18,3 +21,4 @@ class Generated:
     kernels: int
     runtime_names: dict[str, str]
     """The file's name for each definition of `runtime`, which differs if the user took ours."""
+    generator: Generator = "compiler"

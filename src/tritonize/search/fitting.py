@@ -128,17 +128,20 @@ def _findable(source: str, spec: ProblemSpec) -> str:
 
 
 def _entry(kernel: PortedKernel, target: str, generated: Generated) -> TableEntry:
-    """A kernel's first integers are its extents. The call that launches it says how many."""
+    """A kernel's first integers are its extents, which its plan takes after the width."""
     assert kernel.nearest is not None
-    count = next(
-        len(call.args[3].elts)
-        for call in ast.walk(ast.parse(generated.source))
+    nodes = list(ast.walk(ast.parse(generated.source)))
+    functions = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
+    plan = next(
+        _plan_in(call.args[1], functions)
+        for call in nodes
         if isinstance(call, ast.Call)
         and ast.unparse(call.func) == generated.runtime_names["launch"]
         and ast.unparse(call.args[0]) == kernel.name
-        and isinstance(call.args[3], ast.Tuple)
     )
-    extents = list(kernel.arguments.values())[:count]
+    given = kernel.config | kernel.arguments
+    numbers = [given[x.arg] for x in functions[kernel.name].args.args if x.arg in given]
+    extents = [int(number or 0) for number in numbers[: len(plan.args.args) - 1]]
     # As `runtime.launcher.size_class`, which cannot be imported without torch.
     rounded = (extent and 1 << (extent - 1).bit_length() for extent in extents)
     return TableEntry.model_validate(
@@ -149,3 +152,11 @@ def _entry(kernel: PortedKernel, target: str, generated: Generated) -> TableEntr
             "config": kernel.nearest.changes,
         }
     )
+
+
+def _plan_in(source: ast.AST, functions: dict[str, ast.FunctionDef]) -> ast.FunctionDef:
+    """The plan that is named, or that the function which is called chooses first."""
+    if isinstance(source, ast.Call):
+        source = functions[ast.unparse(source.func)]
+    named = (functions.get(node.id) for node in ast.walk(source) if isinstance(node, ast.Name))
+    return next(plan for plan in named if plan and plan.args.kwarg and not plan.args.vararg)

@@ -100,7 +100,12 @@ def optimize(
             fitting = fitter.submit(spec, generated) if generated.kernels else None
             progress("Checking" if gpu else "Checking in Triton's interpreter")
             verdict = checker.check(
-                candidate, own=True, needs_kernel=False, seed=seed, target=target
+                candidate,
+                own=True,
+                needs_kernel=False,
+                seed=seed,
+                target=target,
+                timeout=contest.timeout,
             )
             if fitting and verdict.correct:
                 progress("Compiling for other GPUs")
@@ -143,6 +148,7 @@ def _record(
         {
             **{key: getattr(verdict, key) for key in ("verdict", "failures", "limits", "method")},
             "name": generated.name,
+            "generator": generated.generator,
             "kernels": verdict.kernels,
             "torch_ops": generated.torch_ops,
             "domain": generated.domain,

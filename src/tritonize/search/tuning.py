@@ -5,7 +5,7 @@ import itertools
 import statistics
 import string
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -24,6 +24,10 @@ Config = dict[str, int]
 _SECONDS_A_KERNEL = 0.25
 # A smaller gain may be noise, and the default is known to suit the whole size class.
 _LEAST_GAIN = 0.005
+# Their kernels add to what an earlier one wrote, so they run once and are not timed.
+_NOT_REPEATABLE = {"plan_spmv_mend"}
+# A plan derives these, whatever its entry says.
+_DERIVED = {"ALIGN", "PEEL", "LEGS", "GROUPS"}
 
 
 def _blocks(*pairs: tuple[int, int]) -> Callable[..., Iterable[Config]]:
@@ -60,6 +64,22 @@ def _resident(rows: int, cols: int) -> Iterable[Config]:
             yield {"ROWS": count, "num_warps": warps}
 
 
+def _transforms(groups: int, rows: int, size: int) -> Iterable[Config]:
+    """Few, since each takes seconds to compile."""
+    return [{"ROWS": covering(rows, area // max(size, 16))} for area in (1024, 4096)]
+
+
+def _passes(groups: int, rows: int, size: int, done: int, radix: int) -> Iterable[Config]:
+    return [{"ROWS": count} for count in (4, 8, 16, 32) if 2048 <= count * radix <= 8192]
+
+
+def _products(processors: int, groups: int, m: int, n: int, k: int) -> Iterable[Config]:
+    shapes = [(128, 128, 4, 3), (128, 256, 8, 3), (64, 128, 4, 4)]
+    shapes += [(128, 256, 8, 4)] if m * n >= processors * 128 * 256 else [(64, 64, 4, 4)]
+    for rows, cols, warps, stages in shapes:
+        yield {"ROWS": rows, "COLS": cols, "DEPTH": 64, "num_warps": warps, "num_stages": stages}
+
+
 CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
     "plan_flat": _blocks(
         (512, 4), (1024, 4), (1024, 8), (2048, 4), (2048, 8), (4096, 8), (8192, 8)
@@ -82,14 +102,26 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
     "plan_split_rows": _blocks((1024, 2), (1024, 4), (2048, 2), (4096, 4), (4096, 8), (8192, 8)),
     "plan_long_columns": _columns,
     "plan_split_columns": _columns,
+    "plan_fft_rows": _transforms,
+    "plan_fft_pass": _passes,
+    "plan_spmv_shares": _blocks((256, 1), (512, 1)),
+    "plan_grouped": _products,
+    "plan_grouped_unaligned": lambda *extents: [
+        {"ROWS": side, "COLS": side, "DEPTH": 32, "num_warps": warps, "num_stages": 2}
+        for side, warps in ((128, 8), (64, 4))
+    ],
 }
 """By plan: from a launch's extents to what is worth trying beside the plan's default."""
 
 
 def candidates(plan: Callable[..., Any], extents: tuple[int, ...]) -> list[Config]:
-    """The plan's name selects them. A file numbers a name of ours that its user had taken."""
-    listed = CANDIDATES.get(getattr(plan, "__name__", "").rstrip(string.digits))
+    listed = CANDIDATES.get(_name_of(plan))
     return list(listed(*extents)) if listed else []
+
+
+def _name_of(plan: Callable[..., Any]) -> str:
+    """A file numbers a name of ours that its user had taken."""
+    return getattr(plan, "__name__", "").rstrip(string.digits)
 
 
 @dataclass
@@ -102,6 +134,8 @@ class Site:
     extents: tuple[int, ...]
     in_use: Config
     """What the file's table holds for it."""
+    addressed: list[torch.Tensor] = field(default_factory=list)
+    """Tensors that it may reach through a table of addresses, and that must outlive it."""
 
     def planned(self, tuned: Config) -> tuple[int, Config]:
         return self.plan(self.args[0].element_size(), *self.extents, **tuned)
@@ -144,16 +178,29 @@ def compile_ahead(trials: Iterable[Trial]) -> None:
     precompile(launches)
 
 
+class _Addresses(torch.overrides.TorchFunctionMode):
+    """Keeps each tensor whose address is taken."""
+
+    def __init__(self) -> None:
+        self.tensors: list[torch.Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.data_ptr:
+            self.tensors.append(args[0])
+        return func(*args, **kwargs or {})
+
+
 def launch_sites(
     module: ModuleType, names: dict[str, str], call: Callable[[], object]
 ) -> list[Site]:
     """The launches are made, since later ones and PyTorch's calls may depend on their results."""
-    sites, first_launch = [], getattr(module, names["first_launch"])
+    sites, first_launch, addresses = [], getattr(module, names["first_launch"]), _Addresses()
 
     def note(
         key: Any, kernel: Any, plan: Any, tensors: tuple, extents: tuple, *rest: tuple
     ) -> None:
-        site = Site(kernel, plan, (*tensors, *extents, *itertools.chain(*rest)), extents, {})
+        args = (*tensors, *extents, *itertools.chain(*rest))
+        site = Site(kernel, plan, args, extents, {}, addresses.tensors)
 
         def overhear(*sizes: int, **tuned: int) -> tuple[int, Config]:
             site.in_use = tuned
@@ -162,10 +209,10 @@ def launch_sites(
         # Launchers of different ages look in the table differently, so the file's own is asked.
         first_launch(key, kernel, overhear, tensors, extents, *rest)
         if site.planned(site.in_use)[0]:
-            sites.append(site)
+            sites.extend([site] * (_name_of(plan) not in _NOT_REPEATABLE))
             site.run(site.in_use)
 
-    with mock.patch.object(module, names["first_launch"], note):
+    with mock.patch.object(module, names["first_launch"], note), addresses:
         call()
     return sites
 
@@ -193,7 +240,7 @@ def fastest(trial: Trial) -> TunedKernel:
         kernel=site.kernel.__name__,
         gpu=torch.cuda.get_device_name(),
         size_class=size_class(site.extents),
-        config={name: value for name, value in config.items() if name not in ("ALIGN", "PEEL")},
+        config={name: value for name, value in config.items() if name not in _DERIVED},
         tried=len(medians),
         device_us=medians[best],
         default_us=medians[0],

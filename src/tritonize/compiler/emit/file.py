@@ -5,12 +5,14 @@ import inspect
 from dataclasses import dataclass
 
 from tritonize.compiler.emit.interface import Interface, signature_text
-from tritonize.compiler.emit.linker import Linker
+from tritonize.compiler.emit.linker import LIBRARY, Linker
+from tritonize.compiler.emit.mapped import MappedInterface
 from tritonize.compiler.emit.maps import print_map
 from tritonize.compiler.emit.rows import print_reduction
 from tritonize.compiler.emit.skeleton import Context
 from tritonize.compiler.emit.text import formatted, indented
-from tritonize.compiler.plan import Plan, Ref
+from tritonize.compiler.library.mapping import Mapping
+from tritonize.compiler.plan import Plan
 from tritonize.problem.spec import Carried
 
 _IMPORTS = [
@@ -32,7 +34,9 @@ class Face:
     is_module: bool
 
 
-def print_file(plan: Plan, face: Face, linker: Linker) -> tuple[str, list[str]]:
+def print_file(
+    plan: Plan, face: Face, linker: Linker, mapping: Mapping | None = None
+) -> tuple[str, list[str]]:
     """The source, without its docstring; and what it takes, as lines for that docstring."""
     stem = "forward" if face.is_module else face.name
     context = Context(plan.graph, stem, linker.link, frozenset(linker.names.values()))
@@ -42,7 +46,11 @@ def print_file(plan: Plan, face: Face, linker: Linker) -> tuple[str, list[str]]:
     }
     kernels = [variant.source for variants in printed.values() for variant in variants]
 
-    interface = Interface(plan, printed, linker.link, stem)
+    interface: Interface | MappedInterface
+    if mapping:
+        interface = MappedInterface(plan, mapping, linker.link, stem)
+    else:
+        interface = Interface(plan, printed, linker.link, stem)
     signature = signature_text(face.signature, face.is_module)
     public = interface.outer(f"def {'forward' if face.is_module else face.name}{signature}:")
     if face.is_module:
@@ -60,32 +68,18 @@ def print_file(plan: Plan, face: Face, linker: Linker) -> tuple[str, list[str]]:
     ]
     futures = [line for line in face.carried.imports if line.startswith("from __future__")]
     parts = [
-        "\n".join(dict.fromkeys([*futures, *_IMPORTS, *face.carried.imports])),
+        "\n".join(dict.fromkeys([*futures, *_IMPORTS, *linker.imports(), *face.carried.imports])),
         *kernels,
         *linker.sources("device_functions"),
+        *linker.sources(*LIBRARY, on_device=True),
         *records,
         face.carried.model,
         work[0],
         face.carried.inputs,
+        *linker.sources(*LIBRARY, on_device=False),
         *linker.sources("plans", "launcher"),
         *work[1:],
-        *linker.sources("checks", "tracing"),
+        *linker.sources("checks", "tracing", "tracing_lists", "library"),
         *registration,
     ]
-    return formatted("\n\n\n".join(filter(None, parts))), _domain(interface)
-
-
-def _domain(interface: Interface) -> list[str]:
-    plan, graph = interface.plan, interface.plan.graph
-    lines = []
-    for buffer, path in interface.paths.items():
-        dtype, rank = str(buffer.dtype).removeprefix("torch."), len(buffer.shape)
-        lines.append(f"{path}: {dtype}, {rank} dimension{'s' * (rank != 1)}, any strides.")
-    lines += [f"{assumption.statement}." for assumption in graph.assumptions]
-    for target in dict.fromkeys(Ref(ref.buffer) for ref in plan.updates.values()):
-        lines.append(
-            f"{interface.paths[target.buffer]} is updated in place, and must overlap no input."
-        )
-    if interface.depends_on_autocast:
-        lines.append(f"Autocast must be {graph.autocast or 'off'}.")
-    return lines
+    return formatted("\n\n\n".join(filter(None, parts))), interface.domain()

@@ -8,10 +8,11 @@ import sympy
 import torch
 
 from tritonize.compat.fake import keyword_names
+from tritonize.compiler.emit.library import library_call
 from tritonize.compiler.emit.skeleton import Printed
 from tritonize.compiler.emit.text import comment, indented, tidy, tuple_of
 from tritonize.compiler.expr import Buffer
-from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
+from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, TorchCall
 from tritonize.graph.nodes import View, leaves
 from tritonize.graph.sizes import Size, number, python
 
@@ -82,7 +83,9 @@ def steps(
     kept = {*plan.results(), *plan.inputs.values(), plan.seeds}
     last_use = {buffer: step for step in plan.steps for buffer in step.writes() | step.reads()}
     for position, step in enumerate(plan.steps):
-        if isinstance(step, TorchCall):
+        if isinstance(step, LibraryCall):
+            lines += library_call(step, {k: literal(x) for k, x in step.args.items()}, link)
+        elif isinstance(step, TorchCall):
             lines += [*_torch_call(step, device), *_learn_sizes(step, plan, pending)]
             for buffer in (item for item in step.results if item in loaded):
                 expected = f"{literal(buffer.shape)}, {buffer.dtype}"
@@ -119,7 +122,8 @@ def _allocation(buffer: Buffer, plan: Plan, device: str) -> str:
         return tidy(f"{buffer.name} = {literal(plan.updates[buffer])}")
     order, shape = buffer.order or (), literal(buffer.shape)
     options = f"dtype={buffer.dtype}, device={device}"
-    given = [*plan.inputs.values(), *filter(None, [plan.seeds])]
+    given = [buffer for value, buffer in plan.inputs.items() if not value.is_sparse]
+    given += filter(None, [plan.seeds])
     if list(order) != sorted(order):
         return tidy(f"{buffer.name} = torch.empty_permuted({shape}, {order}, {options})")
     if not given:

@@ -9,12 +9,15 @@ from typing import Any
 from tritonize.compat.fake import is_composite, obeys_autocast
 from tritonize.compiler.emit import host
 from tritonize.compiler.emit.host import literal, viewed
+from tritonize.compiler.emit.library import replaceable, with_stand_ins
 from tritonize.compiler.emit.skeleton import Printed
 from tritonize.compiler.emit.text import WIDTH, indented, tidy, tuple_of, without_unused
 from tritonize.compiler.expr import HALVES
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
 from tritonize.graph.nodes import Assumption, Output, Value, leaves
 from tritonize.graph.sizes import Size
+
+_MOST_ARGUMENTS = 64  # of an operator
 
 
 class Interface:
@@ -45,6 +48,9 @@ class Interface:
             for item in self.scalars
             if item.name in used
         }
+        if len(self.passed) > _MOST_ARGUMENTS:  # They travel in lists, one for each kind.
+            self.passed = dict(sorted(self.passed.items(), key=lambda x: x[1], reverse=True))
+        self.sparse = {buffer for value, buffer in plan.inputs.items() if value.is_sparse}
 
     @property
     def depends_on_autocast(self) -> bool:
@@ -73,12 +79,12 @@ class Interface:
 
     def _writable(self, target: Ref) -> str:
         arguments = [repr(self.paths[target.buffer]), literal(target)]
-        arguments += [f"{b.name}={b.name}" for b in self.paths if b is not target.buffer]
+        dense = [buffer for value, buffer in self.plan.inputs.items() if not value.is_sparse]
+        arguments += [f"{b.name}={b.name}" for b in dense if b is not target.buffer]
         return tidy(f"{self.link('check_writable')}({', '.join(arguments)})")
 
     def inner(self) -> str:
-        launch = self.link("launch")
-        header = f"def {self.run}({', '.join([*self.passed, f'{launch}={launch}'])}):"
+        header = f"def {self.run}({', '.join([*self.passed, *replaceable(self.plan, self.link)])}):"
         return "\n".join([header, *indented(self.work)])
 
     def operator(self, digest: str) -> str:
@@ -88,13 +94,32 @@ class Interface:
         tracked = {output.base for output in outputs if output.differentiable}
         mutations, buffers = self.graph.mutations, list(self.paths)
         flows = [key in tracked for key in self.returned] + [m.differentiable for m in mutations]
+        is_long = len(self.passed) > _MOST_ARGUMENTS
         options = {
+            "int_count": list(self.passed.values()).count("SymInt") * is_long,
             "written": tuple(buffers.index(self.plan.inputs[m.target]) for m in mutations),
             "detached": tuple(k for k, flow in enumerate(flows) if not flow),
         }
         keywords = "".join(f", {name}={value}" for name, value in options.items() if value)
-        arguments = f'{self.run}, "{self.run}_{digest}", {_string(f"({formals}) -> Tensor[]")}'
+        arguments = f'{with_stand_ins(self.run, self.plan, self.link)}, "{self.run}_{digest}"'
+        if is_long:
+            return f"{self.traced} = {self.link('traceable_list')}({arguments}{keywords})"
+        arguments += f", {_string(f'({formals}) -> Tensor[]')}"
         return f"{self.traced} = {self.link('traceable')}({arguments}{keywords})"
+
+    def domain(self) -> list[str]:
+        """What the file takes, as lines for its docstring."""
+        lines = []
+        for buffer, path in self.paths.items():
+            dtype, rank = str(buffer.dtype).removeprefix("torch."), len(buffer.shape)
+            layout = "CSR with int32 or int64 indices" if buffer in self.sparse else "any strides"
+            lines.append(f"{path}: {dtype}, {rank} dimension{'s' * (rank != 1)}, {layout}.")
+        lines += [f"{assumption.statement}." for assumption in self.graph.assumptions]
+        for buffer in dict.fromkeys(ref.buffer for ref in self.plan.updates.values()):
+            lines.append(f"{self.paths[buffer]} is updated in place, and must overlap no input.")
+        if self.depends_on_autocast:
+            lines.append(f"Autocast must be {self.graph.autocast or 'off'}.")
+        return lines
 
     def outer(self, header: str) -> list[str]:
         body = self._call()
@@ -114,7 +139,8 @@ class Interface:
         for k, (buffer, path) in enumerate(self.paths.items()):
             arguments = f"{path!r}, {buffer.name}, {buffer.dtype}, {len(buffer.shape)}"
             beside = f", beside={self.tensors[0]}" if k else ""
-            yield f"{self.link('check_tensor')}({arguments}{beside})"
+            check = self.link("check_csr" if buffer in self.sparse else "check_tensor")
+            yield f"{check}({arguments}{beside})"
         yield from (line for item in assumptions if item.found for line in _refusal(item))
         if self.depends_on_autocast:
             device = self._device(self.tensors[: len(self.paths)])

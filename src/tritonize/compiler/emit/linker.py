@@ -1,4 +1,4 @@
-"""Copy into a generated file the definitions from `runtime` that it uses."""
+"""Copy into a generated file the definitions from `runtime` and `ops` that it uses."""
 
 import ast
 import builtins
@@ -11,7 +11,12 @@ from importlib import resources
 from tritonize.graph.names import Names
 
 # In the order in which they stand in a file.
-_MODULES = ("device_functions", "plans", "launcher", "checks", "tracing")
+_RUNTIME = ("device_functions", "plans", "launcher", "checks", "tracing")
+_AROUND_LIBRARY = ("tracing_lists", "library")
+LIBRARY = ("fft", "fft_device", "spmv", "grouped_mm", "tables")
+
+# What Triton reads: its functions, whose annotations it needs, and the constants that they name.
+_ON_DEVICE = re.compile(r"^@triton\.|\A(#.*\n)*\w+ = tl\.constexpr\(", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class _Definition:
     module: str
     source: str
     uses: frozenset[str]
+    on_device: bool
 
 
 class Linker:
@@ -26,24 +32,39 @@ class Linker:
         """`taken` are the user's own names, to which ours give way."""
         theirs = set(taken)
         names = Names(theirs)
-        self.names = {name: names.fresh(name) for name in _definitions()}
-        self._renamed = {old: new for old, new in self.names.items() if old != new}
+        self._definitions = _definitions("runtime", _RUNTIME)
+        self.names = {name: names.fresh(name) for name in self._definitions}
         self._shadowed = theirs & set(vars(builtins))
         self._wanted: set[str] = set()
+
+    def add_library(self, names: Names, whole: bool) -> None:
+        """Its names come last, so that they cost a file that does not use them nothing."""
+        added = _definitions("runtime", _AROUND_LIBRARY if whole else _AROUND_LIBRARY[:1])
+        added = added | (_definitions("ops.kernels", LIBRARY) if whole else {})
+        self._definitions = self._definitions | added
+        self.names |= {name: names.fresh(name) for name in added}
 
     def link(self, name: str) -> str:
         if name not in self._wanted:
             self._wanted.add(name)
-            for used in _definitions()[name].uses & self.names.keys():
+            for used in self._definitions[name].uses & self.names.keys():
                 self.link(used)
         return self.names[name]
 
-    def sources(self, *modules: str) -> list[str]:
-        changes = self._renamed | {name: f"builtins.{name}" for name in self._shadowed}
+    def imports(self) -> list[str]:
+        """Those that only the library needs. The formatter drops the unused."""
+        modules = {self._definitions[name].module for name in self._wanted} & set(LIBRARY)
+        return [line for module in sorted(modules) for line in _imports(module)]
+
+    def sources(self, *modules: str, on_device: bool | None = None) -> list[str]:
+        changes = {old: new for old, new in self.names.items() if old != new}
+        changes |= {name: f"builtins.{name}" for name in self._shadowed}
         return [
             _with_names(definition.source, changes) if changes else definition.source
-            for name, definition in _definitions().items()
-            if name in self._wanted and definition.module in modules
+            for name, definition in self._definitions.items()
+            if name in self._wanted
+            and definition.module in modules
+            and on_device in (None, definition.on_device)
         ]
 
 
@@ -51,30 +72,45 @@ def _with_names(source: str, changes: dict[str, str]) -> str:
     return re.sub(r"(?<![\w.])\w+", lambda word: changes.get(word[0], word[0]), source)
 
 
+def _text(package: str, module: str) -> str:
+    return resources.files("tritonize").joinpath(*package.split("."), f"{module}.py").read_text()
+
+
+def _imports(module: str) -> list[str]:
+    """`from` brings only annotations and what the linker copies."""
+    body = ast.parse(_text("ops.kernels", module)).body
+    return [ast.unparse(node) for node in body if isinstance(node, ast.Import)]
+
+
 @functools.cache
-def _definitions() -> dict[str, _Definition]:
+def _definitions(package: str, modules: tuple[str, ...]) -> dict[str, _Definition]:
     found = {}
-    for module in _MODULES:
-        text = resources.files("tritonize.runtime").joinpath(f"{module}.py").read_text()
-        lines = (text if module == "device_functions" else _unannotated(text)).split("\n")
+    for module in modules:
+        lines = _unannotated(_text(package, module)).split("\n")
         for node in ast.parse("\n".join(lines)).body:
             if isinstance(node, ast.Assign | ast.FunctionDef | ast.ClassDef):
                 name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
-                first = node.lineno - 1
-                while lines[first - 1].startswith(("#", "@")):
+                first = (
+                    min(part.lineno for part in [node, *getattr(node, "decorator_list", ())]) - 1
+                )
+                while lines[first - 1].startswith("#"):
                     first -= 1
                 uses = frozenset(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
-                found[name] = _Definition(module, "\n".join(lines[first : node.end_lineno]), uses)
+                source = "\n".join(lines[first : node.end_lineno])
+                found[name] = _Definition(module, source, uses, bool(_ON_DEVICE.search(source)))
     return found
 
 
 def _unannotated(text: str) -> str:
-    """Annotations would cost a generated file imports and length, and tell its reader little."""
+    """Annotations would cost a generated file imports and length, and tell its reader little.
+
+    Triton's own stay, since it reads them.
+    """
     starts = [0, *(match.end() for match in re.finditer("\n", text))]
     cuts = []
     for node in ast.walk(ast.parse(text)):
         annotation = getattr(node, "annotation", None) or getattr(node, "returns", None)
-        if annotation is not None:
+        if annotation is not None and not ast.unparse(annotation).startswith("tl."):
             begin = starts[annotation.lineno - 1] + annotation.col_offset
             marker = " ->" if isinstance(node, ast.FunctionDef) else ":"
             cuts.append(
