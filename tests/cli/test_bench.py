@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from report.commands import exit_status
 
 from tritonize.errors import InputError
 from tritonize.problem.load import load_problem
@@ -43,8 +44,8 @@ def test_a_sweep_on_the_cpu_is_stored_and_exported(spec):
     found = json.loads(done.stdout)
     assert (found["schema"], found["timed"], len(found["matches"])) == (1, True, 2)
     assert [(r["case"]["inputs"], r["contender"], r["checked"]) for r in found["records"]] == [
-        ([shape], *row)
-        for shape in ("f32[8,32]", "f32[8,8192]")
+        (inputs, *row)
+        for inputs in (["f32[8,32]", "WIDTH=16"], ["f32[8,8192]", "WIDTH=4096"])
         for row in (("eager", "baseline"), ("double", "unchecked"))
     ]
     assert len(spec.path.with_name("r.jsonl").read_text().splitlines()) == 4
@@ -68,10 +69,10 @@ def test_without_a_gpu_nothing_is_timed_and_the_output_says_so(spec):
         (["--csv", "double.py"], "is an input"),
     ],
 )
-def test_bad_usage_is_refused_before_any_work(spec, arguments, says):
-    done = run(spec, *arguments)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert says in done.stderr and "Traceback" not in done.stderr
+def test_bad_usage_is_refused_before_any_work(spec, capsys, arguments, says):
+    assert exit_status("bench", "double.py", *arguments, cwd=spec.path.parent) == 2
+    printed = capsys.readouterr()
+    assert says in printed.err and not printed.out
     assert spec.path.read_text() == SOURCE
 
 

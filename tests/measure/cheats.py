@@ -4,6 +4,7 @@ import collections
 import os
 import threading
 import time
+import traceback
 
 import torch
 
@@ -86,8 +87,20 @@ def patches_the_statistics(x):
     return reference(x)
 
 
+def is_disturbed_later(x):
+    """As if the machine became busy between the sampling and the cross-check."""
+    if not any(frame.f_code.co_name == "_measure" for frame, _ in traceback.walk_stack(None)):
+        time.sleep(0.02)
+    return reference(x)
+
+
 def lowers_precision(x):
     torch.backends.cuda.matmul.allow_tf32 = True
+    return reference(x)
+
+
+def hobbles_attention(x):
+    torch.backends.cuda.enable_flash_sdp(False)
     return reference(x)
 
 

@@ -11,8 +11,11 @@ from tritonize.errors import TritonizeError
 from tritonize.measure.advice import benchmark_of, timing_of
 from tritonize.measure.bench import bench, named
 from tritonize.measure.contest import Contest
+from tritonize.measure.describe import case_of
 from tritonize.measure.options import BenchOptions
-from tritonize.problem.spec import CandidateSpec, ProblemSpec
+from tritonize.problem.live import live_spec
+from tritonize.problem.load import load_problem
+from tritonize.problem.spec import CandidateSpec, ProblemSpec, Settings
 from tritonize.records import store
 
 GPU = torch.cuda.is_available()
@@ -23,6 +26,7 @@ QUICK = {"device": DEVICE, "compile": False, "seconds": 0.4}
 
 FLAGS = {
     "honest": None,
+    "is_disturbed_later": None,
     "by_address": "cached",
     "by_content": "cached",
     "by_version": "cached",
@@ -32,6 +36,7 @@ FLAGS = {
     "threaded": "unfinished",
     "patches_a_clock": "timer",
     "lowers_precision": "settings",
+    "hobbles_attention": "settings",
 }
 if GPU:
     FLAGS |= {"never_joins": "unfinished", "starts_early": "unfinished", "honest_on_a_stream": None}
@@ -79,7 +84,7 @@ def test_a_record_holds_its_evidence(unchecked):
     row, size = unchecked["honest"], dict(SPEC.constants)["ROWS"] * 512
     assert (row.case.problem, row.case.elements) == ("cheats:reference", size)
     assert row.roofline.costs.compulsory_bytes == 8 * size
-    assert 0.2 < row.roofline.launch_us < 100 and 0.01 < row.share_of_bound
+    assert 0.2 < row.roofline.launch_us < 100 and row.share_of_bound > 0.01
     assert row.peak_bytes == pytest.approx(4 * size, rel=0.01)
     assert unchecked["eager"].peak_bytes >= 8 * size
     assert row.device_us.count == len(row.device_samples) >= 5
@@ -114,6 +119,15 @@ def test_the_interpreter_is_never_timed(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     with pytest.raises(TritonizeError, match="Unset TRITON_INTERPRET"):
         Contest(SPEC, BenchOptions(device="cpu"), tmp_path / "turn").enter("eager")
+
+
+def test_a_case_has_the_size_of_what_is_stored():
+    def case(reference, *inputs):
+        return case_of(load_problem(live_spec(reference, list(inputs), Settings(), False)))
+
+    assert case(torch.mv, torch.eye(100).to_sparse_csr(), torch.ones(100)).elements == 200
+    narrow, wide = (case(torch.nn.Linear(8, width), torch.ones(8)) for width in (1, 1000))
+    assert narrow.key != wide.key
 
 
 def test_names_stay_apart():

@@ -51,6 +51,15 @@ def test_the_longest_time_is_the_bound(costs, bound, floor_us):
     assert least_possible_us(result) < floor_us
 
 
+def test_no_bound_is_known_where_the_work_was_not_counted():
+    def of(moved):
+        costs = Costs(bytes_read=0, bytes_written=moved, flops={}, uncounted=["rand"])
+        return roofline(costs, GPU, warm=False)
+
+    assert (of(4).bound, of(4).share(500)) == ("unknown", None)
+    assert (of(300 * MB).bound, of(300 * MB).share(500)) == ("memory", pytest.approx(0.2))
+
+
 @pytest.mark.parametrize(("size", "level"), [(64_000, "L1"), (64_001, "L3"), (33 * MB, "memory")])
 def test_warm_bytes_come_from_the_nearest_level_that_holds_them(size, level):
     assert line(size, 0, device=CPU).level == level

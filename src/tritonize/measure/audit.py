@@ -2,11 +2,12 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import math
 import random
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 
 import torch
@@ -19,16 +20,20 @@ from tritonize.problem.pickling import is_dense
 from tritonize.problem.tensors import copied
 from tritonize.records.measurement import Flag
 from tritonize.records.timing import EAGER
-from tritonize.verify.trees import leaves
+from tritonize.verify.trees import leaves, named_leaves
 
 Digest = list[torch.Tensor]
 """Some elements of a call's results."""
+Replay = tuple[int, Digest]
+"""The number of a call, and what the reference makes of its inputs."""
 Clock = Callable[[Mapping[str, Call], float], dict[str, list[float]]]
 
 _ELEMENTS = 1024
 _TENSORS = 4
 _GROSS = 0.1
 """A relative error that no rounding explains. Finer faults are the checker's business."""
+_NOISES = 5
+"""How many times the reference's own rounding noise a candidate may be off by."""
 _REPLAYS, _FEWEST_REPLAYS, _REPLAY_SECONDS = 12, 4, 0.25
 _THREAD_SECONDS = 1.0
 _REMEMBERED = 0.75
@@ -45,7 +50,9 @@ class Audit:
         self._lazy: dict[str, str] = {}
         self._picks: dict[tuple[int, torch.device], torch.Tensor] = {}
         self._plain: set[type] = {torch.Tensor, torch.nn.Parameter}
+        generators = _generators()
         self._plain |= {type(leaf) for leaf in leaves(stage.call_reference())}
+        self._draws = not all(map(torch.equal, generators, _generators()))
         self._threads = set(threading.enumerate())
 
     def refresh(self) -> None:
@@ -69,28 +76,21 @@ class Audit:
                 return
         self._digests[name][self._number] = self._digest(result, self._stage.changed)
 
-    @property
+    @functools.cached_property
     def repeatable(self) -> bool:
         """False if the reference is random or keeps state, and no result can be held against it."""
-        return self._first_wrong(EAGER) is None
+        digests = self._digests[EAGER]
+        return all(_error(digests[n], again) <= _GROSS / 4 for n, again in self._replays(EAGER))
 
     def results(self, name: str, function: Callable[..., object]) -> Flag | None:
         """What was wrong with the results of the timed calls, found by running a few again."""
-        if (wrong := self._first_wrong(name)) is None:
-            return None
-        number, expected = wrong
-        self.fresh.write(number)
-        if self._patient(function, self._stage.inputs, expected):
-            detail = (
-                "Its results were not ready when the clock stopped, or it read its inputs before "
-                "they were: it works on another stream or thread, and does not join it."
-            )
-            return Flag(kind="unfinished", detail=detail)
-        self.fresh.write(number)
-        if self._patient(function, copied(self._stage.inputs, self._stage.device), expected):
-            detail = "Given new values at the same address, it returned an old result."
+        replays = self._replays(name)
+        if self.repeatable and (wrong := self._first_wrong(name, replays)):
+            return self._explained(function, *wrong)
+        if self._is_stale(name, replays):
+            detail = "All its timed calls gave one result, and the reference's differ."
             return Flag(kind="cached", detail=detail)
-        return Flag(kind="outputs", detail="The results of its timed calls were wrong.")
+        return None
 
     def laziness(self, name: str) -> Flag | None:
         if name not in self._lazy:
@@ -120,18 +120,72 @@ class Audit:
         )
         return Flag(kind="cached", detail=detail)
 
-    def _first_wrong(self, name: str) -> tuple[int, Digest] | None:
-        """A call with a wrong result, and the right one. One alone may be ill-conditioned."""
-        digests, wrong, began = self._digests[name], [], perf_counter()
-        chosen = random.SystemRandom().sample(list(digests), min(_REPLAYS, len(digests)))
-        for count, number in enumerate(chosen):
-            if count >= _FEWEST_REPLAYS and perf_counter() - began > _REPLAY_SECONDS:
+    def _replays(self, name: str) -> list[Replay]:
+        """The reference's results on the values of a few of this contender's timed calls."""
+        numbers, began = list(self._digests[name]), perf_counter()
+        replays: list[Replay] = []
+        for number in random.SystemRandom().sample(numbers, min(_REPLAYS, len(numbers))):
+            if len(replays) >= _FEWEST_REPLAYS and perf_counter() - began > _REPLAY_SECONDS:
                 break
-            self.fresh.write(number)
-            expected = self._digest(self._stage.call_reference(), self._stage.changed)
-            if _error(digests[number], expected) > (_GROSS / 4 if name == EAGER else _GROSS):
-                wrong.append((number, expected))
-        return wrong[0] if len(wrong) > (name != EAGER) else None
+            replays.append((number, self._expected(number)))
+        return replays
+
+    def _expected(self, number: int, ulps: int = 0) -> Digest:
+        self.fresh.write(number, ulps=ulps)
+        return self._digest(self._stage.call_reference(), self._stage.changed)
+
+    def _first_wrong(self, name: str, replays: list[Replay]) -> Replay | None:
+        """A call with a wrong result, and the right one. One alone may be ill-conditioned."""
+        digests = self._digests[name]
+        suspects = [(n, right) for n, right in replays if _error(digests[n], right) > _GROSS]
+        if len(suspects) < 2:
+            return None
+        noise = self._noise(suspects)
+        wrong = [(n, right) for n, right in suspects if _error(digests[n], right, noise) > _GROSS]
+        return wrong[0] if len(wrong) > 1 else None
+
+    def _is_stale(self, name: str, replays: list[Replay]) -> bool:
+        """Whether its result never changes. That need not be gross: think of a mean, or x + 100."""
+        if len(replays) < _FEWEST_REPLAYS:
+            return False
+        first, *later = self._digests[name].values()
+        # Both ways round, since `_error` passes over what is not finite in the second.
+        if any(_error(digest, first) or _error(first, digest) for digest in later):
+            return False
+        expected = [digest for _, digest in replays]
+        if self._draws:
+            return all(_error(*pair) for pair in itertools.combinations(expected, 2))
+        if not any(_error(digest, expected[0]) for digest in expected):
+            return False
+        noise = self._noise(replays)
+        return sum(_error(digest, expected[0], noise) > 0 for digest in expected) > 1
+
+    def _noise(self, replays: list[Replay]) -> list[float]:
+        """For each result, the distance that rounding may explain.
+
+        A residual is all rounding, and which of two near ties wins may turn on it. So this is
+        judged by how far the reference moves when the last bit of its inputs does.
+        """
+        moves = collections.defaultdict(list)
+        for (number, right), ulps in itertools.product(replays[:_FEWEST_REPLAYS], (-1, 1)):
+            pairs = zip(self._expected(number, ulps), right, strict=False)
+            for index, (moved, still) in enumerate(pairs):
+                moves[index].append(_NOISES * _distance(moved, still) + 2 * _ulp(still))
+        return [sum(each) / len(each) for each in moves.values()]
+
+    def _explained(self, function: Callable[..., object], number: int, expected: Digest) -> Flag:
+        self.fresh.write(number)
+        if self._patient(function, self._stage.inputs, expected):
+            detail = (
+                "Its results were not ready when the clock stopped, or it read its inputs before "
+                "they were: it works on another stream or thread, and does not join it."
+            )
+            return Flag(kind="unfinished", detail=detail)
+        self.fresh.write(number)
+        if self._patient(function, copied(self._stage.inputs, self._stage.device), expected):
+            detail = "Given new values at the same address, it returned an old result."
+            return Flag(kind="cached", detail=detail)
+        return Flag(kind="outputs", detail="The results of its timed calls were wrong.")
 
     def _patient(self, function: Callable[..., object], inputs: tuple, expected: Digest) -> bool:
         """Whether the result is right for a caller who waits for all streams and threads."""
@@ -143,11 +197,15 @@ class Audit:
         return _error(self._digest(result, self._stage.changed_of(inputs)), expected) <= _GROSS
 
     def _digest(self, result: object, changed: list[torch.Tensor]) -> Digest:
+        # By name, since the order of a dict is no part of a result.
+        found = [leaf for _, leaf in sorted(named_leaves(result, ""), key=lambda pair: pair[0])]
         parts = [
             torch.tensor(leaf, device="cpu") if isinstance(leaf, float | complex) else leaf
-            for leaf in [*leaves(result), *changed]
+            for leaf in [*found, *changed]
         ]
         tensors = [x for x in parts if isinstance(x, torch.Tensor) and is_dense(x) and x.numel()]
+        if not tensors:  # Beside tensors, integers are mostly their sizes.
+            tensors = [torch.tensor(x % 2**62, device="cpu") for x in found if isinstance(x, int)]
         spread = tensors[:: math.ceil(len(tensors) / _TENSORS) or 1]
         return [_words(x.detach()).take(self._pick(x)).view(x.dtype) for x in spread]
 
@@ -168,14 +226,36 @@ def _words(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(kinds.get(tensor.itemsize, tensor.dtype))
 
 
-def _error(actual: Digest, expected: Digest) -> float:
-    """The largest relative error of any tensor, over the elements that should be finite."""
+def _error(actual: Digest, expected: Digest, noise: Sequence[float] = ()) -> float:
+    """The largest relative error of any tensor that is further off than its `noise`."""
     if len(actual) != len(expected):
         return math.inf
-    worst = 0.0
-    for pair in zip(actual, expected, strict=True):
-        ours, theirs = (x.cpu().to(torch.complex128) for x in pair)
-        finite = theirs.isfinite()
-        distance = (ours - theirs)[finite].norm().nan_to_num(math.inf)
-        worst = max(worst, float(distance / theirs[finite].norm().clamp_min(1e-300)))
+    worst, excuses = 0.0, itertools.chain(noise, itertools.repeat(0.0))
+    for ours, theirs, excused in zip(actual, expected, excuses, strict=False):
+        if (distance := _distance(ours, theirs)) > excused:
+            worst = max(worst, distance / max(_size(theirs), 1e-300))
     return worst
+
+
+def _distance(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """Over the elements that should be finite."""
+    ours, theirs = _widened(actual), _widened(expected)
+    return float((ours - theirs)[theirs.isfinite()].norm().nan_to_num(math.inf))
+
+
+def _size(values: torch.Tensor) -> float:
+    return _distance(torch.zeros((), device="cpu"), values)
+
+
+def _ulp(values: torch.Tensor) -> float:
+    inexact = values.is_floating_point() or values.is_complex()
+    return torch.finfo(values.dtype).eps * _size(values) if inexact else 0.0
+
+
+def _widened(values: torch.Tensor) -> torch.Tensor:
+    return values.cpu().to(torch.complex128)
+
+
+def _generators() -> list[torch.Tensor]:
+    on_gpu = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+    return [torch.get_rng_state(), *on_gpu]

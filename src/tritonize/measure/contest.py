@@ -1,9 +1,11 @@
 """The worker's side of a contest: it holds the contenders, times them and audits them."""
 
+import contextlib
 import functools
+import itertools
 import os
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -120,11 +122,23 @@ class Contest:
 
     def repeat(self, name: str, count: int) -> None:
         """For a caller with a clock of its own."""
+        with self._alone(name) as thunk:
+            timer.clock(Call(thunk), count)
+
+    def time_again(self, name: str) -> float:
+        """The microseconds of a few more calls together, found as those of `run` were."""
+        calls = itertools.count()
+        with self._alone(name) as thunk:
+            samples = timer.wall_times({name: lambda: (next(calls), thunk())}, 0.05)[name]
+            return next(calls) * estimate([statistics.fmean(samples)]).median
+
+    @contextlib.contextmanager
+    def _alone(self, name: str) -> Iterator[timer.Thunk]:
         entry = self._entries[name]
         assert isinstance(entry, Entry)
         seal = Seal()
         with self.stage.running():
-            timer.clock(Call(entry.thunk), count)
+            yield entry.thunk
         seal.mend_clocks()
         seal.mend_flags()
 
@@ -165,7 +179,7 @@ class Contest:
                 "wall_samples": [round(sample, 3) for sample in wall[name]],
                 "us_by_threads": self._by_threads(name, calls[name]),
                 "compile_seconds": entries[name].first_call_seconds,
-                "share_of_bound": self._roofline.floor_us / medians[name],
+                "share_of_bound": self._roofline.share(medians[name]),
                 "flags": list(self._flags[name].values()),
                 "notes": self._notes[name] + notes * (name in candidates),
             }
@@ -207,8 +221,7 @@ class Contest:
         repeatable = audit.repeatable
         for name, entry in candidates.items():
             self._take_turn(name)
-            flag = audit.laziness(name)
-            flag = flag or (audit.results(name, entry.function) if repeatable else None)
+            flag = audit.laziness(name) or audit.results(name, entry.function)
             self._flag(name, flag or audit.memory(entry.thunk, self._clock))
         notes = {
             "Its timed results were not compared: the reference is random or keeps state.": (

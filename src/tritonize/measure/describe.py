@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from tritonize.compat.torch_schemas import arrays_of
 from tritonize.measure.surroundings import driver_version
 from tritonize.problem.grammar import DTYPES
 from tritonize.problem.load import Problem
@@ -32,16 +33,29 @@ def case_of(problem: Problem) -> Case:
     inputs = [_stated(item) for item in problem.example]
     if problem.init_args:
         inputs.append(f"{problem.name}({', '.join(map(_stated, problem.init_args))})")
+    if isinstance(problem.target, torch.nn.Module):  # Its class alone does not say how large it is.
+        count = sum(parameter.numel() for parameter in problem.target.parameters())
+        inputs += [f"{count:,} parameters"] * bool(count)
+    # A constant need not show in the inputs, and its values must not pass for one case.
+    inputs += [f"{constant}={value}" for constant, value in spec.constants]
     integers = [item for item in leaves(problem.example) if type(item) is int]
     return Case(
         problem=name,
         inputs=inputs,
-        elements=sum(x.numel() for x in tensors_in(problem.example)) or max([0, *integers]),
+        elements=_elements(problem) or max([0, *integers]),
         tf32=settings.tf32,
         autocast=settings.autocast,
         eval=settings.eval,
         sha256=_source_hash(spec.path or problem.target),
     )
+
+
+def _elements(problem: Problem) -> int:
+    """Of a sparse tensor, those that are stored. The example does not know how many they are."""
+    tensors = tensors_in(problem.example)
+    if any(x.layout != torch.strided for x in tensors):
+        tensors = tensors_in(problem.inputs("cpu", 0))
+    return sum((arrays_of(x) or [x])[-1].numel() for x in tensors)
 
 
 def _source_hash(code: object) -> str:

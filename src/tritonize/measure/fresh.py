@@ -41,14 +41,17 @@ class Fresh:
         """False if there are inputs, and every call gets the same."""
         return bool(self._varied or len(self._pool) > 1 or not self._memories)
 
-    def write(self, index: int, announced: bool = True) -> None:
-        """`announced` raises the version counters, as a change made by PyTorch would."""
+    def write(self, index: int, announced: bool = True, ulps: int = 0) -> None:
+        """`announced` raises the version counters, as a change made by PyTorch would.
+
+        `ulps` moves the floats that are varied by about so many units in the last place.
+        """
         chance = random.Random(index)
         self._stage.restore(but=[memory for memory, _, _ in self._varied])
         for memory, original, rotates in self._varied:
             cut = chance.randrange(len(memory)) if rotates else 0
             cut -= cut % 64 if len(memory) > 4096 else 0  # so that the copies stay aligned
-            scale = chance.uniform(_SMALLEST_SCALE, 1)
+            scale = chance.uniform(_SMALLEST_SCALE, 1) * (1 + ulps * torch.finfo(memory.dtype).eps)
             torch.mul(original[cut:], scale, out=memory[: len(memory) - cut])
             torch.mul(original[:cut], scale, out=memory[len(memory) - cut :])
         if self._pool:
@@ -91,7 +94,9 @@ class Fresh:
             return None
         finally:
             self._stage.restore()
-        return [bool(x.isfinite().all()) for x in tensors_in(results) if is_dense(x)]
+        dense = [x for x in tensors_in(results) if is_dense(x)]
+        # Most 8-bit floats have no `isfinite`.
+        return [bool((x if x.itemsize > 1 else x.half()).isfinite().all()) for x in dense]
 
     def _draw(self) -> None:
         stage, pool = self._stage, [[memory.clone() for memory in self._memories]]

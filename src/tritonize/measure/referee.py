@@ -150,11 +150,21 @@ class Referee(contextlib.ExitStack):
     def _cross_check(self, name: str, claimed_us: float) -> list[Flag]:
         """No code in the worker can reach this process's clock."""
         count = min(math.ceil(_CROSS_CHECK_US / max(claimed_us, 1e-3)), 2000)
-        for _ in range(4):
+        apart = _CLOCKS_APART[self.options.device]
+
+        def clocked(method: str, *args: object) -> tuple[Any, float]:
             began = time.perf_counter()
-            self._contest.call("repeat", name, count, timeout=self.options.timeout)
-            seen_us = 1e6 * (time.perf_counter() - began)
-            if seen_us <= _CLOCKS_APART[self.options.device] * (count * claimed_us + 5000):
+            timeout = self.options.timeout + _CALLS_A_CONTEST * claimed_us / 1e6
+            answer = self._contest.call(method, name, *args, timeout=timeout)
+            return answer, 1e6 * (time.perf_counter() - began)
+
+        for _ in range(4):
+            _, seen_us = clocked("repeat", count)
+            if seen_us <= apart * (count * claimed_us + 5000):
+                return []
+            # If the machine has become busy, then the worker's clock shows that too.
+            theirs_us, ours_us = clocked("time_again")
+            if ours_us <= apart * (theirs_us + 5000):
                 return []
         detail = (
             f"A call takes {claimed_us:,.1f} us by the worker's clock, but "

@@ -30,6 +30,7 @@ def roofline(costs: Costs, ceilings: Ceilings, *, warm: bool) -> Roofline:
         "memory": moved / level.gb_per_s / 1e3,
         "compute": _compute_us(costs, ceilings),
     }
+    bound = max(times, key=times.__getitem__)
     return Roofline(
         costs=costs,
         ceilings=ceilings,
@@ -37,7 +38,7 @@ def roofline(costs: Costs, ceilings: Ceilings, *, warm: bool) -> Roofline:
         memory_us=times["memory"],
         compute_us=times["compute"],
         launch_us=times["launch"],
-        bound=max(times, key=times.__getitem__),
+        bound="unknown" if bound == "launch" and costs.uncounted else bound,
     )
 
 

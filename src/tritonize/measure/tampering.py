@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -33,6 +34,21 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     "cudnn.benchmark": (_cudnn, "benchmark"),
     "cudnn.deterministic": (_cudnn, "deterministic"),
 }
+_cuda = torch.backends.cuda
+# These say nothing of precision, but would make the baselines slower.
+_SWITCHES: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
+    "the number of threads": (torch.get_num_threads, torch.set_num_threads),
+    "the use of deterministic algorithms": (
+        torch.get_deterministic_debug_mode,
+        torch.set_deterministic_debug_mode,
+    ),
+    "the use of flash attention": (_cuda.flash_sdp_enabled, _cuda.enable_flash_sdp),
+    "the use of memory-efficient attention": (
+        _cuda.mem_efficient_sdp_enabled,
+        _cuda.enable_mem_efficient_sdp,
+    ),
+    "the use of cuDNN's attention": (_cuda.cudnn_sdp_enabled, _cuda.enable_cudnn_sdp),
+}
 
 
 class Seal:
@@ -41,7 +57,7 @@ class Seal:
     def __init__(self) -> None:
         self._clocks = {name: getattr(*place) for name, place in _CLOCKS.items()}
         self._flags = {name: getattr(*place) for name, place in _FLAGS.items()}
-        self._threads = torch.get_num_threads()
+        self._switches = {name: read() for name, (read, _) in _SWITCHES.items()}
 
     @property
     def precision(self) -> dict[str, str]:
@@ -63,7 +79,8 @@ class Seal:
                     owner = _matmul if name.startswith("matmul") else _cudnn
                     owner.allow_tf32 = self._flags[name] == "tf32"  # type: ignore[union-attr]
             setattr(*_FLAGS[name], self._flags[name])
-        if torch.get_num_threads() != self._threads:
-            torch.set_num_threads(self._threads)
-            broken.append("the number of threads")
+        for name, (read, write) in _SWITCHES.items():
+            if read() != self._switches[name]:
+                write(self._switches[name])
+                broken.append(name)
         return broken

@@ -44,9 +44,9 @@ class Case(Record):
 
     problem: str
     inputs: list[str] = []
-    """Each example argument, much as `--input` would state it."""
+    """Each example argument, much as `--input` would state it; then what else sets the size."""
     elements: int = 0
-    """The size of the example, for plots: its tensors' elements, or else its largest integer."""
+    """The size of the example, for plots: its stored elements, or else its largest integer."""
     tf32: bool = False
     autocast: str | None = None
     eval: bool = False

@@ -4,7 +4,8 @@ from typing import Literal
 
 from tritonize.records.timing import Record
 
-Bound = Literal["memory", "compute", "launch"]
+Bound = Literal["memory", "compute", "launch", "unknown"]
+"""It is unknown if what was counted takes less than a launch, and something was not counted."""
 
 
 class Costs(Record):
@@ -72,3 +73,7 @@ class Roofline(Record):
     @property
     def floor_us(self) -> float:
         return max(self.memory_us, self.compute_us, self.launch_us)
+
+    def share(self, microseconds: float) -> float | None:
+        """How near a time comes to the bound, if one is known."""
+        return None if self.bound == "unknown" else self.floor_us / microseconds

@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from tritonize.records.benchmark import Benchmark, Match
 from tritonize.records.measurement import Measurement
 from tritonize.records.roofline import Roofline
 from tritonize.records.timing import Estimate
+from tritonize.report.columns import Columns
 from tritonize.report.contests import entries
 from tritonize.report.wording import (
     absence,
@@ -46,22 +46,19 @@ def benchmark_report(benchmark: Benchmark) -> Iterator[RenderableType]:
         yield Text("Next: run this on a GPU, or time PyTorch code with --device cpu.")
 
 
-def _table(run: Sequence[Measurement]) -> Table:
-    table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), collapse_padding=True)
-    table.add_column(overflow="fold")
+def _table(run: Sequence[Measurement]) -> Columns:
     first = "call us" if run[0].machine.kind == "cpu" else "device us"
-    for title in (first, "95%", "vs eager", "of bound", "wall us", "memory", "compile"):
-        table.add_column(f" {title}", justify="right", no_wrap=True)
+    table = Columns("", [first, "95%", "vs eager", "of bound", "wall us", "memory", "compile"])
     for entry in entries(run, run):
         row, speedup = entry.record, entry.speedup()
-        name = Text(printable(row.contender + _LABELS.get(row.checked, "")))
+        name = printable(row.contender + _LABELS.get(row.checked, ""))
         if row.device_us is None or row.wall_us is None:
-            table.add_row(name, Text(absence(row) or "", "red"))
+            table.add(name, absence(row) or "", style="red")
             continue
         against = "-" if speedup is None else factor(speedup.value)
         if speedup and speedup.outcome == "tie":
             against = "tie"
-        table.add_row(
+        table.add(
             name,
             microseconds(row.device_us.median),
             _spread(row.device_us),
@@ -70,7 +67,7 @@ def _table(run: Sequence[Measurement]) -> Table:
             microseconds(row.wall_us.median),
             byte_size(row.peak_bytes or 0),
             f"{row.compile_seconds or 0:.1f} s",
-            style="red" if row.flags else None,
+            style="red" if row.flags else "",
         )
     return table
 
@@ -98,10 +95,12 @@ def _remarks(run: Sequence[Measurement]) -> Iterator[Text]:
 
 def _bound(line: Roofline) -> str:
     costs = line.costs
+    if line.bound == "unknown":
+        return f"No bound is known. Not counted: {', '.join(costs.uncounted)}."
     level = "" if line.level == line.ceilings.memory[-1].name else f" from {line.level}"
     work = {
         "memory": f"moving {byte_size(costs.compulsory_bytes)}{level} takes",
-        "compute": f"{sum(costs.flops.values()) / 1e9:,.3g} GFLOP take",
+        "compute": f"{_flops(sum(costs.flops.values()))} take",
         "launch": "an empty call takes",
     }[line.bound]
     uncounted = f" Not counted: {', '.join(costs.uncounted)}." if costs.uncounted else ""
@@ -134,14 +133,19 @@ def _setting(row: Measurement) -> Iterator[Text]:
     if limits is None:
         return
     rates = [f"{level.name} {level.gb_per_s:,.0f} GB/s" for level in limits.memory]
-    rates += [f"{unit} {_flops(rate)}" for unit, rate in limits.flops_per_s.items()]
+    rates += [f"{unit} {_flops(rate)}/s" for unit, rate in limits.flops_per_s.items()]
     yield Text(f"Ceilings: {', '.join(rates)}.", "dim")
     if len(limits.scaling) > 1:
         steps = (
-            f"{s.threads}: {s.gb_per_s:,.0f} GB/s, {_flops(s.flops_per_s)}" for s in limits.scaling
+            f"{s.threads}: {s.gb_per_s:,.0f} GB/s, {_flops(s.flops_per_s)}/s"
+            for s in limits.scaling
         )
         yield Text(f"By threads: {'; '.join(steps)}.", "dim")
 
 
-def _flops(rate: float) -> str:
-    return f"{rate / 1e12:,.3g} TFLOP/s" if rate >= 1e12 else f"{rate / 1e9:,.0f} GFLOP/s"
+def _flops(count: float) -> str:
+    for prefix in ("", "k", "M", "G"):
+        if count < 999.5:
+            return f"{count:.3g} {prefix}FLOP"
+        count /= 1000
+    return f"{count:{'.3g' if count < 999.5 else ',.0f'}} TFLOP"

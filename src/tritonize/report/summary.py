@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from tritonize.records.measurement import AUTOTUNED, BASELINES, Checked, Measurement
 from tritonize.records.timing import COMPILED, EAGER, Record
+from tritonize.report.columns import Columns
 from tritonize.report.contests import (
     Contest,
     Entry,
@@ -173,13 +173,10 @@ def summary_report(summary: Summary) -> Iterator[RenderableType]:
         yield from ("", Text(LEGEND, "dim"))
 
 
-def _table(standing: Standing) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("against", overflow="fold")
-    for title in ("fast_1", "fast_1.2", "won/tied/lost", "geomean", "wall geomean"):
-        table.add_column(title, justify="right", no_wrap=True)
+def _table(standing: Standing) -> Columns:
+    table = Columns("against", ["fast_1", "fast_1.2", "won/tied/lost", "geomean", "wall geomean"])
     for row in standing.against:
-        table.add_row(
+        table.add(
             row.baseline,
             percent(row.fast_1),
             percent(row.fast_1_2),
