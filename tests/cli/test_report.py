@@ -33,6 +33,15 @@ def test_from_results_to_a_page_and_a_table_without_torch(folder):
     assert len((folder / "t.csv").read_text().splitlines()) == 4
 
 
+def test_a_suites_problem_counts_once_after_its_inputs_were_edited(tmp_path, capsys):
+    failed = run(size=64, task="softmax@1", candidate={"checked": "wrong"})
+    append(tmp_path / "results.jsonl", failed + run(task="softmax@2", run="second"))
+    append(tmp_path / "other.jsonl", run(size=8, task="softmax@3", run="third"))
+    assert exit_status("report", ".", "other.jsonl", "--csv", "t.csv", cwd=tmp_path) == 0
+    assert "2 of 2 problems correct" in capsys.readouterr().out
+    assert len((tmp_path / "t.csv").read_text().splitlines()) == 10
+
+
 def test_help_needs_no_torch(tmp_path):
     done = without_torch("--help", cwd=tmp_path)
     assert done.returncode == 0 and "compare" in done.stdout

@@ -31,7 +31,7 @@ def compare(
     from tritonize.report.comparison import compare_results
 
     fraction = _fraction(threshold)
-    (before, warned), (after, also_warned) = stored([old]), stored([new])
+    (_, before, warned), (_, after, also_warned) = stored([old]), stored([new])
     comparison = compare_results(before, after, fraction, across_devices)
     comparison = comparison.model_copy(update={"warnings": (*warned, *also_warned)})
     show(comparison, comparison_report(comparison), as_json)

@@ -41,16 +41,16 @@ def report(
         require_replaceable(path, [located(source) for source in results])
     if output and table and same_file(output, table):
         raise InputError(f"-o and --csv both name {output}. Give each a file of its own.")
-    records, warnings = stored(results)
+    every, records, warnings = stored(results)
     if output:
         from tritonize.report.page import render_page
 
         save(output, render_page(records))
     if table:
-        write_csv(table, records)
+        write_csv(table, every)
     outcome = Reported(
         standings=summarize(records).standings,
-        measurements=len(records),
+        measurements=len(every),
         output=str(output) if output else None,
         csv=str(table) if table else None,
         warnings=warnings,
@@ -59,16 +59,18 @@ def report(
     show(outcome, [*summary_report(outcome), Text(last)], as_json)
 
 
-def stored(paths: Sequence[Path]) -> tuple[list["Measurement"], list[str]]:
-    """At least one record, and the warnings, of which the first few go to stderr."""
+def stored(paths: Sequence[Path]) -> tuple[list["Measurement"], list["Measurement"], list[str]]:
+    """Every record, those that still apply, and the warnings, of which a few go to stderr."""
     from tritonize.records.store import read
+    from tritonize.report.contests import without_former_inputs
 
     warnings: list[str] = []
-    records = read(paths, warnings.append)
+    files = [read([path], warnings.append) for path in paths]
+    records = [record for file in files for record in file]
     more = [f"and {len(warnings) - 10:,} more like these."] * (len(warnings) > 10)
     for warning in warnings[:10] + more:
         print(f"Warning: {warning}", file=sys.stderr)
     if not records:
         names = ", ".join(map(str, paths))
         raise InputError(f"There is no record in {names}. `bench -o` and `suite` write them.")
-    return records, warnings
+    return records, [m for file in files for m in without_former_inputs(file)], warnings

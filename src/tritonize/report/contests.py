@@ -7,7 +7,7 @@ from typing import Literal
 
 from tritonize.measure.estimate import Outcome, compare
 from tritonize.records.measurement import BASELINES, Case, Measurement
-from tritonize.records.store import device_of, is_time, latest
+from tritonize.records.store import device_of, is_time, latest, moment
 from tritonize.records.timing import EAGER, Estimate
 
 Clock = Literal["device", "wall"]
@@ -87,6 +87,14 @@ def current(records: Sequence[Measurement], among: Sequence[Measurement]) -> lis
             for m in records
         ]
     )
+
+
+def without_former_inputs(records: Sequence[Measurement]) -> list[Measurement]:
+    """One suite's records, less those of inputs that an edit has since taken from a problem."""
+    stated = sorted((m for m in records if m.task and m.case.inputs), key=moment)
+    now = {(_task(m), device_of(m.machine)): m.case.inputs for m in stated}
+    former = {id(m) for m in stated if m.case.inputs != now[_task(m), device_of(m.machine)]}
+    return [record for record in records if id(record) not in former]
 
 
 def _task(record: Measurement) -> tuple[object, ...]:

@@ -10,7 +10,7 @@ from tritonize.errors import InputError
 from tritonize.records.measurement import Measurement
 from tritonize.records.store import moment
 from tritonize.records.timing import COMPILED, EAGER, TRITON
-from tritonize.report.contests import Contest, Entry, contests_by_device
+from tritonize.report.contests import Contest, Entry, contests_by_device, without_former_inputs
 from tritonize.report.drawing import (
     INK,
     WIDTH,
@@ -21,7 +21,7 @@ from tritonize.report.drawing import (
     looks_of,
     svg_of,
 )
-from tritonize.report.wording import absence, factor, inputs_of, shortened
+from tritonize.report.wording import absence, brief_inputs, factor, shortened
 
 _LINE = 0.175
 """The height of a bar or of a case's name, in inches."""
@@ -73,7 +73,7 @@ def _draw_bars(
             continue
         top = _lines(index, looks)
         problem = shortened(contest.case.problem, 30)
-        title = f"{problem}  \u00b7  {shortened(inputs_of(contest.case), 58 - len(problem))}"
+        title = f"{problem}  \u00b7  {shortened(brief_inputs(contest.case), 58 - len(problem))}"
         axes.text(limits[0], top, title.rstrip(" \u00b7"), va="center", size=9.5, weight="bold")
         axes.plot([1, 1], [top + 0.5, top + len(looks) + 0.5], color=INK, linewidth=0.9, zorder=3)
         for line, (name, look) in enumerate(looks.items(), 1):
@@ -139,7 +139,8 @@ def curve_svg(contests: Sequence[Contest], looks: Mapping[str, Look], name: str)
 
 def readme_chart(measurements: Sequence[Measurement]) -> str:
     """An SVG file: each problem at its smallest and at its largest size, side by side."""
-    devices = contests_by_device([m for m in measurements if m.machine.kind != "none"])
+    records = without_former_inputs([m for m in measurements if m.machine.kind != "none"])
+    devices = contests_by_device(records)
     if len(devices) != 1:
         held = ", ".join(devices) or "none"
         raise InputError(f"The chart needs times from one device; these records have {held}.")

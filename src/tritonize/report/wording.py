@@ -1,5 +1,6 @@
 """How figures, cases and failures are written, the same in every view."""
 
+import itertools
 import math
 import re
 
@@ -64,6 +65,13 @@ def settings_of(case: Case) -> list[str]:
 
 def inputs_of(case: Case) -> str:
     return " ".join([*case.inputs, *settings_of(case)])
+
+
+def brief_inputs(case: Case) -> str:
+    """For a label, where equal arguments in a row are stated once."""
+    rows = [(text, len(list(same))) for text, same in itertools.groupby(case.inputs)]
+    stated = [f"{count} x {text}" if count > 1 else text for text, count in rows]
+    return " ".join([*stated, *settings_of(case)])
 
 
 def absence(record: Measurement | None) -> str | None:
