@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from tritonize.compat.triton_autotune import configured
-from tritonize.compat.triton_jit import intercepted, stand_in_driver
+from tritonize.compat.triton_jit import intercepted
 from tritonize.errors import InputError
 from tritonize.launches.compile import Compiled, compile_launches
 from tritonize.launches.record import Launch, record_launches
@@ -13,6 +13,7 @@ from tritonize.problem.spec import ProblemSpec
 from tritonize.records.verdict import Failure
 from tritonize.targets import target_named
 from tritonize.verify import calls
+from tritonize.verify.absent import stand_in_gpu
 from tritonize.verify.candidates import Loaded
 from tritonize.verify.faults import classified
 from tritonize.verify.trial import Candidate, Options, Recipe, Ruling
@@ -29,7 +30,7 @@ def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launc
     def make(others: str) -> None:
         with (
             configured(recipe.trial.config) as tuners,
-            stand_in_driver(),
+            stand_in_gpu(),
             loaded.problem.running(others),
         ):
             result = call.function(*call.args)

@@ -22,6 +22,7 @@ from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
 from tritonize.verify import calls, decoration, overflow, sanitizer, transfer
+from tritonize.verify.absent import stand_in_gpu
 from tritonize.verify.ahead import launches_of
 from tritonize.verify.calls import Call, Observation
 from tritonize.verify.candidates import Loaded
@@ -87,7 +88,7 @@ class Runner:
             scheduled(trial.order, budget) as schedule,
             configured(trial.config) as tuners,
             triton_jit.intercepted(self._note_launch, run=True),
-            triton_jit.stand_in_driver(),
+            stand_in_gpu(),
         ):
             try:
                 call = self.loaded.instead_of(reference, recipe, self.device)
@@ -118,7 +119,7 @@ class Runner:
             call = spare.instead_of(
                 calls.build(self.problem, recipe, self.device), recipe, self.device
             )
-            with triton_jit.intercepted(self._note_launch, run=False), triton_jit.stand_in_driver():
+            with triton_jit.intercepted(self._note_launch, run=False), stand_in_gpu():
                 seen = self._trial(call, recipe, Watch(Guards()))
         except Exception:
             return Run()
@@ -130,16 +131,16 @@ class Runner:
         return False
 
     def only_copies(self, recipe: Recipe, op: str) -> bool:
-        with contextlib.suppress(Exception), configured(0), triton_jit.stand_in_driver():
+        with contextlib.suppress(Exception), configured(0), stand_in_gpu():
             return decoration.only_copies(self.candidate, self.problem, recipe, self.device, op)
         return False
 
     def wrapped_access(self, recipe: Recipe) -> str | None:
-        with configured(0), triton_jit.stand_in_driver():
+        with configured(0), stand_in_gpu():
             return overflow.wrapped_access(self.loaded, recipe)
 
     def unwritten_end(self, recipe: Recipe) -> str | None:
-        with configured(0), triton_jit.stand_in_driver():
+        with configured(0), stand_in_gpu():
             return overflow.unwritten_end(self.loaded, recipe)
 
     def sanitize(self, tool: str, recipes: Sequence[Recipe]) -> Failure | None:

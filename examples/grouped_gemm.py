@@ -1,0 +1,15 @@
+"""One matrix product for each of 64 experts, with uneven numbers of tokens."""
+
+import torch
+
+
+def grouped_gemm(tokens, weights):
+    return [x @ w for x, w in zip(tokens, weights, strict=True)]
+
+
+def get_inputs():
+    counts = [128 + expert * 397 % 768 for expert in range(64)]
+    return [
+        [torch.randn(count, 1024, dtype=torch.bfloat16) for count in counts],
+        [torch.randn(1024, 1024, dtype=torch.bfloat16) for _ in counts],
+    ]
