@@ -268,10 +268,10 @@ def fft_run(
             cached_table(fft_twiddles, radix, device),
             cached_table(fft_twists, done, radix, device),
         )
-        pointers = (source, result, gains, chirps, *tables)
+        given = (source, result, gains, chirps, *tables)
         ints = (source_strides, result_strides, strides[2], n, source_count, result_count, *flags)
         extents = (*batch, size, done, radix)
-        launch(fft_pass, plan_fft_pass, pointers, extents, (*ints, back == 1), (factor,), dtypes)
+        launch(fft_pass, plan_fft_pass, given, extents, (*ints, back == 1), (factor,), dtypes)
         source, source_strides, source_count = result, result_strides, size
 
 

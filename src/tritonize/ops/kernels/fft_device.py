@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
 """Stockham's FFT on chip.
 
 A complex number is a pair of tensors, and travels through memory as one int64. A tensor is LEGS

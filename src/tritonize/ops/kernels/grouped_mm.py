@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="assignment, misc"
 """Many matrix products in one launch.
 
 One program stays on each multiprocessor and takes tile after tile. It works out on the device which

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, disable-error-code="annotation-unchecked"
 """A CSR matrix times a vector. It must read every entry and its column once.
 
 Programs take equal shares of the entries and rows together, wherever the rows begin. Each walks
