@@ -104,11 +104,12 @@ class _Builder:
     def _call_library(self, node: Node) -> None:
         args = map_leaves(node.args, lambda x: self.ref(x) if isinstance(x, Value) else x)
         wish, results = (FUNCTIONS | VIEWS)[node.name], []
+        source = args["self"] if node.name in VIEWS else None
         for value in node.results:
-            if node.name in FUNCTIONS:
+            if source is None:
                 value.order = tuple(range(len(value.shape)))
             results.append(self._given(value, self.names.fresh(value.name or wish)))
-            results[-1].strided = node.name in VIEWS
+            results[-1].strided = source is not None and not _is_contiguous(source, results[-1])
         self.plan.steps.append(LibraryCall(node, args, results))
 
     def _given(self, value: Value, name: str, dense: bool = True) -> Buffer:
@@ -185,6 +186,12 @@ class _Builder:
             ):
                 break
         steps.append(kernel)
+
+
+def _is_contiguous(source: Ref, view: Buffer) -> bool:
+    """Whether a view between complex numbers and their parts is known to be."""
+    orders = [list(buffer.order or ()) for buffer in (source.buffer, view)]
+    return not (source.views or source.buffer.strided) and all(x == sorted(x) for x in orders)
 
 
 def _sizes(item: Any) -> tuple[Any, ...]:

@@ -72,9 +72,9 @@ def _fourier(recorder: "Recorder", op: fake.Op, args: dict[str, Any]) -> torch.T
         hermitian, shape = kind.hermitian and dim == dims[-1], list(x.shape)
         if n is None or ("s" in args and symbols.decide(sympy.Eq(symbols.of(n), -1))):
             n = 2 * (shape[dim] - 1) if hermitian else shape[dim]
-            if hermitian:
+            if hermitian and dim == x.ndim - 1:
                 _require_even_signal(recorder, x)
-        symbols.require(symbols.of(n) >= 1)
+        symbols.require(symbols.of(n).as_content_primitive()[1] >= 1)
         shape[dim] = n // 2 + 1 if kind.halves and dim == dims[-1] else n
         call = {"x": x, "n": n, "dim": dim, "count": shape[dim], "inverse": kind.inverse}
         call |= {"power": power, "hermitian": hermitian}

@@ -77,7 +77,19 @@ def _random(tensor: TensorInput) -> str:
     return f"torch.randn({sizes}{dtype})"
 
 
+def _like_csr(matrix: torch.Tensor) -> str:
+    """With about as many entries, in rows of one length."""
+    rows, indices = matrix.shape[0], matrix.crow_indices().dtype
+    each = -(-matrix.values().numel() // max(rows, 1))
+    values = _random(TensorInput(str(matrix.dtype).removeprefix("torch."), (rows * each,), None))
+    starts = f"torch.arange({rows + 1}, dtype={indices}) * {each}"
+    columns = f"torch.arange({each}, dtype={indices}).repeat({rows})"
+    return f"torch.sparse_csr_tensor({starts}, {columns}, {values}, {tuple(matrix.shape)})"
+
+
 def _like(tensor: torch.Tensor) -> str:
+    if tensor.layout == torch.sparse_csr and tensor.dim() == 2:
+        return _like_csr(tensor)
     if not is_dense(tensor):
         raise UnwritableError(f"{tensor.layout} tensor")
     dtype = str(tensor.dtype).removeprefix("torch.")

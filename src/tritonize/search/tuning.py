@@ -162,9 +162,10 @@ def compiled_trials(
     module: ModuleType, names: dict[str, str], call: Callable[[], object]
 ) -> list[Trial]:
     """`call` runs the file's function once. `names` are the file's names for the runtime's."""
+    # Launches that would share an entry are tuned as the last of them.
+    sites = {(s.kernel.fn, size_class(s.extents)): s for s in launch_sites(module, names, call)}
     trials = [
-        (site, site.distinct([{}, *candidates(site.plan, site.extents)]))
-        for site in launch_sites(module, names, call)
+        (site, site.distinct([{}, *candidates(site.plan, site.extents)])) for site in sites.values()
     ]
     compile_ahead(trials)
     return trials

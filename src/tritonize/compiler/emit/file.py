@@ -11,6 +11,7 @@ from tritonize.compiler.emit.maps import print_map
 from tritonize.compiler.emit.rows import print_reduction
 from tritonize.compiler.emit.skeleton import Context
 from tritonize.compiler.emit.text import formatted, indented
+from tritonize.compiler.emit.twins import merge_twins
 from tritonize.compiler.library.mapping import Mapping
 from tritonize.compiler.plan import Plan
 from tritonize.problem.spec import Carried
@@ -44,6 +45,8 @@ def print_file(
         kernel: print_reduction(kernel, context) if kernel.inner else [print_map(kernel, context)]
         for kernel in plan.kernels()
     }
+    if "grouped_lists" in plan.library_functions:
+        merge_twins(variant for variants in printed.values() for variant in variants)
     kernels = [variant.source for variants in printed.values() for variant in variants]
 
     interface: Interface | MappedInterface

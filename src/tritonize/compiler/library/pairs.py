@@ -4,6 +4,7 @@ A value is taken apart, or put together, only when something asks for it in that
 """
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -218,7 +219,7 @@ def _linear(*keys: str) -> Callable[[_Splitter, Node], Pair | None]:
             return 0 if found is None and item is not None else found
 
         given = {key: item for key, item in node.args.items() if key in keys}
-        real, imag = (node.args | map_leaves(given, lambda x, k=k: part(x, k)) for k in range(2))
+        real, imag = (node.args | map_leaves(given, functools.partial(part, k=k)) for k in range(2))
         return s.each(node, real, imag)
 
     return rule
