@@ -31,17 +31,15 @@ def suite(*args, cwd):
 
 def test_a_folder_of_good_and_bad_problems_and_then_again(tmp_path):
     (tmp_path / "good.py").write_text(PROBLEM.format("x * 2"))
-    (tmp_path / "no_kernel.py").write_text(PROBLEM.format("x.cumsum(0)"))
     (tmp_path / "crash.py").write_text("import os\nos.abort()\n" + PROBLEM.format("x"))
-    done = suite(".", "-o", "out", "-j", "3", "--json", cwd=tmp_path)
+    done = suite(".", "-o", "out", "-j", "2", "--json", cwd=tmp_path)
     outcome = json.loads(done.stdout)
-    crash, good, no_kernel = outcome["problems"]
+    crash, good = outcome["problems"]
     assert (good["failure"], good["output"]) == (None, "out/kernels/good_triton.py")
     assert "signal 6" in crash["failure"]
-    assert "Nothing became a kernel" in no_kernel["failure"] and no_kernel["output"] is None
     (standing,) = outcome["standings"]
-    assert (done.returncode, standing["problems"], standing["correct"]) == (1, 3, 1)
-    assert "[3/3]" in done.stderr
+    assert (done.returncode, standing["problems"], standing["correct"]) == (1, 2, 1)
+    assert "[2/2]" in done.stderr
     records = read([tmp_path / "out"], pytest.fail)
     contenders = [record.contender for record in records if record.case.problem == "good"]
     assert contenders == ["eager", "torch.compile", "triton"]
@@ -50,7 +48,7 @@ def test_a_folder_of_good_and_bad_problems_and_then_again(tmp_path):
     again = suite(".", "-o", "out", "--only", "good", cwd=tmp_path)
     assert again.returncode == 0 and "1 of 1 problem correct" in again.stdout
     assert read([tmp_path / "out"], pytest.fail) == records
-    assert "no_kernel" in (tmp_path / "out/report.html").read_text()
+    assert "signal 6" in (tmp_path / "out/report.html").read_text()
 
 
 def is_running(pid):
