@@ -76,9 +76,9 @@ def test_other_uses_of_a_sparse_matrix_are_refused(reference):
 
 
 def test_a_map_over_two_lists_takes_any_length():
-    file = compiled(products, *factors(64))
+    file = compiled(products, *factors(33))
     assert (file.kernels, file.torch_ops) == (1, [])
-    assert "[63]" not in file.source.partition("def get_inputs")[0]
+    assert "[32]" not in file.source.partition("def get_inputs")[0]
     assert_matches(file.call, products, *factors(3))
     assert file.call([], []) == []
     with pytest.raises(ValueError, match=r"tokens\[1\].shape\[1\] must be weights\[1\].shape\[0\]"):
@@ -109,6 +109,7 @@ def test_each_layer_of_the_experts_is_one_launch():
     model = Experts().to(DEVICE, torch.float16)
     file = compiled(model, [half(3, 4), half(2, 4)])
     assert (file.source.count(" = grouped_lists("), file.torch_ops) == (2, [])
+    assert file.source.count("def forward_") == 1  # Both experts add their bias with it.
     assert_matches(file.call, model, [half(5, 4), half(0, 4)])
 
 
@@ -143,7 +144,7 @@ def test_offsets_stay_on_the_device():
     assert_same(file.call(*args), mixture(*args))
 
 
-def scaled(tokens, weights, scale, shift):
+def scaled(tokens, weights, unused, scale, shift):
     return torch.cat(products(tokens, weights)) * scale + shift
 
 
@@ -153,7 +154,7 @@ def scaled(tokens, weights, scale, shift):
         (lambda x: torch.fft.rfft(x).abs(), lambda: [tensor(2, 3)]),
         (lambda x, h: torch.fft.irfft(torch.fft.rfft(x, 4) * h), lambda: [tensor(2, 3), tensor(3)]),
         (products, lambda: factors(2)),
-        (scaled, lambda: [*factors(32), 0.5, 2]),
+        (scaled, lambda: [*factors(2), [tensor() for _ in range(60)], 0.5, 2]),
     ],
 )
 def test_it_is_one_operator_and_raises_in_backward(reference, make):

@@ -226,7 +226,7 @@ def test_empty_and_single(shape):
         (lambda x: (x * 2).sort(1)[0].t() + 1, ["aten::sort"]),
         (lambda x: (x + 1).cumsum_(0).abs(), ["aten::cumsum"]),
         (lambda x: x[x > 0].exp().sum(), ["aten::index"]),
-        (lambda x: torch.fft.rfft(x * 2)[:, 1:].abs() + 1, ["aten::fft_rfft", "aten::abs"]),
+        (lambda x: torch.fft.rfft(x.double())[:, 1:].abs() + 1, ["aten::fft_rfft", "aten::abs"]),
     ],
 )
 def test_other_ops_stay_in_pytorch(program, left):

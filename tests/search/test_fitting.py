@@ -72,7 +72,7 @@ def test_the_default_of_every_plan_fits_every_target(fit):
     module.first_launch = lambda key, kernel, plan, *rest: used.add(plan.__name__)
     with torch.device("meta"):
         module.stressing(*module.get_inputs())
-    assert used == set(CANDIDATES)
+    assert used == CANDIDATES.keys() & vars(plans)
 
 
 FLAT = (
@@ -93,6 +93,23 @@ def test_a_default_that_does_not_fit_gets_an_entry_for_the_architecture(fit):
     assert record.portability() == [
         "Compiled only, at the example's size: fits sm_90, gfx942 (by an entry)."
     ]
+
+
+PRODUCTS = """
+import torch
+def f(a, b):
+    return [x @ y for x, y in zip(a, b)]
+def get_inputs():
+    return [[torch.ones(shape).half()] * 2 for shape in [(24, 64), (64, 32)]]
+"""
+
+
+def test_so_does_a_kernel_of_the_library(fit):
+    _, fits = fit(
+        PRODUCTS, ("config |= tuned |", 'config |= {"num_warps": 32} | tuned |'), targets=["gfx942"]
+    )
+    (entry,) = fits["gfx942"].entries
+    assert (entry.kernel, entry.size_class[1:]) == ("grouped_tiles", (2, 64, 32, 64, True))
 
 
 def test_a_target_that_nothing_fits_is_named(fit):

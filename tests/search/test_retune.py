@@ -2,8 +2,10 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import torch
 from compiling_programs import DEVICE
 from rich.console import Console
 
@@ -41,7 +43,7 @@ def tune(tmp_path, monkeypatch):
         monkeypatch.setattr(tuning, "device_times", times)
         if text:
             tune.path.write_text(text)
-        specs = [ProblemSpec.parse(tune.path, [size]) for size in sizes]
+        specs = [ProblemSpec.parse(tune.path, [size] if size else []) for size in sizes]
         return retune(specs, isolate=False, device=DEVICE)
 
     tune.path = tmp_path / "k.py"
@@ -170,3 +172,19 @@ def test_a_new_file_that_writes_in_place_and_took_our_names(tune, tmp_path):
     assert (entry.config["BLOCK"], entry.rejected) == (2048, [])
     assert 'TUNED2 = {\n    ("f_kernel", "Test GPU"' in tune.path.read_text()
     assert tune(None, "f32[3000]").entries[0].previous == entry.config
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_file_of_the_library_tunes_without_making_its_matrix_dense(tune):
+    tune.path.write_text(
+        "import torch\ndef f(a, x):\n    return a @ x\ndef get_inputs():\n"
+        "    starts, columns = torch.arange(3) * 600, torch.arange(1200)\n"
+        "    a = torch.sparse_csr_tensor(starts, columns, torch.randn(1200), (2, 1200))\n"
+        "    return [a, torch.randn(1200)]\n"
+    )
+    source = generate(load_problem(ProblemSpec.parse(tune.path))).source
+    with mock.patch.object(torch.Tensor, "to_dense", None):
+        tune(stamped(f'"""A product."""\n\n{source}\n'), None)
+    assert [(key[0], "512" in str(entry)) for key, entry in tune.table().items()] == [
+        ("spmv_shares", True)
+    ]

@@ -1,13 +1,17 @@
 """Every configuration that the tuner may pick is valid across its size class."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from compiling_programs import assert_same, compiled, tensor
 
 from tritonize.launches import interpreter
 from tritonize.launches.record import record_launches
+from tritonize.ops.kernels import fft, grouped_mm, spmv
 from tritonize.runtime import plans
-from tritonize.search.tuning import CANDIDATES, compiled_trials, fastest
+from tritonize.search.tuning import CANDIDATES, compiled_trials, fastest, launch_sites
 
 # For each plan: a program, the example that selects the plan, and a size to run.
 CASES = {
@@ -23,8 +27,28 @@ CASES = {
 }
 
 
+def products(a, b):
+    return [x @ y for x, y in zip(a, b, strict=True)]
+
+
+def factors(inner):
+    return [[tensor(*s, dtype=torch.float16) / 4 for _ in "ab"] for s in [(9, inner), (inner, 8)]]
+
+
+# For each plan: a program and its arguments.
+LIBRARY_CASES = {
+    "plan_fft_rows": (lambda x: torch.fft.rfft(x), lambda: [tensor(80, 16)]),
+    "plan_fft_pass": (lambda x: torch.fft.rfft(x, norm="ortho"), lambda: [tensor(2**15)]),
+    "plan_spmv_shares": (lambda a, x: a @ x, lambda: [tensor(30, 40).to_sparse_csr(), tensor(40)]),
+    "plan_grouped": (products, lambda: factors(8)),
+    "plan_grouped_unaligned": (products, lambda: factors(7)),
+}
+
+
 def test_every_plan_has_candidates():
-    assert {name for name in vars(plans) if name.startswith("plan_")} == {*CANDIDATES} == {*CASES}
+    names = {name for module in (plans, fft, grouped_mm, spmv) for name in vars(module)}
+    tuned = {name for name in names if name.startswith("plan_")} - {"plan_spmv_mend"}
+    assert tuned == {*CANDIDATES} == {*CASES, *LIBRARY_CASES}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -40,6 +64,35 @@ def test_candidates_compute_the_same(name):
         setattr(result.module, name, lambda *args, config=config: default(*args, **config))
         result.module.LAUNCHES.clear()
         assert_same(result.call(x), program(x))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("name", LIBRARY_CASES)
+def test_the_librarys_candidates_compute_the_same(name):
+    if interpreter.interpreting():
+        interpreter.mend()
+    program, make = LIBRARY_CASES[name]
+    result, results = compiled(program, *(args := make())), []
+    names = result.runtime_names
+    sites = launch_sites(result.module, names, lambda: results.append(result.call(*args)))
+    assert {site.plan.__name__ for site in sites} == {name}
+    assert_same(results[0], program(*args), 4e-3)
+    default = getattr(result.module, name)
+    for config in sites[-1].distinct([{}, *CANDIDATES[name](*sites[-1].extents)])[1:]:
+        setattr(result.module, name, lambda *args, c=config, **tuned: default(*args, **c | tuned))
+        result.module.LAUNCHES.clear()
+        assert_same(result.call(*args), results[0], 4e-3)
+
+
+def test_what_a_table_of_addresses_points_to_outlives_the_call():
+    result, last = compiled(products, *factors(8)), []
+
+    def call():
+        last.append(weakref.ref(result.call(*factors(8))[-1]))
+
+    sites = launch_sites(result.module, result.runtime_names, call)
+    gc.collect()
+    assert (len(sites), last[0]().shape) == (1, (9, 8))
 
 
 @pytest.mark.gpu

@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 import triton
 
+from tritonize.compat.torch_schemas import arrays_of
 from tritonize.graph.nodes import leaves
 from tritonize.port.subject import Subject, load_subject
 from tritonize.problem.errors import user_error
@@ -143,7 +144,9 @@ def _same_results(ours: list[torch.Tensor], theirs: list[torch.Tensor]) -> bool:
 def _same(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         return False
-    ours, theirs = (x.detach().to_dense().resolve_conj() for x in (ours, theirs))
+    if ours.layout != torch.strided:  # It may be far too large to make dense.
+        return _same_results(list(arrays_of(ours)), list(arrays_of(theirs)))
+    ours, theirs = (x.detach().resolve_conj() for x in (ours, theirs))
     if ours.is_complex():
         ours, theirs = torch.view_as_real(ours), torch.view_as_real(theirs)
     if not ours.is_floating_point() or not ours.numel():
