@@ -64,6 +64,11 @@ class Target:
         return 32_764 if self.backend == "cuda" else 4 * KIB
 
     @property
+    def cluster_blocks(self) -> int:
+        """The most that `num_ctas` may be. Only the data-centre parts go past the portable 8."""
+        return {"sm_90": 16, "sm_100": 16, "sm_120": 8}.get(self.name, 1)
+
+    @property
     def backend(self) -> str:
         return "cuda" if self.name.startswith("sm_") else "hip"
 

@@ -1,5 +1,6 @@
 """Build real bundles, and run them against a driver that interprets what it is handed."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -24,9 +25,14 @@ BOTH = ("sm_80", "sm_90")
 
 
 @pytest.fixture(scope="module")
-def build(tmp_path_factory):
+def builder(tmp_path_factory):
     with Builder(tmp_path_factory.mktemp("bundles")) as builder:
-        yield builder.build
+        yield builder
+
+
+@pytest.fixture(scope="module")
+def build(builder):
+    return builder.build
 
 
 @pytest.fixture(scope="module")
@@ -202,6 +208,12 @@ def test_a_module_takes_its_weights_from_the_caller(build, samples, gpu):
         load_bundle(folder, {})
 
 
+def test_an_argument_may_lie_anywhere_in_its_storage(build, samples, gpu):
+    x = torch.randn(300)[200:]
+    gpu.expect(samples.counts_from_its_offset, x)
+    assert torch.equal(load_bundle(build("counts_from_its_offset", X))(x), x[4::2] * 2)
+
+
 def test_seeds_are_drawn_at_each_call(build, samples, gpu):
     bundle = load_bundle(build("seeded", "[4]"))
     for seed in (1, 2):
@@ -295,6 +307,10 @@ def test_writes_are_followed_through_loops_and_branches(build):
         ("draws_on_the_host", "factor of scale_kernel changes from call to call"),
         ("takes_an_address", "factor of scale_kernel changes from call to call"),
         ("uses_a_global", "x_ptr of scale_kernel is a tensor that the call neither"),
+        ("divides_its_grid", r"a grid must hold integers, not \(1\.5625, 1, 1\)"),
+        ("passes_its_offset", "depends on where an argument lies in its storage"),
+        ("starts_at_the_storage", "depends on where an argument lies in its storage"),
+        ("copies_for_inference", r"leaves work to PyTorch: aten\.contiguous"),
         ("launches_nothing", "launches no Triton kernel"),
     ],
 )
@@ -303,7 +319,12 @@ def test_what_a_replay_could_not_repeat_is_refused(build, name, message):
         build(name, X)
 
 
-def test_the_summary_says_what_each_target_got_and_the_bundle_stands_alone(tmp_path):
+def test_the_summary_says_what_each_target_got_and_the_bundle_stands_alone(
+    tmp_path, builder, monkeypatch
+):
+    monkeypatch.setattr(
+        "tritonize.port.bundle.build.Worker", lambda env: contextlib.nullcontext(builder)
+    )
     spec, folder = sample_spec(tmp_path, "only_on_hopper", X), tmp_path / "new" / "bundle"
     summary = build_bundle([spec], targets_named(["a10", "h100", "mi300x"]), folder)
     assert (summary.cubins, summary.ptx, summary.passed_over) == (["sm_90a"], ["sm_90"], ["gfx942"])

@@ -101,6 +101,9 @@ def test_limits_that_take_a_huge_kernel_to_pass():
     assert not misfits_of(wide, (1 << 24, 1, 1), target_named("b200"))
     deep = Binary(**needs, parameter_bytes=8, tensor_memory_columns=1024)
     assert misfits_of(deep, (1, 1, 1), target_named("b200"))[0].kind == "tensor memory"
+    clustered = Binary(**needs, parameter_bytes=8, blocks_per_program=16)
+    assert not misfits_of(clustered, (1, 1, 1), target_named("h100"))
+    assert misfits_of(clustered, (1, 1, 1), target_named("rtx5090"))[0].kind == "cluster size"
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,44 @@ def test_a_script_that_tests_and_times_itself_at_import(ported, tmp_path):
     assert "raised AssertionError at import" in result.notes[0]
 
 
+def test_profiler_marks_and_the_generic_device_functions_work(ported, tmp_path):
+    text = """
+        def run(x):
+            with torch.cuda.nvtx.range("run"), torch.accelerator.device_index(0):
+                fill[(1,)](x, torch.accelerator.current_accelerator().type)
+            torch.accelerator.synchronize()
+    """
+    (kernel,) = ported(written(tmp_path, text), "a100", ["f32[4]"]).targets[0].kernels
+    assert kernel.config["TAG"] == "cuda"
+
+
+FALLING_BACK = """
+    def caught(x):
+        for warps in (32, 4):
+            try:
+                return fill[(1,)](x, num_warps=warps)
+            except triton.OutOfResources:
+                pass
+    def uncaught(x):
+        caught(x)
+        fill[(1,)](x, num_warps=32)
+    def measured(x):
+        fill.warmup(x, num_warps=32, grid=(1,))
+        fill[(1,)](x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "fits", "told"),
+    [("caught", True, True), ("uncaught", False, False), ("measured", True, False)],
+)
+def test_a_launcher_that_finds_its_own_fit(ported, tmp_path, name, fits, told):
+    file = f"{written(tmp_path, FALLING_BACK)}:{name}"
+    (result,) = ported(file, "mi300x", ["f32[4]"], search=False).targets
+    assert (result.fits, "The file catches that" in "".join(result.notes)) == (fits, told)
+    assert [kernel.config["num_warps"] for kernel in result.kernels] == [4 if fits else 32]
+
+
 def test_a_sibling_module_is_imported_anew_for_each_target(ported, tmp_path):
     written(tmp_path, "MAJOR = torch.cuda.get_device_capability()[0]", "helper.py")
     file = written(tmp_path, "import helper\ndef run(x): helper.fill[(1,)](x, helper.MAJOR)")
@@ -96,6 +134,7 @@ def test_a_file_that_refuses_one_gpu_or_dies_on_it(ported):
         ("def a(x): fill[(1,)](x)\ndef b(x): fill[(2,)](x)", "", "more than one .*: a, b"),
         ("def run(x): fill[(1,)](x)", ":fill", "fill is a kernel"),
         ("", "", "found no function that launches"),
+        ("def run(x): fill[(len(x) / 4,)](x)", "", "file.py:7: .*a grid must hold integers"),
         ("import absent_module", "", "Install that module"),
     ],
 )

@@ -90,6 +90,7 @@ def misfits_of(binary: Binary, grid: tuple[int, int, int], target: Target) -> li
         ("threads", "threads a block", binary.threads, target.threads_per_block),
         ("registers", "registers a block", registers, target.registers_per_sm),
         ("parameter bytes", "bytes of parameters", binary.parameter_bytes, target.parameter_bytes),
+        ("cluster size", "blocks a cluster", binary.blocks_per_program, target.cluster_blocks),
         ("grid size", "programs along grid axis 0", grid[0], x),
         ("grid size", "programs along grid axis 1", grid[1], y),
         ("grid size", "programs along grid axis 2", grid[2], z),

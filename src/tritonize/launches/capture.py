@@ -43,12 +43,16 @@ def _captured(call: Call, origin: Call) -> Captured:
 
 
 @contextlib.contextmanager
-def captured_launches(target: Target) -> Iterator[list[Captured]]:
-    """The list fills with the launches made inside, none of which runs."""
+def captured_launches(
+    target: Target, admit: Callable[[Captured], None] = lambda captured: None
+) -> Iterator[list[Captured]]:
+    """The list fills with the launches made inside, none of which runs. `admit` may raise."""
     found: list[Captured] = []
 
     def listener(call: Call, origin: Call) -> _Unloaded:
-        found.append(_captured(call, origin))
+        captured = _captured(call, origin)
+        admit(captured)
+        found.append(captured)
         return _Unloaded(found, target)
 
     with capturing(listener):

@@ -28,6 +28,8 @@ def pretending(target: Target) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name, stand_in in _cuda_functions(target).items():
             stack.enter_context(mock.patch.object(torch.cuda, name, stand_in))
+        for owner, stand_ins in _other_functions().items():
+            stack.enter_context(mock.patch.multiple(owner, **stand_ins))
         stack.enter_context(without_device_calls(_Idle))
         stack.enter_context(_versions(target))
         stack.enter_context(
@@ -57,6 +59,7 @@ def _cuda_functions(target: Target) -> dict[str, Any]:
         "synchronize": None,
         "set_device": None,
         "empty_cache": None,
+        "reset_peak_memory_stats": None,
         "current_device": 0,
         "current_stream": _Idle(),
         "default_stream": _Idle(),
@@ -75,6 +78,28 @@ def _cuda_functions(target: Target) -> dict[str, Any]:
         "device_count": _for_foreign_code(lambda: 1, torch.cuda.device_count),
         "Stream": _class_for_foreign_code(torch.cuda.Stream),
         "Event": _class_for_foreign_code(torch.cuda.Event),
+    }
+
+
+def _other_functions() -> dict[ModuleType, dict[str, Any]]:
+    """What launchers use beside `torch.cuda` itself, and that raises where there is no GPU."""
+    generic = {
+        "is_available": True,
+        "device_count": 1,
+        "current_accelerator": torch.device("cuda"),
+        "current_device_index": 0,
+        "set_device_index": None,
+        "current_stream": _Idle(),
+        "device_index": _Idle(),
+        "synchronize": None,
+    }
+    marks = ("range_push", "range_pop", "range_start", "range_end", "mark")
+    return {
+        torch.cuda.nvtx: dict.fromkeys(marks, _answering(0)),
+        torch.accelerator: {
+            name: _for_foreign_code(_answering(answer), getattr(torch.accelerator, name))
+            for name, answer in generic.items()
+        },
     }
 
 

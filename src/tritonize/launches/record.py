@@ -1,6 +1,7 @@
 """Record the launches that a call makes."""
 
 import inspect
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -52,4 +53,7 @@ def launch_of(kernel: Any, grid: Any, args: tuple, kwargs: dict[str, Any]) -> La
 
 def grid_of(grid: Any, arguments: dict[str, Any]) -> tuple[int, int, int]:
     x, y, z = (*(grid(arguments) if callable(grid) else grid), 1, 1)[:3]
-    return x, y, z
+    try:
+        return operator.index(x), operator.index(y), operator.index(z)
+    except TypeError:  # as Triton's own launcher does
+        raise TypeError(f"a grid must hold integers, not {(x, y, z)}: use triton.cdiv") from None

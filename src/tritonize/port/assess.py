@@ -20,8 +20,11 @@ def assess(
 ) -> list[PortedKernel]:
     """Each launch comes with its case and phase. Launches that share a binary are told once."""
     built = builder.build([captured for _, _, captured in launches])
+    launched = {id(each.launch.kernel) for *_, each in launches if not each.call.warmup}
     kernels, tunings = [], itertools.count()
     for case, phase, choices in _distinct(launches, built):
+        if all(_is_measured_only(choice, launched) for choice in choices):
+            continue
         is_tuned = choices[0].captured.origin.tuning is not None
         place = {"case": case, "phase": phase, "tuning": next(tunings) if is_tuned else None}
         has_fit = any(not choice.misfits for choice in choices)
@@ -35,6 +38,14 @@ def assess(
                 outcome["nearest"] = found and _nearest(found, builder.target)
             kernels.append(_described(choice, builder.target).model_copy(update=place | outcome))
     return kernels
+
+
+def _is_measured_only(built: Built, launched: set[int]) -> bool:
+    """A launcher warms a kernel up, finds it too large, and launches it with other settings."""
+    is_too_large = built.binary is not None and built.passed_over
+    return (
+        is_too_large and built.captured.call.warmup and id(built.captured.launch.kernel) in launched
+    )
 
 
 def _distinct(

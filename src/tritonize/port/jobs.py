@@ -12,15 +12,18 @@ import torch
 import triton
 
 from tritonize.compat import triton_jit
+from tritonize.compat.triton_binaries import DoesNotFit
 from tritonize.compat.triton_capture import jit_function
 from tritonize.errors import InputError
+from tritonize.launches.capture import Captured
 from tritonize.launches.pretend import pretending
 from tritonize.port.assess import assess
 from tritonize.port.building import Builder
 from tritonize.port.forking import Crash, Pool
-from tritonize.port.recording import Recording, record
+from tritonize.port.recording import Admit, Recording, record
 from tritonize.port.sources import reachable
 from tritonize.problem.errors import shown
+from tritonize.problem.reading import read_source
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.porting import PortedTarget, Porting
 from tritonize.targets import Target, targets_named
@@ -103,12 +106,14 @@ def _port_to(target: Target, specs: Sequence[ProblemSpec], pool: Pool, search: b
             recordings = _recordings(target, specs, pool)
         except InputError as error:
             return _Outcome(PortedTarget(target=target.name, fits=False, error=str(error)))
+        builder = Builder(target, pool)
+        recordings = _after_fallbacks(recordings, specs, builder)
         launches = [
             (_case(spec) if len(specs) > 1 else "", phase, captured)
             for spec, recording in zip(specs, recordings, strict=True)
             for phase, captured in recording.launches
         ]
-        kernels = assess(launches, Builder(target, pool), search)
+        kernels = assess(launches, builder, search)
     notes = list(dict.fromkeys(note for recording in recordings for note in recording.notes))
     if not kernels:
         notes.append("No Triton kernel is launched.")
@@ -128,9 +133,41 @@ def _port_to(target: Target, specs: Sequence[ProblemSpec], pool: Pool, search: b
     )
 
 
-def _recordings(target: Target, specs: Sequence[ProblemSpec], pool: Pool) -> list[Recording]:
+def _recordings(
+    target: Target, specs: Sequence[ProblemSpec], pool: Pool, admit: Admit = lambda captured: None
+) -> list[Recording]:
     with pool.limited(RECORD_SECONDS):
-        return [record(spec, target, pool.take_turn) for spec in specs]
+        return [record(spec, target, pool.take_turn, admit) for spec in specs]
+
+
+def _after_fallbacks(
+    recordings: list[Recording], specs: Sequence[ProblemSpec], builder: Builder
+) -> list[Recording]:
+    """Where the file catches OutOfResources and goes on, the launches that it then makes."""
+    if not specs[0].path or "OutOfResources" not in read_source(specs[0].path):
+        return recordings
+    caught: list[str] = []
+
+    def admit(captured: Captured) -> None:
+        if captured.origin.tuning is not None or captured.call.warmup:
+            return
+        (built,) = builder.build([captured])
+        if built.binary and built.passed_over:
+            caught.append(
+                f"One launch of {captured.launch.name} {built.misfits[0].detail}. "
+                "The file catches that, and goes on."
+            )
+            raise DoesNotFit(built.misfits[0].detail)
+
+    try:
+        again = _recordings(builder.target, specs, builder.pool, admit)
+    except (DoesNotFit, InputError):
+        return recordings
+    # A new note tells of an error that ended the backward pass.
+    if [each.notes for each in again] != [each.notes for each in recordings]:
+        return recordings
+    again[0].notes += caught
+    return again
 
 
 def _records(target: Target, specs: Sequence[ProblemSpec], pool: Pool) -> bool:

@@ -13,6 +13,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
 
 from tritonize.compat.torch_custom_ops import real_bodies
+from tritonize.compat.triton_binaries import DoesNotFit
 from tritonize.compat.triton_capture import without_benchmarks
 from tritonize.errors import InputError
 from tritonize.launches.capture import Captured, captured_launches
@@ -25,6 +26,7 @@ from tritonize.records.stamp import provenance
 from tritonize.targets import Target
 
 Phase = Literal["import", "forward", "backward"]
+Admit = Callable[[Captured], None]
 
 # Where the example is, and where the tensors go that the code makes. The second pair serves code
 # that reads a small tensor of its own, such as a seed.
@@ -43,18 +45,21 @@ class Recording:
     notes: list[str] = field(default_factory=list)
 
 
-def record(spec: ProblemSpec, target: Target, take_turn: Callable[[], None]) -> Recording:
+def record(
+    spec: ProblemSpec, target: Target, take_turn: Callable[[], None], admit: Admit
+) -> Recording:
     """Call it inside `pretending(target)`. What the file raises becomes an InputError.
 
-    `take_turn` is called before a large example is built in real memory.
+    `take_turn` is called before a large example is built in real memory. `admit` sees each
+    launch of the call, and may raise DoesNotFit, which comes out here unless the file catches it.
     """
     recording = Recording()
     with without_benchmarks():
         subject = _load(spec, target, recording)
         if subject is not None:
             recording.subject = subject.name
-            place = _forward(subject, target, recording, take_turn)
-            _backward(subject, target, place, recording)
+            place = _forward(subject, target, recording, take_turn, admit)
+            _backward(subject, target, place, recording, admit)
     return recording
 
 
@@ -81,7 +86,11 @@ def _load(spec: ProblemSpec, target: Target, recording: Recording) -> Subject | 
 
 
 def _forward(
-    subject: Subject, target: Target, recording: Recording, take_turn: Callable[[], None]
+    subject: Subject,
+    target: Target,
+    recording: Recording,
+    take_turn: Callable[[], None],
+    admit: Admit,
 ) -> tuple[str, str]:
     # Autocast passes over meta tensors. A generated file spells out its casts.
     is_foreign = provenance(Path(str(subject.module.__file__))) == "foreign"
@@ -92,11 +101,13 @@ def _forward(
         if place[0] == "cpu" and _example_bytes(subject) > _LARGE_BYTES:
             take_turn()
         try:
-            with captured_launches(target) as found:
+            with captured_launches(target, admit) as found:
                 function, inputs = subject.build(place[0]), subject.inputs(place[0])
                 with _running(subject, place[1]):
                     function(*inputs)
             break
+        except DoesNotFit:
+            raise
         except (Exception, SystemExit) as error:
             if not places or not _may_need_values(error, subject):
                 advice = "Fix that line, or give inputs that it takes."
@@ -129,15 +140,17 @@ def _running(subject: Subject, device: str) -> Iterator[None]:
 
 
 def _backward(
-    subject: Subject, target: Target, place: tuple[str, str], recording: Recording
+    subject: Subject, target: Target, place: tuple[str, str], recording: Recording, admit: Admit
 ) -> None:
     """Call it again with inputs that want gradients, and go back through what it computed."""
-    with captured_launches(target) as found:
+    with captured_launches(target, admit) as found:
         try:
             function = subject.build(place[0])
             inputs = map_tensors(subject.inputs(place[0]), _wanting_gradient)
             with _running(subject, place[1]):
                 outputs = [x for x in tensors_in(function(*inputs)) if x.grad_fn is not None]
+        except DoesNotFit:
+            raise
         except Exception:
             return  # It is not meant to be differentiated.
         forward = len(found)

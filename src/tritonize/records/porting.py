@@ -12,6 +12,7 @@ MisfitKind = Literal[
     "threads",
     "registers",
     "grid size",
+    "cluster size",
     "parameter bytes",
     "allocator",
     "unsupported type",

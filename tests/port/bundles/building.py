@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tritonize.port.bundle.assembly import assemble
+from tritonize.port.bundle.build import _ENVIRONMENT
 from tritonize.port.bundle.folder import write_bundle
 from tritonize.problem.spec import ProblemSpec
 from tritonize.targets import target_named
@@ -20,7 +21,7 @@ def sample_spec(folder: Path, name: str, inputs: str) -> ProblemSpec:
 
 class Builder(Worker):
     def __init__(self, scratch: Path) -> None:
-        super().__init__({"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""})
+        super().__init__(_ENVIRONMENT)
         self.scratch = scratch
 
     def build(self, name: str, *inputs: str, targets: tuple[str, ...] = ("sm_90",)) -> Path:

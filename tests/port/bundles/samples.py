@@ -216,5 +216,26 @@ def uses_a_global(x):
     return scale(TABLE, 2.0)
 
 
+def divides_its_grid(x):
+    scale_kernel[(len(x) / 64,)](x, x, len(x), 1, 2.0, BLOCK=64)
+
+
+def passes_its_offset(x):
+    return scale(x, x.storage_offset() + 2.0)
+
+
+def starts_at_the_storage(x):
+    return scale(x.as_strided((50,), (2,), 0), 2.0)
+
+
+def counts_from_its_offset(x):
+    return scale(x.contiguous().as_strided((48,), (2,), x.storage_offset() + 4), 2.0)
+
+
+@torch.inference_mode()
+def copies_for_inference(x):
+    return scale(x[::2].contiguous(), 2.0)
+
+
 def launches_nothing(x):
     return x[1:]

@@ -75,6 +75,8 @@ def _record_what_fits(recorder: Recorder, target: Target) -> Recording:
             if not result.fits
         }
         if not found:
+            with pretending(target):
+                recorder.require_movable(second, misfits)
             return second
         misfits |= found
 

@@ -23,10 +23,14 @@ from tritonize.port.bundle.buffers import Buffers, state_of
 from tritonize.port.bundle.torch_work import HostView, TorchWork
 from tritonize.port.subject import Subject
 from tritonize.problem.errors import user_error
+from tritonize.problem.tensors import tensors_in
 from tritonize.runtime.bundle import BundleError
 from tritonize.runtime.bundle.manifest import Json
 from tritonize.runtime.bundle.signature import SCALARS, describe, leaves
 from tritonize.targets import Target
+
+_SHIFT_BYTES = 32
+"""Keeps a made-up address at an odd multiple of 16."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +121,30 @@ class Recorder:
         changed = [name for name, tensor in given.items() if version(tensor) != versions[name]]
         autotuned = [name for name, count in tuners.configs.items() if count > 1]
         return Recording(call, buffers, steps, launches, buffers.result(result), changed, autotuned)
+
+    def require_movable(self, recording: Recording, misfits: Mapping[str, str]) -> None:
+        """The loader takes an argument wherever it lies in its storage, so that must not matter."""
+        tensors = {id(x): x for x in tensors_in(self._args)}.values()
+
+        def shift(count: int) -> None:
+            with torch.no_grad():
+                for x in tensors:
+                    start = x.storage_offset() + count // x.element_size()
+                    x.set_(x.untyped_storage(), start, x.shape, x.stride())
+
+        shift(_SHIFT_BYTES)
+        try:
+            with contextlib.suppress(InputError, triton_binaries.DoesNotFit):
+                moved = self.record(misfits)
+                if (moved.steps, moved.returns) == (recording.steps, recording.returns):
+                    return
+        finally:
+            shift(-_SHIFT_BYTES)
+        raise InputError(
+            "the call depends on where an argument lies in its storage, as storage_offset() and "
+            "as_strided with a fixed offset do, and a bundle would repeat the example's place. "
+            "Count from the tensor's first element."
+        )
 
 
 def require_repeatable(first: Recording, second: Recording) -> None:

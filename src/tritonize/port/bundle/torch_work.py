@@ -48,8 +48,10 @@ class TorchWork(EveryOpMode):
 
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         name, tensors = op_name(op), operands(args, kwargs)
-        if op.namespace == "profiler" or op.is_view or name in _NO_WORK:
+        if op.namespace == "profiler" or name in _NO_WORK:
             return op(*args, **kwargs)
+        if op.is_view:
+            return self._view(op, op(*args, **kwargs), tensors)
         device = kwargs.get("device")
         if not any(tensor.is_meta for tensor in tensors) and (not device or device.type == "cpu"):
             if torch.Tag.nondeterministic_seeded in op.tags:
@@ -75,6 +77,15 @@ class TorchWork(EveryOpMode):
         elif name in _FILLED:
             value = scalar_form(_FILLED[name](args))
             self._steps.append({"op": "fill", "view": view, "value": value})
+        return result
+
+    def _view(self, op: Any, result: Any, sources: Sequence[torch.Tensor]) -> Any:
+        """In inference mode `contiguous`, `reshape` and `to` arrive whole, and may copy."""
+        if isinstance(result, torch.Tensor) and result.is_meta and result.layout == torch.strided:
+            memory = result.untyped_storage()
+            dense = [x for x in sources if x.layout == torch.strided]
+            if dense and not any(x.untyped_storage() is memory for x in dense):
+                self.refuse_work(f"{op.overloadpacket}, which copies here")
         return result
 
     def refuse_work(self, op: str) -> NoReturn:
