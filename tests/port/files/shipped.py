@@ -1,0 +1,54 @@
+"""The launches of `tritonize.ops` that ask most of a GPU. No tensor here has storage."""
+
+import torch
+
+from tritonize import ops
+from tritonize.ops.kernels.spmv import spmv_run
+from tritonize.ops.kernels.spmv_sliced import Sliced, spmv_sliced
+
+
+def _empty(*shape, dtype):
+    return torch.empty(shape, dtype=dtype, device="cuda")
+
+
+def fft_on_chip():
+    ops.fft(_empty(4096, 16384, dtype=torch.complex64))
+
+
+def fft_in_passes():
+    ops.fft(_empty(64, 1 << 20, dtype=torch.complex64))
+
+
+def spmv():
+    starts, columns = _empty(1 << 24, dtype=torch.int64), _empty(1 << 28, dtype=torch.int64)
+    values, x = _empty(1 << 28, dtype=torch.float64), _empty(1 << 24, dtype=torch.float64)
+    spmv_run(starts, columns, values, x)
+
+
+def sliced():
+    values, steps = _empty(1 << 28, dtype=torch.float64), _empty(1 << 28, dtype=torch.int16)
+    firsts, starts = _empty(1 << 24, dtype=torch.int32), _empty(1 << 17, dtype=torch.int64)
+    matrix = Sliced(values, steps, firsts, starts, rows=1 << 22, width=4)
+    spmv_sliced(matrix, _empty(1 << 22, dtype=torch.float64))
+
+
+def _grouped(tokens, k, n):
+    a, b = _empty(tokens, k, dtype=torch.bfloat16), _empty(8, k, n, dtype=torch.bfloat16)
+    ops.grouped_mm(a, b, _empty(8, dtype=torch.int32))
+
+
+def grouped_large():
+    _grouped(16384, 4096, 4096)
+
+
+def grouped_small():
+    """The larger of the two small tiles, on a card of any size."""
+    _grouped(32 * torch.cuda.get_device_properties().multi_processor_count, 4096, 256)
+
+
+def grouped_unaligned():
+    _grouped(16384, 4095, 4095)
+
+
+def get_inputs():
+    return []

@@ -1,0 +1,35 @@
+"""The kernels of `tritonize.ops` fit every target.
+
+All of that takes over two minutes to compile, so the costly kernels go only to the targets with
+least shared memory, unless TRITONIZE_EVERY_TARGET=1.
+"""
+
+import os
+
+import pytest
+
+from tritonize.report.porting import porting_report
+
+TIGHTEST = "sm_86,gfx942"
+
+
+@pytest.mark.parametrize(
+    ("name", "targets", "kernels", "on_nvidia"),
+    [
+        ("fft_on_chip", TIGHTEST, ["fft_rows"], {"N": 16384}),
+        ("fft_in_passes", "gfx942", ["fft_pass"] * 2, {"RADIX": 1024}),
+        ("spmv", TIGHTEST, ["spmv_shares", "spmv_mend"], {}),
+        ("sliced", "all", ["spmv_slices"], {}),
+        ("grouped_large", "all", ["grouped_tiles"], {"ROWS": 128, "COLS": 256}),
+        ("grouped_small", TIGHTEST, ["grouped_tiles"], {"ROWS": 64, "COLS": 128}),
+        ("grouped_unaligned", TIGHTEST, ["grouped_tiles"], {"DEPTH": 32}),
+    ],
+)
+def test_the_most_demanding_launches_fit(ported, name, targets, kernels, on_nvidia):
+    targets = "all" if os.environ.get("TRITONIZE_EVERY_TARGET") == "1" else targets
+    porting = ported(f"shipped.py:{name}", targets)
+    assert porting.fits, "\n".join(map(str, porting_report(porting)))
+    for result in porting.targets:
+        assert [kernel.name for kernel in result.kernels] == kernels
+        if result.target.startswith("sm_"):  # It reached the plan that it is named for.
+            assert on_nvidia.items() <= result.kernels[0].config.items()
