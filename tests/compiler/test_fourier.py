@@ -104,6 +104,13 @@ def arithmetic(x, window):
     return fft.ifft(torch.view_as_complex(torch.view_as_real(z).tanh())).real, z.sum(0)
 
 
+def low_pass(x, window):
+    n = x.shape[1]
+    gain = fft.rfftfreq(n, device=x.device) < 0.3
+    slope = 1j * fft.fftfreq(n, 0.5, device=x.device)
+    return fft.irfft(fft.rfft(x) * gain, n), fft.ifft(fft.fft(x) * slope).real
+
+
 def layout(x, window):
     z = fft.fftshift(fft.fft(x), dim=-1)
     z[:, 2:] = 0
@@ -111,9 +118,9 @@ def layout(x, window):
     return torch.cat([z.T, torch.where(window > 0, z, 1j).T])[1:], F.pad(z, (1, 0)).imag.relu()
 
 
-@pytest.mark.parametrize("reference", [spectra, arithmetic, layout])
+@pytest.mark.parametrize("reference", [spectra, arithmetic, low_pass, layout])
 def test_complex_arithmetic_is_compiled(reference):
-    file = compiled(reference, tensor(3, 8), tensor(8))
+    file = compiled(reference, tensor(3, 6), tensor(6))
     assert file.torch_ops == []
     agrees(file, reference, tensor(2, 8), tensor(8))
 

@@ -98,7 +98,7 @@ def test_code_that_could_count_keeps_the_examples_length():
 class Experts(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.up = torch.nn.ModuleList(torch.nn.Linear(4, 6) for _ in range(2))
+        self.up = torch.nn.ModuleList(torch.nn.Linear(4, 6, bias=False) for _ in range(2))
         self.down = torch.nn.Parameter(torch.randn(2, 6, 4) / 4)
 
     def forward(self, parts):
@@ -109,7 +109,7 @@ def test_each_layer_of_the_experts_is_one_launch():
     model = Experts().to(DEVICE, torch.float16)
     file = compiled(model, [half(3, 4), half(2, 4)])
     assert (file.source.count(" = grouped_lists("), file.torch_ops) == (2, [])
-    assert file.source.count("def forward_") == 1  # Both experts add their bias with it.
+    assert file.source.count("def forward_") == 1  # for the activations of both
     assert_matches(file.call, model, [half(5, 4), half(0, 4)])
 
 
@@ -126,11 +126,16 @@ def test_a_product_waits_for_the_sizes_and_writes_before_it():
 
 
 @pytest.mark.parametrize(
-    ("reference", "make"), [(lambda x, w: x @ w @ w, half), (lambda x, w: (x @ w, w @ x), tensor)]
+    ("reference", "make", "op"),
+    [
+        (lambda x, w: x @ w @ w, half, "matmul"),
+        (lambda x, w: (x @ w, w @ x), tensor, "matmul"),
+        (lambda x, w: (F.linear(x, w, w[0]), F.linear(w, x, w[1])), half, "linear"),
+    ],
 )
-def test_a_chain_or_float32_stays_in_pytorch(reference, make):
+def test_a_chain_or_float32_or_a_bias_stays_in_pytorch(reference, make, op):
     file = compiled(reference, make(4, 4), make(4, 4))
-    assert (file.generator, file.torch_ops) == ("compiler", ["aten::matmul"])
+    assert (file.generator, file.torch_ops) == ("compiler", [f"aten::{op}"])
 
 
 def test_offsets_stay_on_the_device():

@@ -144,9 +144,11 @@ class Plan:
     def library_functions(self) -> list[str]:
         return list(dict.fromkeys(call.node.name for call in self.library_calls()))
 
+    def only_views(self, node: Node) -> bool:
+        return node.name == "view" or (node.name in ALIASES and bool(self.library_calls()))
+
     @property
     def torch_ops(self) -> list[str]:
         calls = [step.node for step in self.steps if type(step) is TorchCall]
-        views = {"view", *(ALIASES if self.library_functions else ())}
-        names = [node.name.partition(".")[0] for node in calls if node.name not in views]
+        names = [node.name.partition(".")[0] for node in calls if not self.only_views(node)]
         return list(dict.fromkeys(name if "::" in name else f"aten::{name}" for name in names))

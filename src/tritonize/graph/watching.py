@@ -62,6 +62,10 @@ def recording(recorder: Recorder) -> Iterator[None]:
             (tensor, name, _if_sparse(recorder, getattr(tensor, name), answer))
             for name, answer in (("layout", torch.sparse_csr), ("is_sparse_csr", True))
         ),
+        *(
+            (torch.fft, name, _frequencies(getattr(torch.fft, name), halves=name == "rfftfreq"))
+            for name in ("fftfreq", "rfftfreq")
+        ),
         (torch, "is_grad_enabled", _noticing(torch.is_grad_enabled, autograd)),
         (torch, "manual_seed", _noticing(torch.manual_seed, seeding)),
         (torch.autograd.Function, "apply", _apply(recorder)),
@@ -99,6 +103,20 @@ def _if_sparse(recorder: Recorder, original: Any, answer: Any) -> property:
     return property(
         lambda x: answer if not recorder.depth and recorder.is_sparse(x) else original.__get__(x)
     )
+
+
+def _frequencies(original: Callable[..., torch.Tensor], halves: bool) -> Callable[..., Any]:
+    """PyTorch's own take n as a plain int, which would fix the length of the signal."""
+
+    def frequencies(n: Any, d: Any = 1.0, **options: Any) -> torch.Tensor:
+        dtype = options.get("dtype") or torch.get_default_dtype()
+        if options.keys() - {"dtype", "device"} or dtype not in (torch.float32, torch.float64):
+            return original(n, d, **options)
+        steps = torch.arange(n // 2 + 1 if halves else n, device=options.get("device"))
+        steps = steps if halves else torch.where(steps < (n + 1) // 2, steps, steps - n)
+        return steps.to(dtype) * (1.0 / (n * d))
+
+    return frequencies
 
 
 def _contiguous(recorder: Recorder, original: Callable[..., torch.Tensor]) -> Callable[..., Any]:

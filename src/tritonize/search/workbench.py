@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from tritonize.compiler.generate import generate
+from tritonize.launches.record import record_launches
 from tritonize.port import jobs
 from tritonize.problem.files import import_file
 from tritonize.problem.live import adopt
@@ -61,10 +62,19 @@ def finish_tuning() -> list[TunedKernel]:
 
 
 def _prepare(problem: Problem, path: Path, generated: Generated) -> list[Trial]:
+    if generated.generator == "library":
+        # Its kernels are slow to compile, and a real call would wait for each in turn. This one
+        # launches nothing, and its tables stay behind in a copy of the file.
+        with contextlib.suppress(Exception):
+            record_launches(lambda: _trials_on("meta", problem, path, generated))
+    return _trials_on("cuda", problem, path, generated)
+
+
+def _trials_on(device: str, problem: Problem, path: Path, generated: Generated) -> list[Trial]:
     module = import_file(path)
     function = getattr(module, generated.name)
-    if isinstance(reference := problem.reference("cuda"), torch.nn.Module):
+    if isinstance(reference := problem.reference(device), torch.nn.Module):
         function = adopt(function, reference)
-    inputs = problem.inputs("cuda", 0)
-    with problem.running("cuda"), torch.no_grad():
+    inputs = problem.example if device == "meta" else problem.inputs(device, 0)
+    with problem.running(device), torch.no_grad():
         return compiled_trials(module, generated.runtime_names, lambda: function(*inputs))

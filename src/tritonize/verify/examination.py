@@ -229,7 +229,10 @@ class Examination:
 
     def _precompile(self, recipes: Sequence[Recipe]) -> None:
         if not self.method.interpreted:
-            self._on_runner("precompile", recipes, patience=2)
+            # Our own files do not hang here, but an FFT has dozens of slow kernels to compile.
+            start = time.monotonic()
+            self._on_runner("precompile", recipes, patience=10 if self.options.own else 2)
+            self.deadline += time.monotonic() - start
 
     def _configurations(self, first: Outcome, recipes: list[Recipe], budget: float) -> None:
         """Every autotune configuration on the first trial's sizes, and on many blocks."""

@@ -74,9 +74,12 @@ class Runner:
     def precompile(self, recipes: Sequence[Recipe]) -> None:
         """Compile for all these trials at once, from a second copy that leaves the first unused."""
         spare, launches = Loaded(self.candidate, self.problem), []
+        # On the meta device a sparse tensor has no entries, and their number chooses the launch.
+        sparse = any(x.layout != torch.strided for x in tensors_in(self.problem.example))
         for recipe in recipes:
+            device = "cpu" if sparse and not recipe.large else "meta"
             with contextlib.suppress(Exception):  # It will raise again in the trial.
-                launches += launches_of(spare, recipe, "meta")[0]
+                launches += launches_of(spare, recipe, device)[0]
         precompile(launches)
 
     def run(self, recipe: Recipe, budget: float = math.inf, share: bool = True) -> Run:

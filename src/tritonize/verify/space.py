@@ -1,6 +1,7 @@
 """The inputs that a reference takes, as far as they can be inferred from its one example."""
 
 import dataclasses
+import functools
 import inspect
 import math
 from typing import Any
@@ -131,7 +132,15 @@ class Space:
         survey = self._measure(values) if self._on_meta else None
         given = [math.prod(self._shape(index, values)) for index in self.first]
         scalars = [values.get(slot, slot.example) for slot in self.slots if not given]
-        return max([survey.largest if survey else 0, *given, *scalars])
+        # A constructor may well make its sparse matrix from a dense one.
+        widths = {slot.example: size for slot, size in values.items() if slot.in_constructor}
+        sparse = [math.prod(widths.get(n, 1) for n in shape) for shape in self._sparse_state]
+        return max([survey.largest if survey else 0, *given, *scalars, *sparse])
+
+    @functools.cached_property
+    def _sparse_state(self) -> list[torch.Size]:
+        state = tensors_in(self.problem.reference("meta")) if self.problem.init_args else []
+        return [tensor.shape for tensor in state if tensor.layout != torch.strided]
 
     def recipe(self, trial: Trial, large: bool = False) -> Recipe:
         recipe = self._recipe(trial, resolved(self.symbols, trial.sizes))

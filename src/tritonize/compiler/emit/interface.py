@@ -54,7 +54,8 @@ class Interface:
 
     @property
     def depends_on_autocast(self) -> bool:
-        ops = [step.node.op for step in self.plan.steps if isinstance(step, TorchCall)]
+        nodes = [step.node for step in self.plan.steps if isinstance(step, TorchCall)]
+        ops = [node.op for node in nodes if not self.plan.only_views(node)]
         calls = [op for op in ops if op and (obeys_autocast(op) or is_composite(op))]
         return bool(self.graph.autocast or calls) or any(
             node.op and obeys_autocast(node.op) and any(map(_is_half, leaves(node.args)))

@@ -54,7 +54,7 @@ def _fuse(graph: Graph, back: Node) -> None:
     origins = dict.fromkeys(x.origin.text for node in gone for x in node.results if x.origin)
     if origin := back.results[0].origin:
         result.origin = Origin(origin.order, "\n".join(origins))
-    if not spectrum.dtype.is_complex:
+    if spectrum.dtype != torch.complex64:
         nodes.append(Node("to", {"self": spectrum}, [value_like(spectrum, dtype=torch.complex64)]))
         spectrum = nodes[-1].results[0]
     call = {"x": forth.args["x"], "spectrum": spectrum, "n": n, "count": result.shape[-1]}
@@ -72,7 +72,7 @@ def _fuse(graph: Graph, back: Node) -> None:
 
 def _is_spectrum(value: Value) -> bool:
     """Factors that are not stretched along the rows are equally long: capture saw to that."""
-    return value.dtype in (torch.complex64, torch.float32) and value.shape[-1:] not in [(), (1,)]
+    return value.shape[-1:] not in [(), (1,)]
 
 
 def _undoes(back: Node, forth: Node) -> bool:

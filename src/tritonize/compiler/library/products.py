@@ -7,7 +7,7 @@ import sympy
 import torch
 
 from tritonize.compiler.expr import HALVES
-from tritonize.compiler.library.editing import operands, value_like
+from tritonize.compiler.library.editing import operands
 from tritonize.graph.nodes import Graph, Node, Value, View, leaves
 from tritonize.graph.sizes import same
 
@@ -33,15 +33,15 @@ def group_products(graph: Graph) -> None:
 
 
 def _is_product(node: Node) -> bool:
-    if node.name not in _INNER_AXES:
+    # PyTorch adds a bias before it rounds. Added afterwards, it would lose the digits that cancel.
+    if node.name not in _INNER_AXES or node.args.get("bias") is not None:
         return False
-    (a, b, *bias), (result,) = operands(node), node.results
+    (a, b), (result,) = operands(node), node.results
     return (
         result.dtype in HALVES
-        and all(x.dtype == result.dtype for x in (a, b, *bias))
+        and a.dtype == b.dtype == result.dtype
         and len(a.shape) == len(b.shape) == 2
         and same(a.shape[1], b.shape[_INNER_AXES[node.name]])
-        and all(len(x.shape) == 1 and same(x.shape[0], result.shape[1]) for x in bias)
     )
 
 
@@ -73,19 +73,15 @@ def _has_state(node: Node) -> bool:
 
 
 def _launch(group: list[Node]) -> list[Node]:
-    before, after = [], []
+    views = []
     call = Node("grouped_lists", {"a": [], "b": []}, [], group[0].op, returns_sequence=True)
     for node in group:
-        (a, b, *bias), (result,) = operands(node), node.results
+        a, b = operands(node)
         if _INNER_AXES[node.name]:
             turned = Value(b.shape[::-1], b.dtype, b.order[::-1])
-            before.append(Node("view", {"self": b, "view": View("permute", ((1, 0),))}, [turned]))
+            views.append(Node("view", {"self": b, "view": View("permute", ((1, 0),))}, [turned]))
             b = turned
-        if bias:
-            product = value_like(result)
-            after.append(Node("add", {"self": product, "other": bias[0]}, [result]))
-            result = product
         call.args["a"].append(a)
         call.args["b"].append(b)
-        call.results.append(result)
-    return [*before, call, *after]
+        call.results += node.results
+    return [*views, call]
