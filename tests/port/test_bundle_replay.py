@@ -208,6 +208,17 @@ def test_a_module_takes_its_weights_from_the_caller(build, samples, gpu):
         load_bundle(folder, {})
 
 
+def test_a_weight_that_was_none_is_not_ignored(build, samples, gpu):
+    folder, x = build("WithoutBias", X), torch.randn(100)
+    without, biased = samples.WithoutBias(), samples.WithoutBias(bias=True)
+    for state in (without, without.state_dict()):
+        gpu.expect(without, x)
+        assert torch.equal(load_bundle(folder, state)(x), x * 2)
+    for state in (biased, biased.state_dict()):
+        with pytest.raises(BundleError, match=r"self\.bias must be None, not a tensor"):
+            load_bundle(folder, state)(x)
+
+
 def test_an_argument_may_lie_anywhere_in_its_storage(build, samples, gpu):
     x = torch.randn(300)[200:]
     gpu.expect(samples.counts_from_its_offset, x)

@@ -75,12 +75,15 @@ def test_a_script_that_tests_and_times_itself_at_import(ported, tmp_path):
     assert "raised AssertionError at import" in result.notes[0]
 
 
-def test_profiler_marks_and_the_generic_device_functions_work(ported, tmp_path):
+def test_profiler_marks_generators_and_the_generic_device_functions_work(ported, tmp_path):
     text = """
         def run(x):
             with torch.cuda.nvtx.range("run"), torch.accelerator.device_index(0):
                 fill[(1,)](x, torch.accelerator.current_accelerator().type)
             torch.accelerator.synchronize()
+            generator = torch.Generator(device="cuda").manual_seed(1)
+            assert isinstance(generator, torch.Generator)
+            torch.randn(4, device="cuda", generator=generator)
     """
     (kernel,) = ported(written(tmp_path, text), "a100", ["f32[4]"]).targets[0].kernels
     assert kernel.config["TAG"] == "cuda"

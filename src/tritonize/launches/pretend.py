@@ -30,6 +30,7 @@ def pretending(target: Target) -> Iterator[None]:
             stack.enter_context(mock.patch.object(torch.cuda, name, stand_in))
         for owner, stand_ins in _other_functions().items():
             stack.enter_context(mock.patch.multiple(owner, **stand_ins))
+        stack.enter_context(mock.patch.object(torch, "Generator", _host_generator(torch.Generator)))
         stack.enter_context(without_device_calls(_Idle))
         stack.enter_context(_versions(target))
         stack.enter_context(
@@ -95,12 +96,28 @@ def _other_functions() -> dict[ModuleType, dict[str, Any]]:
     }
     marks = ("range_push", "range_pop", "range_start", "range_end", "mark")
     return {
-        torch.cuda.nvtx: dict.fromkeys(marks, _answering(0)),
+        torch.cuda.nvtx: {name: _answering(0) for name in marks},
         torch.accelerator: {
             name: _for_foreign_code(_answering(answer), getattr(torch.accelerator, name))
             for name, answer in generic.items()
         },
     }
+
+
+def _host_generator(true: type) -> type:
+    """Gives a CPU's generator whatever the device, and stays a class for `isinstance`."""
+
+    class OnHost(type):
+        def __call__(cls, device: object = None) -> object:
+            return true()
+
+        def __instancecheck__(cls, value: object) -> bool:
+            return isinstance(value, true)
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(true, name)
+
+    return OnHost(true.__name__, (), {})
 
 
 def _answering(answer: object) -> Callable[..., object]:

@@ -54,6 +54,14 @@ class Scaled(torch.nn.Module):
         return scale(x, self.factor), scale(self.inner.weight[0], self.factor)
 
 
+class WithoutBias(torch.nn.Linear):
+    def __init__(self, bias=False):
+        super().__init__(100, 100, bias)
+
+    def forward(self, x):
+        return scale(x if self.bias is None else self.bias, 2.0)
+
+
 @torch.library.custom_op("bundle_samples::scale_into", mutates_args=["out"])
 def scale_op(x: torch.Tensor, out: torch.Tensor) -> None:
     scale_into(scale(x, 2.0), out, 2.0)

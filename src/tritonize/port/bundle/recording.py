@@ -226,7 +226,10 @@ def _settings_read(target: Callable[..., Any]) -> Iterator[dict[str, str]]:
     read: dict[str, str] = {}
 
     def attribute(module: torch.nn.Module, name: str) -> Any:
-        value = object.__getattribute__(module, name)
+        try:
+            value = object.__getattribute__(module, name)
+        except AttributeError:  # A parameter, a buffer or a part, any of which may be None.
+            value = module.__getattr__(name)
         items = value if type(value) in (tuple, list) else [value]
         is_plain = not name.startswith("_") and all(type(item) in SCALARS for item in items)
         if is_plain and id(module) in paths:

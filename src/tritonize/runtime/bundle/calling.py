@@ -32,10 +32,10 @@ class Bundle:
         self._ptx = ptx or os.environ.get("CUDA_FORCE_PTX_JIT") == "1"
         self._reads_autocast = any(call["autocast"] for call in manifest["calls"])
         self._readers = [self._reader(name) for name in manifest["state"]]
-        # A state dict holds no settings, such as `eps`, so only a module's can be compared.
+        # A state dict holds no settings such as `eps`, but it may hold a weight that was None.
         wanted = dict.fromkeys(name for call in manifest["calls"] for name in call["settings"])
         self._settings = [name for name in wanted if _has(state, name)]
-        self._setting_readers = [operator.attrgetter(name) for name in self._settings]
+        self._setting_readers = [self._reader(name) for name in self._settings]
         self._replays: dict[tuple, Replay] = {}
 
     def __repr__(self) -> str:
@@ -70,7 +70,7 @@ class Bundle:
         if self._reads_autocast:
             key = (key, _autocast())
         if self._settings:
-            key = (key, *[repr(read(self._state)) for read in self._setting_readers])
+            key = (key, *[_setting(read(self._state)) for read in self._setting_readers])
         replay = self._replays.get(key)
         if replay is None:
             if len(self._replays) >= _MOST_KEYS:
@@ -84,12 +84,10 @@ class Bundle:
                 f"{self.name} needs its weights ({', '.join(self._manifest['state'])}), and a "
                 "bundle holds none. Pass a module or a state dict: load_bundle(path, state)."
             )
-        if isinstance(self._state, Mapping):
-            if name in self._state:
-                return operator.itemgetter(name)
-        elif _has(self._state, name):
-            return operator.attrgetter(name)
-        raise BundleError(f"The state has no {name}, which {self.name} reads.")
+        if not _has(self._state, name):
+            raise BundleError(f"The state has no {name}, which {self.name} reads.")
+        is_dict = isinstance(self._state, Mapping)
+        return operator.itemgetter(name) if is_dict else operator.attrgetter(name)
 
     def _bound(self, args: tuple, kwargs: dict[str, Any]) -> tuple:
         rest = self._parameters[len(args) :]
@@ -122,7 +120,7 @@ class Bundle:
         """Which recorded call this is."""
         found = found | {"torch.autocast": _autocast()}
         for name, read in zip(self._settings, self._setting_readers, strict=True):
-            found[f"self.{name}"] = repr(read(self._state))
+            found[f"self.{name}"] = _setting(read(self._state))
         misses = []
         for index, call in enumerate(self._manifest["calls"]):
             wanted = call["takes"] | {f"self.{n}": text for n, text in call["settings"].items()}
@@ -141,11 +139,17 @@ class Bundle:
 
 
 def _has(state: Any, name: str) -> bool:
+    if isinstance(state, Mapping):
+        return name in state
     try:
         functools.reduce(getattr, name.split("."), state)
     except AttributeError:
         return False
-    return not isinstance(state, Mapping | None)
+    return state is not None
+
+
+def _setting(value: Any) -> str:
+    return "a tensor" if isinstance(value, torch.Tensor) else repr(value)
 
 
 def _autocast() -> str:
