@@ -1,4 +1,4 @@
-"""One matrix product for each of 64 experts, with uneven numbers of tokens."""
+"""One matrix product for each expert, with uneven numbers of tokens."""
 
 import torch
 
@@ -8,7 +8,7 @@ def grouped_gemm(tokens, weights):
 
 
 def get_inputs():
-    counts = [128 + expert * 397 % 768 for expert in range(64)]
+    counts = [1024 + expert * 1237 % 2048 for expert in range(8)]
     return [
         [torch.randn(count, 1024, dtype=torch.bfloat16) for count in counts],
         [torch.randn(1024, 1024, dtype=torch.bfloat16) for _ in counts],

@@ -13,9 +13,10 @@ from tritonize.problem.choose import choose_candidate
 from tritonize.problem.devices import Device
 from tritonize.problem.errors import shown
 from tritonize.problem.files import import_file, remember_source
+from tritonize.problem.live import adopt
 from tritonize.problem.load import Problem, build_candidate, renamed_state
 from tritonize.problem.pickling import Pickler
-from tritonize.problem.tensors import copied
+from tritonize.problem.tensors import copied, tensors_in
 from tritonize.verify.calls import Call, resized
 from tritonize.verify.trial import Candidate, LiveCandidate, Recipe
 
@@ -60,14 +61,21 @@ class Loaded:
 
     def built(self, reference: Callable[..., Any], device: Device) -> Callable[..., Any]:
         """The function, or the module with the state of `reference`, at the example's sizes."""
-        return build_candidate(self.target, self._where, self.problem, reference, device)
+        return self._build(self.problem, reference, device)
+
+    def _build(self, problem: Problem, reference: Any, device: Device) -> Callable[..., Any]:
+        inherits = isinstance(self.target, type) and "__init__" not in vars(self.target)
+        # PyTorch cannot load a sparse tensor into one that has another number of entries.
+        if inherits and any(x.layout != torch.strided for x in tensors_in(reference)):
+            return adopt(self.target, copied(reference, device))
+        return build_candidate(self.target, self._where, problem, reference, device)
 
     def instead_of(self, reference: Call, recipe: Recipe, device: str) -> Call:
         """The same call of the candidate. A module gets the state of the reference."""
         problem = resized(self.problem, recipe)
         # A small reference is built on the CPU, whose random numbers are not a GPU's.
         origin = "cpu" if recipe.trial.as_built and not recipe.large else device
-        function = build_candidate(self.target, self._where, problem, reference.function, origin)
+        function = self._build(problem, reference.function, origin)
         function = function if origin == device else copied(function, device)
         renamed = {}
         if isinstance(function, torch.nn.Module) and isinstance(
