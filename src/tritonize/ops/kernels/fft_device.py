@@ -40,8 +40,12 @@ def fft_spread(ptr, at):
 
 
 @triton.jit
-def fft_load(ptr, at, mask=True):
-    value = tl.load(fft_spread(ptr, at), mask=mask, other=0)
+def fft_load(ptr, at, mask=True, ONCE: tl.constexpr = False):
+    # The twiddles of the longest rows stay in L1 only if the rows themselves go past it.
+    CROWDED: tl.constexpr = at.shape[0] == 32
+    CACHE: tl.constexpr = ".cg" if CROWDED and ONCE else ""
+    EVICT: tl.constexpr = "evict_last" if CROWDED and not ONCE else ""
+    value = tl.load(fft_spread(ptr, at), mask, 0, cache_modifier=CACHE, eviction_policy=EVICT)
     if ptr.dtype.element_ty == tl.int64:
         real, imag = value.to(tl.int32), (value >> 32).to(tl.int32)
         z = real.to(tl.float32, bitcast=True), imag.to(tl.float32, bitcast=True)
@@ -56,7 +60,7 @@ def fft_read(ptr, stride, at, inside, count, n, HERMITIAN: tl.constexpr):
     if HERMITIAN:
         mirrored, inside = 2 * at > n, inside & (at < n)
         at = tl.where(mirrored, n - at, at)
-    real, imag = fft_load(ptr, at.to(tl.int64) * stride, inside & (at < count))
+    real, imag = fft_load(ptr, at.to(tl.int64) * stride, inside & (at < count), True)
     if HERMITIAN:
         imag = tl.where((at == 0) | (2 * at == n), 0.0, tl.where(mirrored, -imag, imag))
     return real, imag
@@ -68,7 +72,8 @@ def fft_write(ptr, stride, at, inside, count, z, scale):
     if ptr.dtype.element_ty == tl.int64:
         imag = (z[1] * scale).to(tl.uint32, bitcast=True).to(tl.int64)
         value = value.to(tl.uint32, bitcast=True).to(tl.int64) | (imag << 32)
-    tl.store(fft_spread(ptr, at.to(tl.int64) * stride), value, inside & (at < count))
+    pointers, inside = fft_spread(ptr, at.to(tl.int64) * stride), inside & (at < count)
+    tl.store(pointers, value, inside, cache_modifier=".cg" if at.shape[0] == 32 else "")
 
 
 @triton.jit

@@ -13,7 +13,7 @@ import triton.language as tl
 from tritonize.runtime.launcher import launch
 from tritonize.runtime.plans import Config, covering
 
-SPMV_MOST_SHARES = 4096
+SPMV_MOST_SHARES = 2048  # about as many as a large GPU runs at once
 SPMV_LEAST_SHARE = 1024
 SPMV_ROW_COST = 4  # in entries
 
