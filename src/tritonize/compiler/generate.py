@@ -29,7 +29,7 @@ def generate(problem: Problem) -> Generated:
         graph = capture(problem, LOWERINGS, taken={*carried.names, *linker.names.values()})
         plan = partition(graph)
         calls = len(plan.library_calls())
-        linker.add_library(graph.names, whole=bool(calls))
+        linker.add_library(graph.names, bool(calls), {face.name, *carried.names})
         mapping = None if face.is_module else mapping_in(plan, function)
         source, domain = print_file(plan, face, linker, mapping)
     name, kernels = "ModelNew" if face.is_module else face.name, len(list(plan.kernels())) + calls

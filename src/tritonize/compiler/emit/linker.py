@@ -37,11 +37,13 @@ class Linker:
         self._shadowed = theirs & set(vars(builtins))
         self._wanted: set[str] = set()
 
-    def add_library(self, names: Names, whole: bool) -> None:
+    def add_library(self, names: Names, whole: bool, top_level: set[str]) -> None:
         """Its names come last, so that they cost a file that does not use them nothing."""
         added = _definitions("runtime", _AROUND_LIBRARY if whole else _AROUND_LIBRARY[:1])
         added = added | (_definitions("ops.kernels", LIBRARY) if whole else {})
         self._definitions = self._definitions | added
+        if whole:  # A parameter hides no built-in from its kernels, which read best as they are.
+            self._shadowed &= top_level
         self.names |= {name: names.fresh(name) for name in added}
 
     def link(self, name: str) -> str:
@@ -69,7 +71,12 @@ class Linker:
 
 
 def _with_names(source: str, changes: dict[str, str]) -> str:
-    return re.sub(r"(?<![\w.])\w+", lambda word: changes.get(word[0], word[0]), source)
+    def changed(word: re.Match[str]) -> str:
+        new = changes.get(word[0], word[0])
+        is_keyword = source.startswith("=", word.end())
+        return word[0] if is_keyword and new.startswith("builtins.") else new
+
+    return re.sub(r"(?<![\w.])\w+", changed, source)
 
 
 def _text(package: str, module: str) -> str:
