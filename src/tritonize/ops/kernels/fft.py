@@ -23,12 +23,19 @@ from tritonize.ops.kernels.fft_device import (
 )
 from tritonize.ops.kernels.tables import cached_table
 from tritonize.runtime.launcher import launch
-from tritonize.runtime.plans import Config, covering
+from tritonize.runtime.plans import Config
 
 FFT_ON_CHIP = 16384
 
+# Each variant takes seconds to compile, so there are none for what would not make it quicker.
+FFT_ANY = [
+    *("groups", "rows", "n", "x_count", "out_count", "filter_count"),
+    *("x_group", "x_row", "out_group", "out_row", "filter_group", "filter_row"),
+]
+FFT_UNALIGNED = ["x_ptr", "out_ptr", "filter_ptr", "chirp_ptr", "x_step", "out_step", "filter_step"]
 
-@triton.jit(do_not_specialize=["groups", "rows", "n", "x_count", "out_count", "filter_count"])
+
+@triton.jit(do_not_specialize=FFT_ANY, do_not_specialize_on_alignment=FFT_UNALIGNED)
 def fft_rows(
     x_ptr,
     out_ptr,
@@ -38,9 +45,15 @@ def fft_rows(
     groups,
     rows,
     N: tl.constexpr,
-    x_strides,
-    out_strides,
-    filter_strides,
+    x_group,
+    x_row,
+    x_step,
+    out_group,
+    out_row,
+    out_step,
+    filter_group,
+    filter_row,
+    filter_step,
     n,
     x_count,
     out_count,
@@ -59,23 +72,23 @@ def fft_rows(
     tiles = tl.cdiv(rows, ROWS)
     group = (tl.program_id(0) // tiles).to(tl.int64)
     row += (tl.program_id(0) % tiles).to(tl.int64) * ROWS
-    x_ptr += group * x_strides[0] + row * x_strides[1]
-    out_ptr += group * out_strides[0] + row * out_strides[1]
-    filter_ptr += group * filter_strides[0] + row * filter_strides[1]
+    x_ptr += group * x_group + row * x_row
+    out_ptr += group * out_group + row * out_row
+    filter_ptr += group * filter_group + row * filter_row
     inside = row < rows
 
-    z = fft_read(x_ptr, x_strides[2], at, inside, x_count, n, HERMITIAN)
+    z = fft_read(x_ptr, x_step, at, inside, x_count, n, HERMITIAN)
     z = fft_chirp(fft_conjugate(z, INVERSE), chirp_ptr, at, n, CHIRP)
     z = fft_on_chip(z, twiddle_ptr, N, ACROSS, ACROSS)
     if FILTER:  # The way back is the way there, between two conjugations.
-        gain = fft_read(filter_ptr, filter_strides[2], at, inside, filter_count, N, not CHIRP)
+        gain = fft_read(filter_ptr, filter_step, at, inside, filter_count, N, not CHIRP)
         twiddle_ptr += tl.program_id(1)  # 0, but it stops the twiddles from being kept in registers
         z = fft_on_chip(fft_conjugate(fft_times(z, gain)), twiddle_ptr, N, ACROSS, ACROSS)
         z = fft_chirp(fft_conjugate(z), chirp_ptr, at, n, CHIRP)
-    fft_write(out_ptr, out_strides[2], at, inside, out_count, fft_conjugate(z, INVERSE), scale)
+    fft_write(out_ptr, out_step, at, inside, out_count, fft_conjugate(z, INVERSE), scale)
 
 
-@triton.jit(do_not_specialize=["groups", "rows", "n", "x_count", "out_count", "filter_count"])
+@triton.jit(do_not_specialize=FFT_ANY, do_not_specialize_on_alignment=FFT_UNALIGNED)
 def fft_pass(
     x_ptr,
     out_ptr,
@@ -88,9 +101,15 @@ def fft_pass(
     N: tl.constexpr,
     DONE: tl.constexpr,
     RADIX: tl.constexpr,
-    x_strides,
-    out_strides,
-    filter_strides,
+    x_group,
+    x_row,
+    x_step,
+    out_group,
+    out_row,
+    out_step,
+    filter_group,
+    filter_row,
+    filter_step,
     n,
     x_count,
     out_count,
@@ -114,13 +133,13 @@ def fft_pass(
     whole = (tl.program_id(0) // TILES).to(tl.int64)
     group, row = whole // rows, whole % rows
     first = tl.program_id(0) % TILES * ROWS
-    x_ptr += group * x_strides[0] + row * x_strides[1]
-    out_ptr += group * out_strides[0] + row * out_strides[1]
-    filter_ptr += group * filter_strides[0] + row * filter_strides[1]
+    x_ptr += group * x_group + row * x_row
+    out_ptr += group * out_group + row * out_row
+    filter_ptr += group * filter_group + row * filter_row
 
     column, point = fft_places(LEGS, ROWS, RADIX, True)
     at = first + column + point * (N // RADIX)
-    z = fft_read(x_ptr, x_strides[2], at, True, x_count, n, HERMITIAN and OPENS)
+    z = fft_read(x_ptr, x_step, at, True, x_count, n, HERMITIAN and OPENS)
     z = fft_chirp(fft_conjugate(z, INVERSE and OPENS), chirp_ptr, at, n, CHIRP and OPENS)
     if DONE > 1:  # Each twiddle is a product of two, which keeps their table small.
         twist_ptr += first % DONE + column
@@ -133,11 +152,11 @@ def fft_pass(
     at = first // DONE * DONE * RADIX + first % DONE + point * DONE
     at += column if DONE > 1 else column * RADIX
     if ENDS and FILTER and not BACK:
-        gain = fft_read(filter_ptr, filter_strides[2], at, True, filter_count, N, not CHIRP)
+        gain = fft_read(filter_ptr, filter_step, at, True, filter_count, N, not CHIRP)
         z = fft_conjugate(fft_times(z, gain))
     elif ENDS:
         z = fft_conjugate(fft_chirp(fft_conjugate(z, BACK), chirp_ptr, at, n, CHIRP), INVERSE)
-    fft_write(out_ptr, out_strides[2], at, True, out_count, z, scale)
+    fft_write(out_ptr, out_step, at, True, out_count, z, scale)
 
 
 def fft_leg_count(size: int) -> int:
@@ -157,9 +176,7 @@ def fft_config(size: int, rows: int) -> Config:
 def plan_fft_rows(
     width: int, groups: int, rows: int, size: int, **tuned: int
 ) -> tuple[int, Config]:
-    config = fft_config(
-        size, tuned.get("ROWS") or covering(rows, 128 * fft_leg_count(size) // size)
-    )
+    config = fft_config(size, tuned.get("ROWS") or max(128 * fft_leg_count(size) // size, 1))
     return groups * triton.cdiv(rows, config["ROWS"]), config
 
 
@@ -248,7 +265,15 @@ def fft_run(
     dtypes = x.dtype, out.dtype
     if size <= FFT_ON_CHIP:
         pointers = (source, target, gains, chirps, cached_table(fft_twiddles, size, device))
-        ints = (*strides, n, *counts, *flags, strides[0][1] == 1 < strides[0][2])
+        ints = (
+            *strides[0],
+            *strides[1],
+            *strides[2],
+            n,
+            *counts,
+            *flags,
+            strides[0][1] == 1 < strides[0][2],
+        )
         launch(fft_rows, plan_fft_rows, pointers, (*batch, size), ints, (scale,), dtypes)
         return
 
@@ -269,7 +294,15 @@ def fft_run(
             cached_table(fft_twists, done, radix, device),
         )
         given = (source, result, gains, chirps, *tables)
-        ints = (source_strides, result_strides, strides[2], n, source_count, result_count, *flags)
+        ints = (
+            *source_strides,
+            *result_strides,
+            *strides[2],
+            n,
+            source_count,
+            result_count,
+            *flags,
+        )
         extents = (*batch, size, done, radix)
         launch(fft_pass, plan_fft_pass, given, extents, (*ints, back == 1), (factor,), dtypes)
         source, source_strides, source_count = result, result_strides, size
