@@ -11,6 +11,7 @@ import pytest
 from tritonize.report.porting import porting_report
 
 TIGHTEST = "sm_86,gfx942"
+ATTENTION = ["attention_forward", "attention_prepare", "attention_backward"]
 
 
 @pytest.mark.parametrize(
@@ -23,6 +24,9 @@ TIGHTEST = "sm_86,gfx942"
         ("grouped_large", "all", ["grouped_tiles"], {"ROWS": 128, "COLS": 256}),
         ("grouped_small", TIGHTEST, ["grouped_tiles"], {"ROWS": 64, "COLS": 128}),
         ("grouped_unaligned", TIGHTEST, ["grouped_tiles"], {"DEPTH": 32}),
+        ("attention", TIGHTEST, ATTENTION, {"DIM": 128}),
+        ("widest_attention", "gfx942", ATTENTION, {"DIM": 256}),
+        ("paged", TIGHTEST, ["paged_parts", "paged_merge"], {"WIDE": 256}),
     ],
 )
 def test_the_most_demanding_launches_fit(ported, name, targets, kernels, on_nvidia):

@@ -3,6 +3,7 @@
 import torch
 
 from tritonize import ops
+from tritonize.ops.kernels.attention import attention_gradients, attention_run
 from tritonize.ops.kernels.spmv import spmv_run
 from tritonize.ops.kernels.spmv_sliced import Sliced, spmv_sliced
 
@@ -52,3 +53,20 @@ def grouped_unaligned():
 
 def get_inputs():
     return []
+
+
+def attention():
+    q = _empty(2, 8, 4096, 128, dtype=torch.bfloat16)
+    out, log_sums = attention_run(q, q, q, _empty(2, 2, 4096, dtype=torch.int32), 0, 0, 0.1)
+    attention_gradients(q, q, q, q, out, log_sums, None, -4096, 1, 0.1)
+
+
+def widest_attention():
+    q = _empty(2, 8, 4096, 256, dtype=torch.float32)
+    attention_gradients(q, q, q, q, *attention_run(q, q, q, None, -4096, 1, 0.1), None, 0, 1, 0.1)
+
+
+def paged():
+    q, cache = _empty(1, 64, 256, dtype=torch.float32), _empty(99, 16, 1, 256, dtype=torch.float32)
+    table, lengths = _empty(1, 99, dtype=torch.int32), _empty(1, dtype=torch.int32)
+    ops.paged_attention(q, cache, cache, table, lengths)

@@ -1,0 +1,53 @@
+"""`paged_attention`: its arguments, and its face to torch.compile."""
+
+import torch
+
+from tritonize.ops.arguments import require_tensor
+from tritonize.ops.attending import DTYPES, INDICES, LARGEST_HEAD
+from tritonize.ops.kernels.paged import paged_decode
+from tritonize.runtime.tracing import is_plain
+
+_OP = "paged_attention"
+
+
+def paged_attention(
+    q: torch.Tensor,
+    k_cache: torch.Tensor,
+    v_cache: torch.Tensor,
+    block_table: torch.Tensor,
+    seq_lens: torch.Tensor,
+    *,
+    scale: float | None = None,
+) -> torch.Tensor:
+    """One new query a sequence, against the first `seq_lens` keys of the pages that it lists.
+
+    `q` is [batch, heads, dim], the caches [pages, page_size, kv_heads, dim], and `block_table`
+    [batch, max_pages]. Nothing past a sequence's length is read. It has no gradient.
+    """
+    require_tensor(_OP, "q", q, DTYPES, (3,))
+    require_tensor(_OP, "k_cache", k_cache, (q.dtype,), (4,), q)
+    require_tensor(_OP, "v_cache", v_cache, (q.dtype,), (4,), q)
+    require_tensor(_OP, "block_table", block_table, INDICES, (2,), q)
+    require_tensor(_OP, "seq_lens", seq_lens, INDICES, (1,), q)
+    (batch, heads, dim), (_, page, kv_heads, cached_dim) = q.shape, k_cache.shape
+    if not 1 <= dim <= LARGEST_HEAD:
+        raise RuntimeError(f"{_OP}: the head size of q must be 1 to {LARGEST_HEAD}, not {dim}")
+    if cached_dim != dim or page < 1:
+        raise RuntimeError(f"{_OP}: k_cache must have the head size {dim}, and pages of 1 or more")
+    if v_cache.shape != k_cache.shape:
+        raise RuntimeError(f"{_OP}: v_cache must have the shape {list(k_cache.shape)} of k_cache")
+    if kv_heads < 1 or heads % kv_heads:
+        raise RuntimeError(
+            f"{_OP}: the {kv_heads} heads of k_cache must divide the {heads} heads of q"
+        )
+    for name, x in (("block_table", block_table), ("seq_lens", seq_lens)):
+        if x.shape[0] != batch:
+            raise RuntimeError(f"{_OP}: {name} must have the batch size {batch}, not {x.shape[0]}")
+    run = paged_decode if is_plain(q, k_cache, v_cache, block_table, seq_lens) else _traced
+    return run(
+        q, k_cache, v_cache, block_table, seq_lens, float(dim**-0.5 if scale is None else scale)
+    )
+
+
+_traced = torch.library.custom_op("tritonize::paged_attention", paged_decode, mutates_args=())
+_traced.register_fake(lambda q, *rest: q.new_empty(q.shape))

@@ -1,0 +1,182 @@
+"""Launch the attention kernels. Tensors are [batch, heads, length, size], with any strides."""
+
+import functools
+import math
+import warnings
+from typing import Any
+
+import torch
+import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from tritonize.ops.kernels.attention_device import (
+    attention_backward,
+    attention_forward,
+    attention_prepare,
+)
+from tritonize.runtime.launcher import gpu_names
+
+# For the forward and the backward kernel, by the bytes in a head's row up to which each serves:
+# (queries, keys, warps, stages). Only sm_90's up to 256 were measured; the others fit.
+ATTENTION_CONFIGS = {
+    "sm_90": {
+        128: ((64, 128, 4, 3), (64, 64, 4, 3)),
+        256: ((128, 64, 4, 2), (64, 128, 8, 3)),
+        512: ((64, 64, 4, 2), (32, 64, 8, 2)),
+        1024: ((32, 16, 4, 2), (16, 16, 8, 1)),
+    },
+    "sm_80": {
+        128: ((128, 64, 4, 3), (64, 64, 4, 2)),
+        256: ((128, 64, 8, 3), (32, 64, 4, 2)),
+        512: ((64, 32, 4, 2), (32, 32, 8, 1)),
+        1024: ((32, 16, 4, 2), (16, 16, 8, 1)),
+    },
+    "any": {
+        128: ((128, 64, 4, 2), (32, 64, 4, 2)),
+        256: ((64, 32, 4, 2), (32, 64, 4, 1)),
+        512: ((32, 16, 4, 2), (16, 32, 4, 1)),
+        1024: ((16, 16, 4, 1), (16, 16, 8, 1)),
+    },
+}
+ATTENTION_CONFIGS["sm_100"] = ATTENTION_CONFIGS["sm_80"]
+
+ATTENTION_HOPPER = {"wanted": True}
+
+
+@functools.cache
+def attention_generation(device: torch.device) -> str:
+    return gpu_names(device)[-1] if device.type == "cuda" else "any"
+
+
+def attention_config(q: torch.Tensor, v: torch.Tensor, backward: bool) -> dict[str, Any]:
+    generation = attention_generation(q.device)
+    dim = max(triton.next_power_of_2(max(q.shape[3], v.shape[3])), 16)
+    # float32 is multiplied as three TF32 products, whose parts take as much room again.
+    width = dim * (8 if q.dtype == torch.float32 else 2)
+    table = ATTENTION_CONFIGS.get(generation, ATTENTION_CONFIGS["any"])
+    rows, keys, warps, stages = table[min(max(width, 128), 1024)][backward]
+    split = q.dtype == torch.float32 and generation.startswith("sm_") and dim < 256
+    config = {"ROWS": rows, "KEYS": keys, "DIM": dim, "PRECISION": "tf32x3" if split else "ieee"}
+    return config | {"num_warps": warps, "num_stages": stages}
+
+
+def attention_strides(x: torch.Tensor) -> list[int] | None:
+    """For a tensor descriptor; None on GPUs that gain nothing by one, or if none can show `x`."""
+    if attention_generation(x.device) not in ("sm_90", "sm_100") or not x.numel():
+        return None
+    strides = [step if size > 1 else 16 for size, step in zip(x.shape, x.stride(), strict=True)]
+    aligned = all(step > 0 and step * x.itemsize % 16 == 0 for step in strides[:-1])
+    return [*strides[:-1], 1] if aligned and x.stride(-1) == 1 and x.data_ptr() % 16 == 0 else None
+
+
+def attention_view(x: torch.Tensor, *block: int) -> Any:
+    strides = attention_strides(x)
+    if strides is None or math.prod(block) * x.itemsize < 128:  # the least that it copies
+        return x, *x.stride(), x.shape[-2], x.shape[-1]
+    return TensorDescriptor(x, list(x.shape), strides, [*[1] * (x.ndim - len(block)), *block])
+
+
+def attention_results(q: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Room for the result, laid out as q is; and for each query's log2 of its sum of weights."""
+    (batch, heads, queries, size), width = q.shape, v.shape[3]
+    like_q = width == size and q.stride(3) == 1
+    out = torch.empty_like(q) if like_q else q.new_empty(batch, heads, queries, width)
+    return out, q.new_empty((batch * heads, (queries + 3) // 4 * 4), dtype=torch.float32)
+
+
+def attention_run(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    spans: torch.Tensor | None,
+    low: int,
+    high: int,
+    scale: float,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Query i sees keys from i + low up to i + high, or as `spans`, [batch, 2, queries], say."""
+    out, log_sums = attention_results(q, v)
+    if not out.numel():
+        return out, log_sums
+    batch, heads, queries, _ = q.shape
+    sizes = (batch * heads, heads, heads // k.shape[1], queries, k.shape[2], low, high, scale)
+    config = attention_config(q, v, backward=False)
+    rows, keys, dim = config["ROWS"], config["KEYS"], config["DIM"]
+    with torch.cuda.device(q.device.index if q.is_cuda else -1):
+        if spans is None and attention_on_hopper([q, k, v, out], log_sums, sizes, dim):
+            return out, log_sums
+        blocks = ((q, rows), (k, keys), (v, keys), (out, rows))
+        attention_forward[(batch * heads * triton.cdiv(queries, rows),)](
+            *(attention_view(x, length, dim) for x, length in blocks),
+            log_sums,
+            log_sums if spans is None else spans,
+            log_sums.stride(0),
+            *sizes,
+            LISTED=spans is not None,
+            **config,
+        )
+    return out, log_sums
+
+
+def attention_on_hopper(
+    tensors: list[torch.Tensor], log_sums: torch.Tensor, sizes: tuple, dim: int
+) -> bool:
+    """Run the Gluon kernel if it takes these. Gluon is experimental, and may not compile it."""
+    suits = dim in (64, 128) and tensors[0].itemsize == 2 and sizes[3] > 64
+    if not (
+        ATTENTION_HOPPER["wanted"] and suits and attention_generation(log_sums.device) == "sm_90"
+    ):
+        return False
+    views = [(x, strides) for x in tensors if (strides := attention_strides(x))]
+    if len(views) < len(tensors):
+        return False
+    try:
+        from tritonize.ops.kernels.attention_hopper import hopper_launch
+
+        hopper_launch(views, log_sums, sizes, dim)
+    except (ImportError, AttributeError, TypeError, triton.errors.TritonError) as error:
+        ATTENTION_HOPPER["wanted"] = False
+        warnings.warn(f"attention uses its portable kernel, since: {error}", stacklevel=2)
+    return ATTENTION_HOPPER["wanted"]
+
+
+def attention_gradients(
+    grad: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    out: torch.Tensor,
+    log_sums: torch.Tensor,
+    spans: torch.Tensor | None,
+    low: int,
+    high: int,
+    scale: float,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    if not (out.numel() and k.numel()):
+        return torch.zeros_like(q), torch.zeros_like(k), torch.zeros_like(v)
+    (batch, heads, queries, _), (_, key_heads, keys, _) = q.shape, k.shape
+    dq, dk, dv = torch.empty_like(q, dtype=torch.float32), torch.empty_like(k), torch.empty_like(v)
+    means, config = torch.empty_like(log_sums), attention_config(q, v, backward=True)
+    rows, dim = config["ROWS"], config["DIM"]
+    grad = grad if grad.stride(3) == 1 else grad.contiguous()
+    if spans is not None:  # The queries that see a key: those that end after it, and start by it.
+        each = torch.arange(keys, dtype=spans.dtype, device=q.device).expand(batch, 2, keys)
+        spans = torch.searchsorted(spans.flip(1), each.contiguous(), right=True, out_int32=True)
+    with torch.cuda.device(q.device.index if q.is_cuda else -1):
+        attention_prepare[(batch * heads * triton.cdiv(queries, 32),)](
+            *(attention_view(x, 32, dim) for x in (out, grad, dq)),
+            *(means, means.stride(0), heads, queries),
+            ROWS=32,
+            DIM=dim,
+        )
+        blocks = [rows, config["KEYS"], config["KEYS"], rows, rows, config["KEYS"], config["KEYS"]]
+        tensors = zip((q, k, v, grad, dq, dk, dv), blocks, strict=True)
+        attention_backward[(batch * key_heads * triton.cdiv(keys, config["KEYS"]),)](
+            *(attention_view(x, length, dim) for x, length in tensors),
+            *(attention_view(x[:, :queries], rows) for x in (log_sums, means)),
+            means if spans is None else spans,
+            *(batch * key_heads, key_heads, heads // key_heads, queries, keys),
+            *(1 - high, 1 - low, scale),
+            LISTED=spans is not None,
+            **config,
+        )
+    return dq.to(q.dtype), dk, dv
