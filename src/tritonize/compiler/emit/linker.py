@@ -94,6 +94,7 @@ def _definitions(package: str, modules: tuple[str, ...]) -> dict[str, _Definitio
     found = {}
     for module in modules:
         lines = _unannotated(_text(package, module)).split("\n")
+        decorators = " ".join(line for line in lines if line.startswith("@triton."))
         for node in ast.parse("\n".join(lines)).body:
             if isinstance(node, ast.Assign | ast.FunctionDef | ast.ClassDef):
                 name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
@@ -104,7 +105,8 @@ def _definitions(package: str, modules: tuple[str, ...]) -> dict[str, _Definitio
                     first -= 1
                 uses = frozenset(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
                 source = "\n".join(lines[first : node.end_lineno])
-                found[name] = _Definition(module, source, uses, bool(_ON_DEVICE.search(source)))
+                on_device = bool(_ON_DEVICE.search(source) or re.search(rf"={name}\b", decorators))
+                found[name] = _Definition(module, source, uses, on_device)
     return found
 
 
