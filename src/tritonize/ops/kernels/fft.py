@@ -5,6 +5,7 @@ A power of two up to FFT_ON_CHIP takes one kernel, and a longer one a pass throu
 factor of about 1,024. Any other length is a convolution with a chirp, as Bluestein showed.
 """
 
+import functools
 import math
 
 import torch
@@ -79,12 +80,23 @@ def fft_rows(
 
     z = fft_read(x_ptr, x_step, at, inside, x_count, n, HERMITIAN)
     z = fft_chirp(fft_conjugate(z, INVERSE), chirp_ptr, at, n, CHIRP)
-    z = fft_on_chip(z, twiddle_ptr, N, ACROSS, ACROSS)
-    if FILTER:  # The way back is the way there, between two conjugations.
+    # The way back is the way there, between two conjugations.
+    if FILTER and LEGS == 32:  # Two copies of this transform would take half a minute to compile.
+        for back in range(2):
+            z = fft_on_chip(z, twiddle_ptr + back * tl.program_id(1), N, ACROSS, ACROSS)
+            if back == 0:
+                gain = fft_read(filter_ptr, filter_step, at, inside, filter_count, N, not CHIRP)
+                z = fft_times(z, gain)
+            z = fft_conjugate(z)
+    elif FILTER:
+        z = fft_on_chip(z, twiddle_ptr, N, ACROSS, ACROSS)
         gain = fft_read(filter_ptr, filter_step, at, inside, filter_count, N, not CHIRP)
         twiddle_ptr += tl.program_id(1)  # 0, but it stops the twiddles from being kept in registers
         z = fft_on_chip(fft_conjugate(fft_times(z, gain)), twiddle_ptr, N, ACROSS, ACROSS)
-        z = fft_chirp(fft_conjugate(z), chirp_ptr, at, n, CHIRP)
+        z = fft_conjugate(z)
+    else:
+        z = fft_on_chip(z, twiddle_ptr, N, ACROSS, ACROSS)
+    z = fft_chirp(z, chirp_ptr, at, n, CHIRP)
     fft_write(out_ptr, out_step, at, inside, out_count, fft_conjugate(z, INVERSE), scale)
 
 
@@ -216,11 +228,14 @@ def fft_chirps(n: int, size: int, device: torch.device) -> torch.Tensor:
     return torch.stack([fft_roots(squares, 2 * n), spectrum.view(torch.int64)])
 
 
-def fft_layout(*tensors: torch.Tensor) -> tuple[tuple[int, int], list[tuple[int, ...]]] | None:
+@functools.lru_cache(4096)
+def fft_layout(
+    shape: tuple[int, ...], *given: tuple[int, ...]
+) -> tuple[tuple[int, int], list] | None:
     """The leading dimensions merged into two, and each tensor's strides; None if too many."""
-    sizes, strides = [1, 1], [(0,) * len(tensors)] * 2
-    *leading, along = zip(*[tensor.stride() for tensor in tensors], strict=True)
-    for size, steps in zip(tensors[0].shape, leading, strict=False):
+    sizes, strides = [1, 1], [(0,) * len(given)] * 2
+    *leading, along = zip(*given, strict=True)
+    for size, steps in zip(shape, leading, strict=False):
         if len(sizes) > 2 and strides[-1] == tuple(size * step for step in steps):
             sizes[-1], strides[-1] = sizes[-1] * size, steps
         elif size != 1:
@@ -243,9 +258,11 @@ def fft_run(
     device, size, chirp = x.device, n, n & (n - 1) != 0
     tensors = [x, out] if spectrum is None else [x, out, spectrum]
     tensors = [t.view(torch.int64) if t.is_complex() else t for t in tensors]
-    if (layout := fft_layout(*tensors)) is None:
+    if (layout := fft_layout(x.shape, *[t.stride() for t in tensors])) is None:
+        if not x.numel():  # It counts as contiguous whatever its strides.
+            tensors[0] = tensors[0].new_empty(x.shape)
         tensors = [t if k == 1 else t.contiguous() for k, t in enumerate(tensors)]
-        layout = fft_layout(*tensors)
+        layout = fft_layout(x.shape, *[t.stride() for t in tensors])
     if layout is None:  # The transform's dimension is in the middle of `out`, and not of `x`.
         whole = torch.empty_like(out, memory_format=torch.contiguous_format)
         fft_run(x, whole, n, inverse, hermitian, scale, spectrum)
@@ -262,7 +279,7 @@ def fft_run(
     counts = x.shape[-1] if hermitian else min(x.shape[-1], n), out.shape[-1]
     flags = (gains.shape[-1], inverse, hermitian, filtered, chirp)
     scale = scale / size if filtered else scale
-    dtypes = x.dtype, out.dtype
+    dtypes = x.dtype, out.dtype, gains.dtype
     if size <= FFT_ON_CHIP:
         pointers = (source, target, gains, chirps, cached_table(fft_twiddles, size, device))
         ints = (
