@@ -94,6 +94,7 @@ def _attempt(
         unknown=symbols.unknown,
         late=symbols.late,
         names=symbols.names,
+        phrased=symbols.phrased,
     )
     _resolve(graph, symbols)
     return graph

@@ -127,6 +127,15 @@ class Graph:
     """Conditions on those, which can be checked only once they are known."""
     names: Names
     """The identifiers in use."""
+    phrased: Callable[[Size], Assumption]
+    """The check for a condition on the inputs' own symbols."""
+
+    def assume(self, condition: Size) -> None:
+        """Have the generated function check one more condition, which the example meets."""
+        for symbol, source in reversed(self.sources.items()):
+            condition = condition.xreplace({symbol: source})
+        if (assumption := self.phrased(condition)) not in self.assumptions:
+            self.assumptions.append(assumption)
 
     def example(self, size: Size) -> Any:
         return evaluate(size, self.examples)

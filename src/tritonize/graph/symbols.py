@@ -145,7 +145,7 @@ class Symbols:
             if reduced is sympy.true or reduced in seen or any(_weaker(reduced, o) for o in others):
                 continue
             seen.append(reduced)
-            assumptions.append(self._assumption(_plain(condition)))
+            assumptions.append(self.phrased(condition))
             self._learn(reduced)
         self.late[:] = [c for c in map(self.resolved, self.late) if c is not sympy.true]
         return assumptions
@@ -181,7 +181,9 @@ class Symbols:
         self._equal = {old: new.xreplace({symbol: value}) for old, new in self._equal.items()}
         self._equal[symbol] = value
 
-    def _assumption(self, condition: Size) -> Assumption:
+    def phrased(self, condition: Size) -> Assumption:
+        condition = _plain(condition)
+
         def text(size: Size, field: str = "path") -> str:
             names = {symbol: getattr(place, field) for symbol, place in self._places.items()}
             return ast.unparse(ast.parse(python(size, names.get)))

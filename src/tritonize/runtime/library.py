@@ -52,6 +52,12 @@ def empty_grouped_ragged(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor) -
     return a.new_empty((*offs.shape[: 3 - b.ndim], a.shape[0], b.shape[-1]))
 
 
+def empty_attention_whole(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, high: int = 0
+) -> torch.Tensor:
+    return q.new_empty((*q.shape[:-1], v.shape[-1]))
+
+
 def with_stand_ins(run: Callable, **stand_ins: Callable) -> Callable:
     """A tracer replaces `launch`. It must not build tables or read addresses either."""
     return lambda *args, **options: run(*args, **options, **(stand_ins if options else {}))

@@ -92,7 +92,7 @@ def _fit(
             _entry(kernel, target, generated)
             for target, found in results.items()
             for kernel in found.failing
-            if kernel.nearest
+            if kernel.nearest and _takes_entries(kernel.name, generated)
         ]
         # A plan may overrule an entry, so the file is ported again with them.
         if mended := [t for t in TARGETS if any(entry.gpu == t.name for entry in entries)]:
@@ -125,6 +125,12 @@ def _findable(source: str, spec: ProblemSpec) -> str:
         return source
     line = f"__import__('sys').path.append({str(spec.path.resolve().parent)!a})\n"
     return re.sub(r"(?m)^(?!from __future__)", lambda _: line, source, count=1)
+
+
+def _takes_entries(kernel: str, generated: Generated) -> bool:
+    """A kernel that is launched in the ordinary way does not read the table."""
+    launch = generated.runtime_names["launch"]
+    return bool(re.search(rf"\b{launch}\(\s*{kernel},", generated.source))
 
 
 def _entry(kernel: PortedKernel, target: str, generated: Generated) -> TableEntry:

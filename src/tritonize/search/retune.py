@@ -20,6 +20,7 @@ from tritonize.worker import Worker, WorkerError
 
 _STEPS = "tritonize.search.trying"
 _SECONDS_A_SIZE = 600.0
+_OWN_TABLE = "ATTENTION_CONFIGS"
 
 
 def retune(
@@ -56,7 +57,9 @@ def retune(
                 notes.append(f"{_described(spec)} did not fit in the GPU's memory.")
             sizes[spec] = samples or []
         choices = _choices([sample for each in sizes.values() for sample in each], file, notes)
-        if not choices:
+        if _OWN_TABLE.encode() in file.data:
+            notes.append(f"Attention takes its configuration from {_OWN_TABLE}, and is not tuned.")
+        elif not choices:
             raise InputError(" ".join([f"{shown(path)} launched no kernel to tune.", *notes]))
         progress("Comparing results")
         picks = _agreeing(

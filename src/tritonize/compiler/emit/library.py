@@ -18,6 +18,8 @@ def library_call(call: LibraryCall, args: dict[str, str], link: Callable[[str], 
     if name in _VIEWS:
         return [tidy(f"{targets[0]} = {_VIEWS[name].format(args['self'])}")]
     given = _transform(call, args) if name == "fft_dft" else args.values()
+    if "high" in args:
+        given = [*list(given)[:-1], f"high={args['high']}"]
     target = tuple_of(targets) if call.node.returns_sequence else targets[0]
     return [*source_lines(call), tidy(f"{target} = {link(name)}({', '.join(given)})")]
 

@@ -13,7 +13,7 @@ from tritonize.graph.names import Names
 # In the order in which they stand in a file.
 _RUNTIME = ("device_functions", "plans", "launcher", "checks", "tracing")
 _AROUND_LIBRARY = ("tracing_lists", "library")
-LIBRARY = ("fft", "fft_device", "spmv", "grouped_mm", "tables")
+LIBRARY = ("fft", "fft_device", "spmv", "grouped_mm", "tables", "attention", "attention_device")
 
 # What Triton reads: its functions, whose annotations it needs, and the constants that they name.
 _ON_DEVICE = re.compile(r"^@triton\.|\A(#.*\n)*\w+ = tl\.constexpr\(", re.MULTILINE)
@@ -84,14 +84,14 @@ def _text(package: str, module: str) -> str:
 
 
 def _imports(module: str) -> list[str]:
-    """`from` brings only annotations and what the linker copies."""
-    body = ast.parse(_text("ops.kernels", module)).body
-    return [ast.unparse(node) for node in body if isinstance(node, ast.Import)]
+    """Except from Triton, `from` brings only annotations and what the linker copies."""
+    lines = map(ast.unparse, ast.parse(_text("ops.kernels", module)).body)
+    return [line for line in lines if line.startswith(("import ", "from triton."))]
 
 
 @functools.cache
 def _definitions(package: str, modules: tuple[str, ...]) -> dict[str, _Definition]:
-    found = {}
+    found: dict[str, _Definition] = {}
     for module in modules:
         lines = _unannotated(_text(package, module)).split("\n")
         decorators = " ".join(line for line in lines if line.startswith("@triton."))
@@ -106,6 +106,9 @@ def _definitions(package: str, modules: tuple[str, ...]) -> dict[str, _Definitio
                 uses = frozenset(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
                 source = "\n".join(lines[first : node.end_lineno])
                 on_device = bool(_ON_DEVICE.search(source) or re.search(rf"={name}\b", decorators))
+                name, is_entry, _ = name.partition("[")
+                if is_entry:  # It goes with the table that it is added to.
+                    source, uses = f"{found[name].source}\n{source}", found[name].uses | uses
                 found[name] = _Definition(module, source, uses, on_device)
     return found
 

@@ -4,12 +4,14 @@ A node that is named after one of the library's functions is a call of it. Captu
 that stand for one op; the patterns of several ops are found here.
 """
 
+from tritonize.compiler.library.attention import fuse_attention
 from tritonize.compiler.library.convolutions import fuse_convolutions
 from tritonize.compiler.library.pairs import split_complex
 from tritonize.compiler.library.products import group_products
 from tritonize.graph.nodes import Graph
 
 FUNCTIONS = {
+    "attention_whole": "attended",
     "fft_dft": "transform",
     "fft_convolve": "convolved",
     "spmv_csr": "product",
@@ -23,6 +25,7 @@ VIEWS = {"as_pairs": "pairs", "as_complex": "joined"}
 
 
 def match_library(graph: Graph) -> None:
+    fuse_attention(graph)
     group_products(graph)
     if any(node.name == "fft_dft" for node in graph.nodes):
         fuse_convolutions(graph)

@@ -3,6 +3,7 @@
 import functools
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -81,7 +82,12 @@ def attention_results(q: torch.Tensor, v: torch.Tensor) -> tuple[torch.Tensor, t
     (batch, heads, queries, size), width = q.shape, v.shape[3]
     like_q = width == size and q.stride(3) == 1
     out = torch.empty_like(q) if like_q else q.new_empty(batch, heads, queries, width)
-    return out, q.new_empty((batch * heads, (queries + 3) // 4 * 4), dtype=torch.float32)
+    return out, attention_log_sums(q)
+
+
+def attention_log_sums(q: torch.Tensor) -> torch.Tensor:
+    batch, heads, queries, _ = q.shape
+    return q.new_empty((batch * heads, (queries + 3) // 4 * 4), dtype=torch.float32)
 
 
 def attention_run(
@@ -95,15 +101,42 @@ def attention_run(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Query i sees keys from i + low up to i + high, or as `spans`, [batch, 2, queries], say."""
     out, log_sums = attention_results(q, v)
+    attention_launch([q, k, v, out], log_sums, spans, (low, high, scale), attention_on_hopper)
+    return out, log_sums
+
+
+def attention_whole(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, high: int = 1 << 30
+) -> torch.Tensor:
+    """`softmax(q @ k.mT * scale) @ v`, contiguous. Query i sees the keys before i + high."""
+    out = q.new_empty((*q.shape[:-1], v.shape[-1]))
+    q, k, v, view = (x[(None,) * (4 - x.ndim)] if x.ndim < 4 else x for x in (q, k, v, out))
+    if not (k.shape[:2] == v.shape[:2] and k.shape[0] == q.shape[0]):
+        heads = v.shape[1] if k.shape[1] == 1 else k.shape[1]
+        k, v = (x.expand(q.shape[0], heads, -1, -1) for x in (k, v))
+    numbers = (1 - (1 << 30), min(high, 1 << 30), float(scale))
+    attention_launch([q, k, v, view], attention_log_sums(q), None, numbers)
+    return out
+
+
+def attention_launch(
+    tensors: list[torch.Tensor],
+    log_sums: torch.Tensor,
+    spans: torch.Tensor | None,
+    numbers: tuple[int, int, float],
+    faster: Callable[..., bool] | None = None,
+) -> None:
+    """The forward pass. `faster` is tried first, and says whether it has done the work."""
+    q, k, v, out = tensors
     if not out.numel():
-        return out, log_sums
+        return
     batch, heads, queries, _ = q.shape
-    sizes = (batch * heads, heads, heads // k.shape[1], queries, k.shape[2], low, high, scale)
+    sizes = (batch * heads, heads, heads // k.shape[1], queries, k.shape[2], *numbers)
     config = attention_config(q, v, backward=False)
     rows, keys, dim = config["ROWS"], config["KEYS"], config["DIM"]
     with torch.cuda.device(q.device.index if q.is_cuda else -1):
-        if spans is None and attention_on_hopper([q, k, v, out], log_sums, sizes, dim):
-            return out, log_sums
+        if spans is None and faster and faster(tensors, log_sums, sizes, dim):
+            return
         blocks = ((q, rows), (k, keys), (v, keys), (out, rows))
         attention_forward[(batch * heads * triton.cdiv(queries, rows),)](
             *(attention_view(x, length, dim) for x, length in blocks),
@@ -114,7 +147,6 @@ def attention_run(
             LISTED=spans is not None,
             **config,
         )
-    return out, log_sums
 
 
 def attention_on_hopper(
