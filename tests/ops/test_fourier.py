@@ -83,6 +83,28 @@ def test_rows_that_do_not_fit_on_chip(monkeypatch):
     assert error(ops.irfft(spectrum, 700), torch.fft.irfft(exact(spectrum), 700)) < BOUND
 
 
+def test_an_empty_axis_among_strides_that_do_not_merge():
+    x = randn(2, 3, 4, 1).permute(2, 1, 0, 3)[..., :0]
+    assert torch.equal(ops.fft(x, n=4), randn(4, 3, 2, 4, dtype=C64).zero_())
+
+
+def test_a_real_spectrum_does_not_take_a_complex_ones_launch(monkeypatch):
+    keys = []
+    monkeypatch.setattr("tritonize.runtime.launcher.LAUNCHES", {})
+    monkeypatch.setattr("tritonize.runtime.launcher.first_launch", lambda key, *_: keys.append(key))
+    for dtype in (C64, torch.float32):
+        ops.fft_conv(randn(2, 4), randn(5, dtype=dtype))
+    assert len(set(keys)) == 2
+
+
+def test_forward_mode_raises_rather_than_give_zeros():
+    x = randn(4)
+    with pytest.raises(NotImplementedError, match="x has a tangent"):
+        torch.func.jvp(ops.fft, (x,), (x,))
+    with torch.autograd.forward_ad.dual_level():
+        assert error(ops.fft(x), torch.fft.fft(exact(x))) < BOUND
+
+
 def test_a_row_of_nan_stays_to_itself():
     x = randn(4, 16)
     x[1, 3] = torch.nan
@@ -121,6 +143,12 @@ def test_bad_arguments_raise_as_in_torch(name, dtype, options, says):
     assert isinstance(theirs.value, ours.type)
 
 
+def test_a_convolution_too_long_for_32_bit_places():
+    spectrum = torch.empty(2**30 + 1, dtype=C64, device="meta")
+    with pytest.raises(RuntimeError, match="n must be at most"):
+        ops.fft_conv(torch.empty(8, device="meta"), spectrum)
+
+
 def test_a_spectrum_that_does_not_broadcast():
     with pytest.raises(RuntimeError, match="leading sizes of spectrum"):
         ops.fft_conv(randn(2, 8), randn(3, 9, dtype=C64))
@@ -138,3 +166,12 @@ def test_in_a_cuda_graph():
     x, spectrum = randn(5, 100), randn(129, dtype=C64)
     result = replayed(lambda x, spectrum: ops.rfft(ops.fft_conv(x, spectrum)), x, spectrum)
     assert error(result, torch.fft.rfft(chain(exact(x), exact(spectrum)))) < 2 * BOUND
+
+
+@pytest.mark.gpu
+def test_a_new_length_in_the_cuda_graphs_of_torch_compile(monkeypatch):
+    monkeypatch.setattr("tritonize.ops.kernels.tables.TABLES", {})
+    compiled = torch.compile(lambda x: ops.fft(x), mode="reduce-overhead")
+    for _ in range(4):  # It warms up, records, and replays.
+        x = randn(3, 12)
+        assert error(compiled(x), torch.fft.fft(exact(x))) < BOUND

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import torch
+from torch.autograd import forward_ad
 
 from tritonize.runtime.checks import INTERPRETED
 
@@ -28,6 +29,13 @@ def require_tensor(
         raise RuntimeError(f"{op}: {name} must be on {beside.device}, not {tensor.device}")
     if not (tensor.is_cuda or INTERPRETED or tensor.is_meta):
         raise RuntimeError(f"{op}: {name} must be on a GPU, or else set TRITON_INTERPRET=1")
+    # PyTorch would drop the tangent at a custom operator, and report a derivative of zero.
+    if forward_ad._current_level >= 0 and layout == torch.strided and _has_tangent(tensor):
+        raise NotImplementedError(f"{op}: {name} has a tangent, but there is no forward-mode AD")
+
+
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _either(options: Collection[object]) -> str:

@@ -255,6 +255,8 @@ def fft_run(
     spectrum: torch.Tensor | None = None,
 ) -> None:
     """Transform the last dimension of `x` into `out`. With a `spectrum`, n is a power of two."""
+    if n > 2**29:  # Places in a row are 32-bit, and Bluestein's rows are up to twice as long.
+        raise RuntimeError(f"a transform's length n must be at most 2**29, not {n}")
     device, size, chirp = x.device, n, n & (n - 1) != 0
     tensors = [x, out] if spectrum is None else [x, out, spectrum]
     tensors = [t.view(torch.int64) if t.is_complex() else t for t in tensors]

@@ -1,5 +1,6 @@
 """Constants that kernels read from device memory."""
 
+import concurrent.futures
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,20 @@ def cached_table(make: Callable[..., torch.Tensor], *args: Any) -> torch.Tensor:
         if table.is_cuda:
             if torch.cuda.is_current_stream_capturing():
                 return table  # It is filled only when the graph runs.
-            torch.cuda.current_stream(table.device).synchronize()
+            stream = torch.cuda.current_stream(table.device)
+            stream.synchronize()
+            if stream.cuda_stream != 0:
+                table = copied_out_of_pool(table)
         TABLES[make, args] = table
     return table
+
+
+def copied_out_of_pool(table: torch.Tensor) -> torch.Tensor:
+    """torch.compile warms up a CUDA graph on a side stream, in a pool where only results may stay.
+
+    Only its own thread allocates from that pool.
+    """
+    with concurrent.futures.ThreadPoolExecutor(1) as other_thread:
+        copy = other_thread.submit(table.clone).result()
+    torch.cuda.default_stream(table.device).synchronize()
+    return copy
