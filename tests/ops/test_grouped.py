@@ -120,3 +120,12 @@ def test_in_a_cuda_graph_and_with_no_wait():
         both(a.clone(), b)
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.gpu
+def test_in_the_cuda_graphs_of_torch_compile():
+    compiled = torch.compile(lambda a, b: ops.grouped_mm(a, b), mode="reduce-overhead")
+    for _ in range(4):  # It warms up, records, and replays.
+        a, b = [half(70, 24), half(9, 16)], [half(24, 72), half(16, 8)]
+        for result, x, y in zip(compiled(a, b), a, b, strict=True):
+            assert error(result, exact(x) @ exact(y)) < 5e-4

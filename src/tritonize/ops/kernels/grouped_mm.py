@@ -21,7 +21,8 @@ GROUPED_LISTED = tl.constexpr(
 GROUPED_BY_ROWS = tl.constexpr(1)  # end offsets cut the rows of a; each group has its own b
 GROUPED_BY_DEPTH = tl.constexpr(2)  # they cut the columns of a and the rows of b
 
-# By stream, since the allocator reuses memory in the order of the stream that asked for it.
+# For the default stream only. On another, torch.compile may be warming up a CUDA graph, in a pool
+# of memory where nothing but results may stay.
 GROUPED_TABLES: dict[tuple, torch.Tensor] = {}
 GROUPED_CAPTURED: list[torch.Tensor] = []
 
@@ -187,17 +188,19 @@ def grouped_upload(table: tuple[int, ...], device: torch.device) -> torch.Tensor
     """The table on the device, with no wait for it. A loop's tensors keep their addresses."""
     if device.type != "cuda":
         return torch.tensor(table, device=device)
-    key = (device, torch.cuda.current_stream(device).cuda_stream, table)
     captured = torch.cuda.is_current_stream_capturing()
-    if captured or key not in GROUPED_TABLES:
+    keep = not captured and torch.cuda.current_stream(device).cuda_stream == 0
+    uploaded = GROUPED_TABLES.get((device, table)) if keep else None
+    if uploaded is None:
         pinned = torch.tensor(table, device="cpu", pin_memory=True)
+        uploaded = pinned.to(device, non_blocking=True)
         if captured:  # The graph copies from here each time that it runs.
             GROUPED_CAPTURED.append(pinned)
-            return pinned.to(device, non_blocking=True)
-        if len(GROUPED_TABLES) >= 256:
-            GROUPED_TABLES.clear()
-        GROUPED_TABLES[key] = pinned.to(device, non_blocking=True)
-    return GROUPED_TABLES[key]
+        elif keep:
+            if len(GROUPED_TABLES) >= 256:
+                GROUPED_TABLES.clear()
+            GROUPED_TABLES[device, table] = uploaded
+    return uploaded
 
 
 def grouped_lists(a: Sequence[torch.Tensor], b: Sequence[torch.Tensor]) -> list[torch.Tensor]:
