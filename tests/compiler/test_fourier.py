@@ -134,6 +134,14 @@ def test_another_complex_op_is_left_to_pytorch():
     agrees(file, root, signal(3, 4))
 
 
+def test_real_zeros_made_from_a_spectrum_stay_real():
+    def zeros(x):
+        z = fft.fft(x)
+        return z.new_zeros(3, dtype=torch.int64), torch.zeros_like(z, dtype=x.dtype) + z.real
+
+    agrees(compiled(zeros, tensor(2, 4)), zeros, tensor(3, 4))
+
+
 def test_a_complex_argument_is_updated_in_place():
     def update(z):
         z += fft.fft(z)

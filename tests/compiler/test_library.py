@@ -94,6 +94,28 @@ def test_code_that_could_count_keeps_the_examples_length():
         compiled(first_three, *factors(2)).call(*factors(4))
 
 
+def test_a_map_that_reaches_outside_itself_keeps_the_examples_length():
+    labels = ["first", "second"]
+
+    def mm(x, w):
+        return x @ w if x.shape[0] < 4 else -x @ w
+
+    def branching(tokens, weights):
+        return [mm(x, w) for x, w in zip(tokens, weights, strict=True)]
+
+    def cut_short(tokens, weights):
+        return [x @ w for x, w, _ in zip(tokens, weights, labels, strict=False)]
+
+    def plain(tokens, weights):
+        """Only PyTorch's own functions."""
+        return list(map(torch.mm, tokens, weights))
+
+    for reference in (branching, cut_short):
+        with pytest.raises(ValueError, match="tokens must have length 2"):
+            compiled(reference, *factors(2)).call(*factors(3))
+    assert_matches(compiled(plain, *factors(2)).call, plain, *factors(3))
+
+
 class Experts(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -5,10 +5,12 @@ shows that it would do the same with any other.
 """
 
 import ast
+import builtins
 import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -65,7 +67,21 @@ def _ignores_length(function: Callable[..., Any]) -> bool:
         return False
     if not isinstance(definition, ast.FunctionDef) or definition.decorator_list:
         return False
-    return all(_is_blind(node) for statement in definition.body for node in ast.walk(statement))
+    body = definition.body[ast.get_docstring(definition) is not None :]
+    nodes = [node for statement in body for node in ast.walk(statement)]
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    local = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    outer = {name.id for name in names} - local - set(inspect.signature(function).parameters)
+    scope = vars(builtins) | function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
+    return all(map(_is_blind, nodes)) and all(_is_stock(scope.get(name)) for name in outer)
+
+
+def _is_stock(item: object) -> bool:
+    """The user's own function could branch on a size, and a third list could cut `zip` short."""
+    if isinstance(item, ModuleType):
+        return item.__name__.partition(".")[0] == "torch"
+    stock = (zip, map, list, tuple, torch.matmul, torch.mm, torch.t, torch.nn.functional.linear)
+    return any(item is known for known in stock)
 
 
 def _is_blind(node: ast.AST) -> bool:
@@ -73,7 +89,7 @@ def _is_blind(node: ast.AST) -> bool:
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
             return name in _CALLS
         case ast.Constant(value=value):
-            return isinstance(value, str | bool)
+            return isinstance(value, bool)
         case ast.comprehension(ifs=[]) | ast.List(elts=[]) | ast.Assign(targets=[ast.Name()]):
             return True
         case ast.Tuple(ctx=ast.Store()):

@@ -234,6 +234,10 @@ def _conjugate(s: _Splitter, node: Node) -> Pair:
     return Pair(z.real, s.op("neg", z.imag))
 
 
+def _zeros(s: _Splitter, node: Node) -> Pair | None:
+    return Pair(0, 0) if node.results[0].dtype.is_complex else None
+
+
 def _constant(s: _Splitter, node: Node) -> Pair:
     real, imag = (map_leaves(node.args, operator.attrgetter(part)) for part in Pair._fields)
     return s.each(node, real, imag)
@@ -260,7 +264,7 @@ _RULES: dict[str, Callable[[_Splitter, Node], Any]] = {
     **dict.fromkeys(["neg", "sum", "mean", "roll", "flip", "repeat"], _linear("self")),
     **dict.fromkeys(["pad", "constant_pad_nd", "masked_fill", "fill"], _linear("self", "value")),
     **dict.fromkeys(["cat", "stack"], _linear("tensors")),
-    **dict.fromkeys(["zeros", "zeros_like", "new_zeros", "zero"], lambda s, node: Pair(0, 0)),
+    **dict.fromkeys(["zeros", "zeros_like", "new_zeros", "zero"], _zeros),
     "constant": _constant,
     "where": _linear("self", "other"),
     "copy": _linear("self", "src"),
