@@ -46,6 +46,7 @@ def in_place(q, k, v):
 
 
 added = masked(lambda s: s + torch.full_like(s[0], -INF).triu(1))
+filled = masked(lambda s: torch.where(torch.ge(*places(s)), 0.3 * s, -INF))
 
 
 @pytest.mark.parametrize(
@@ -53,8 +54,6 @@ added = masked(lambda s: s + torch.full_like(s[0], -INF).triu(1))
     [
         by_einsum,
         in_place,
-        added,
-        masked(lambda s: torch.where(torch.ge(*places(s)), 0.3 * s, -INF)),
         masked(lambda s: s.masked_fill(~ones(s).tril(s.shape[-1] - s.shape[-2]), -INF)),
         lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.2),
         lambda q, k, v: plain(q[0], k[0], v[0]),
@@ -114,10 +113,13 @@ def test_grouped_heads():
     assert_same(file.call(*args), grouped(*args))
 
 
-def test_an_added_mask_does_not_hide_a_nan():
-    q, k, v = qkv(2)
-    k[0, -1, 0] = math.nan
-    assert_same(compiled(added, q, k, v).call(q, k, v), added(q, k, v))
+@pytest.mark.parametrize("reference", [added, filled])
+def test_a_nan_behind_the_mask_shows_as_in_pytorch(reference):
+    q, k, v = qkv(2, keys=200)
+    k[0, -1, 0] = v[1, -1, 2] = math.nan
+    file = compiled(reference, q, k, v)
+    assert file.torch_ops == []
+    assert_same(file.call(q, k, v), reference(q, k, v))
 
 
 def test_its_conditions_are_stated_and_checked():

@@ -53,7 +53,7 @@ def empty_grouped_ragged(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor) -
 
 
 def empty_attention_whole(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, high: int = 0
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, **mask: Any
 ) -> torch.Tensor:
     return q.new_empty((*q.shape[:-1], v.shape[-1]))
 

@@ -6,6 +6,7 @@ from tritonize.compiler.emit.text import comment, tidy, tuple_of
 from tritonize.compiler.plan import LibraryCall, Plan
 
 _SCALES = {0.5: "{} ** -0.5", 1: "1 / {}"}
+_KEYWORDS = ("high", "adds_mask")
 _VIEWS = {
     "as_pairs": "torch.view_as_real({}.resolve_conj())",
     "as_complex": "torch.view_as_complex({})",
@@ -17,9 +18,8 @@ def library_call(call: LibraryCall, args: dict[str, str], link: Callable[[str], 
     name, targets = call.node.name, [buffer.name for buffer in call.results]
     if name in _VIEWS:
         return [tidy(f"{targets[0]} = {_VIEWS[name].format(args['self'])}")]
-    given = _transform(call, args) if name == "fft_dft" else args.values()
-    if "high" in args:
-        given = [*list(given)[:-1], f"high={args['high']}"]
+    spelled = [f"{key}={text}" if key in _KEYWORDS else text for key, text in args.items()]
+    given = _transform(call, args) if name == "fft_dft" else spelled
     target = tuple_of(targets) if call.node.returns_sequence else targets[0]
     return [*source_lines(call), tidy(f"{target} = {link(name)}({', '.join(given)})")]
 

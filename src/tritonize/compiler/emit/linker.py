@@ -13,7 +13,10 @@ from tritonize.graph.names import Names
 # In the order in which they stand in a file.
 _RUNTIME = ("device_functions", "plans", "launcher", "checks", "tracing")
 _AROUND_LIBRARY = ("tracing_lists", "library")
-LIBRARY = ("fft", "fft_device", "spmv", "grouped_mm", "tables", "attention", "attention_device")
+LIBRARY = (
+    *("fft", "fft_device", "spmv", "grouped_mm", "tables"),
+    *("attention", "attention_device", "attention_whole"),
+)
 
 # What Triton reads: its functions, whose annotations it needs, and the constants that they name.
 _ON_DEVICE = re.compile(r"^@triton\.|\A(#.*\n)*\w+ = tl\.constexpr\(", re.MULTILINE)

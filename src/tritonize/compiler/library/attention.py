@@ -1,6 +1,5 @@
 """Replace attention, written out or called by name, with the kernel that stores no scores."""
 
-import math
 from collections.abc import Iterator, Mapping
 
 import sympy
@@ -66,13 +65,12 @@ def _fuse(graph: Graph, last: Node, found: Attention, makers: Mapping[Value, Nod
     scale = _TrueDiv(scale, product(found.divisors)) if found.divisors else scale
     call = {"q": q, "k": k, "v": v, "scale": scale}
     call |= {} if found.reach is None else {"high": found.reach}
+    call |= {"adds_mask": True} if found.adds_mask else {}
     out = value_like(found.result.value, shape)
     steps = [x.origin for node in [*found.inner[::-1], last] for x in node.results if x.origin]
     if out.origin:
         out.origin = Origin(out.origin.order, "\n".join(dict.fromkeys(x.text for x in steps)))
     nodes.append(Node("attention_whole", call, [out], last.op))
-    if found.adds_mask:
-        out = _spoiled_by_nan(out, k, nodes)
     out = _viewed(out, tuple(map(dims.index, range(len(dims)))), nodes)
     nodes[-1].results = [found.result.value]
 
@@ -137,18 +135,6 @@ def _is_positive(number: Size, head: Size) -> bool:
         parts = number.args[:1] if kind in ("Power", "Pow") else number.args
         return number == head or all(_is_positive(part, head) for part in parts)
     return number == head or bool(number.is_positive)
-
-
-def _spoiled_by_nan(out: Value, k: Value, nodes: list[Node]) -> Value:
-    """Adding -inf does not hide a NaN: one in any key reaches every query of its head."""
-    is_nan = value_like(out, k.shape, torch.bool)
-    has_nan, spoiled = value_like(is_nan, (*k.shape[:-2], *[sympy.S.One] * 2)), value_like(out)
-    nodes += [
-        Node("isnan", {"self": k}, [is_nan]),
-        Node("any.dims", {"self": is_nan, "dim": [-2, -1], "keepdim": True}, [has_nan]),
-        Node("masked_fill.Scalar", {"self": out, "mask": has_nan, "value": math.nan}, [spoiled]),
-    ]
-    return spoiled
 
 
 def _without_unused(nodes: list[Node], found: Attention, graph: Graph) -> list[Node]:

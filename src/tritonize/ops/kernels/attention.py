@@ -105,20 +105,6 @@ def attention_run(
     return out, log_sums
 
 
-def attention_whole(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, scale: float, high: int = 1 << 30
-) -> torch.Tensor:
-    """`softmax(q @ k.mT * scale) @ v`, contiguous. Query i sees the keys before i + high."""
-    out = q.new_empty((*q.shape[:-1], v.shape[-1]))
-    q, k, v, view = (x[(None,) * (4 - x.ndim)] if x.ndim < 4 else x for x in (q, k, v, out))
-    if not (k.shape[:2] == v.shape[:2] and k.shape[0] == q.shape[0]):
-        heads = v.shape[1] if k.shape[1] == 1 else k.shape[1]
-        k, v = (x.expand(q.shape[0], heads, -1, -1) for x in (k, v))
-    numbers = (1 - (1 << 30), min(high, 1 << 30), float(scale))
-    attention_launch([q, k, v, view], attention_log_sums(q), None, numbers)
-    return out
-
-
 def attention_launch(
     tensors: list[torch.Tensor],
     log_sums: torch.Tensor,
