@@ -156,6 +156,6 @@ def _require_equal(recorder: "Recorder", what: str, size: Any, wanted: Any) -> N
 _RULES: dict[str, Callable[["Recorder", fake.Op, dict[str, Any]], torch.Tensor | None]] = {
     **{f"fft_{name}{rank}": _fourier for name in _TRANSFORMS for rank in ("", "2", "n")},
     **dict.fromkeys(["mv", "mm", "matmul", "_sparse_mm"], _sparse_product),
-    **dict.fromkeys(["addmv", "addmm"], _sparse_sum),
+    **dict.fromkeys(["addmv", "addmm", "_sparse_addmm"], _sparse_sum),
     "_grouped_mm": _ragged,
 }

@@ -32,6 +32,8 @@ def grouped_mm(
             raise TypeError(
                 f"grouped_mm: a and b must be two lists or two tensors; {name} is {kind}"
             )
+    if torch.jit.is_tracing():  # It would keep the example's addresses.
+        raise RuntimeError("grouped_mm: torch.jit.trace cannot record it. Use torch.compile")
     if offs is not None:
         raise RuntimeError("grouped_mm: offs must be None where a and b are lists")
     if len(a) != len(b):
