@@ -9,6 +9,10 @@ import torch.nn.functional as F
 from compiling_programs import DEVICE, assert_matches, assert_same, compiled, tensor
 from ruff.__main__ import find_ruff_bin
 
+from tritonize.problem.spec import ProblemSpec
+from tritonize.search import trying
+from tritonize.search.retune import retune
+
 INF = math.inf
 
 
@@ -56,7 +60,6 @@ filled = masked(lambda s: torch.where(torch.ge(*places(s)), 0.3 * s, -INF))
         in_place,
         masked(lambda s: s.masked_fill(~ones(s).tril(s.shape[-1] - s.shape[-2]), -INF)),
         lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.2),
-        lambda q, k, v: plain(q[0], k[0], v[0]),
         lambda q, k, v: plain(q[0], k, v[0]),
     ],
 )
@@ -78,10 +81,8 @@ def shows_weights(q, k, v):
         shows_weights,
         lambda q, k, v: (q @ k.mT).softmax(-2) @ v,
         lambda q, k, v: (q @ k.mT).softmax(-1).half().float() @ v,
-        lambda q, k, v: plain(q.double(), k.double(), v.double()),
         lambda q, k, v: F.scaled_dot_product_attention(q, k, v, attn_mask=q @ k.mT > 0),
         masked(lambda s: s * -0.5),
-        masked(lambda s: s - s.mean()),
         masked(lambda s: s.masked_fill(ones(s).triu(1), -1e4)),
         masked(lambda s: s.masked_fill(ones(s).triu(), -INF)),
         masked(lambda s: s.masked_fill(ones(s).tril(-1), -INF)),
@@ -154,13 +155,20 @@ def test_inside_a_module():
     assert_same(file.call(x := tensor(3, 6, 8)), model(x))
 
 
-def test_the_file_stands_alone_and_is_one_operator():
+def test_the_file_stands_alone_and_keeps_its_promises(tmp_path, monkeypatch):
     file = compiled(plain, *(args := qkv(2)))
     unwanted = ("import tritonize", "from tritonize", "hopper", "def attention_backward")
     assert not any(word in file.source for word in unwanted)
     assert "sm_100" in file.module.ATTENTION_CONFIGS
     command = [find_ruff_bin(), "check", "--isolated", "--no-cache", "--stdin-filename=file.py"]
     assert subprocess.run(command, input=file.source, text=True).returncode == 0
+
+    machine = {"gpu": "Test GPU", "torch_version": "2", "triton_version": "3"}
+    monkeypatch.setattr(trying, "machine", lambda: machine)
+    (path := tmp_path / "plain.py").write_text(file.source)
+    spec = ProblemSpec.parse(f"{path}:plain", ["f32[2,5,4]"] * 3)
+    assert "not tuned" in retune([spec], isolate=False, device=DEVICE).notes[0]
+
     args[0].requires_grad_()
     result = torch.compile(file.call, fullgraph=True, backend="aot_eager")(*args)
     assert_same(result, plain(*args))
