@@ -218,3 +218,24 @@ def test_lost_precision_is_not_taken_for_a_wrong_index(check_source):
 def test_a_failing_exception_is_not_also_a_limit(check_source):
     verdict = check_source(mapping(first="assert len(x) < 2000", inputs="torch.randn(5000)"))
     assert checks(verdict) == ["refusal"] and not verdict.limits
+
+
+DFT = """
+def reference(x):
+    return torch.fft.fft(x)
+
+def candidate(x):
+    at = torch.arange(x.shape[1], device=x.device, dtype=torch.float64)
+    roots = torch.exp(-2j * torch.pi / len(at) * at[:, None] * at)
+    return (x.to(torch.complex128) @ roots).to(torch.complex64) * {factor}
+
+def get_inputs():
+    return [torch.randn(3, 5, dtype=torch.complex64)]
+"""
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "correct"), (1.0001, "wrong")])
+def test_an_fft_may_spread_nan_over_its_row_but_not_err(check_source, factor, verdict):
+    options = {"strict": True, "exact_shapes": True, "needs_kernel": False}
+    found = check_source(DFT.format(factor=factor), **options)
+    assert found.verdict == verdict, str(found)

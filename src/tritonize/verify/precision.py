@@ -1,6 +1,7 @@
 """Run the reference in other arithmetic: exact, exact but nudged, and as coarse as a GPU may be."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
@@ -132,7 +133,10 @@ class Nudged(Exact):
         peak = spectrum.abs().amax(dims, keepdim=True)
         ones = torch.ones_like(spectrum) * (1 + 1j if spectrum.is_complex() else 1)
         smeared = spectrum + (self._moved(ones * 2, self.eps) - ones * 2) / 2 * peak
-        return torch.where(peak.isfinite(), smeared, ones * 1e100)
+        # One of the two is infinitely far from whatever the reference gave.
+        anything = math.nan if self.sign > 0 else math.inf
+        fill = complex(anything, anything) if spectrum.is_complex() else anything
+        return smeared.masked_fill(~peak.isfinite(), fill)
 
     def _is_computed(self, tensor: torch.Tensor) -> bool:
         return _nudgeable(tensor) and self._computed.get(tensor.untyped_storage().data_ptr(), False)
