@@ -168,3 +168,9 @@ def test_paged_in_a_cuda_graph():
     (q, *rest), _ = paged([70, 0, 1], 16, 128, torch.bfloat16)
     result = replayed(lambda q: ops.paged_attention(q, *rest), q)
     assert torch.equal(result, ops.paged_attention(q, *rest))
+
+
+def test_a_row_that_ends_inside_16_bytes_gets_no_descriptor(monkeypatch):
+    monkeypatch.setattr(kernels, "attention_generation", lambda device: "sm_90")
+    wide = randn(1, 1, 4, 16, dtype=torch.bfloat16)
+    assert kernels.attention_strides(wide[..., :8]) and not kernels.attention_strides(wide[..., :7])

@@ -135,11 +135,19 @@ def _packed(
 
 
 def _spans(bounds: tuple[torch.Tensor, ...], low: int, high: int) -> torch.Tensor:
-    place, first, end = bounds
+    return (_run_spans if is_plain(*bounds) else _traced_spans)(*bounds, low, high)
+
+
+def _run_spans(
+    place: torch.Tensor, first: torch.Tensor, end: torch.Tensor, low: int, high: int
+) -> torch.Tensor:
     end = torch.maximum(first, end)
     return torch.stack([(place + step).clamp(first, end) for step in (low, high)], 1).int()
 
 
+# An operator of its own, since Inductor 2.11 fails on these clamps when it writes GPU code.
+_traced_spans = torch.library.custom_op("tritonize::attention_spans", _run_spans, mutates_args=())
+_traced_spans.register_fake(_run_spans)
 _traced = torch.library.custom_op("tritonize::attention", attention_run, mutates_args=())
 _traced_gradients = torch.library.custom_op(
     "tritonize::attention_backward", attention_gradients, mutates_args=()

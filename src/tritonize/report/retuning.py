@@ -39,7 +39,7 @@ def retuning_report(record: Retuning) -> Iterator[RenderableType]:
     actions = [entry.action for entry in record.entries]
     counts = ", ".join(f"{actions.count(action)} {action}" for action in dict.fromkeys(actions))
     done = f"Updated {record.file}" if record.written else f"Left {record.file} as it was"
-    yield Text(f"{done}, in {record.seconds:.0f} s: {counts}.", "bold")
+    yield Text(f"{done}, in {record.seconds:.0f} s: {counts or 'nothing to tune'}.", "bold")
 
 
 def _settings(config: Config) -> str:

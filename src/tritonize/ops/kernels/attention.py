@@ -67,6 +67,8 @@ def attention_strides(x: torch.Tensor) -> list[int] | None:
         return None
     strides = [step if size > 1 else 16 for size, step in zip(x.shape, x.stride(), strict=True)]
     aligned = all(step > 0 and step * x.itemsize % 16 == 0 for step in strides[:-1])
+    # A store writes whole pieces of 16 bytes, past the end of a row if need be.
+    aligned &= x.ndim == 2 or x.shape[-1] * x.itemsize % 16 == 0
     return [*strides[:-1], 1] if aligned and x.stride(-1) == 1 and x.data_ptr() % 16 == 0 else None
 
 
