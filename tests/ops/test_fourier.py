@@ -140,7 +140,8 @@ def test_bad_arguments_raise_as_in_torch(name, dtype, options, says):
         getattr(torch.fft, name)(x, **options)
     with pytest.raises((RuntimeError, IndexError, TypeError), match=says) as ours:
         getattr(ops, name)(x, **options)
-    assert isinstance(theirs.value, ours.type)
+    kind = next(k for k in (RuntimeError, IndexError, TypeError) if isinstance(theirs.value, k))
+    assert isinstance(ours.value, kind)
 
 
 def test_a_convolution_too_long_for_32_bit_places():

@@ -8,6 +8,10 @@ from torch.autograd import forward_ad
 from tritonize.runtime.checks import INTERPRETED
 
 
+class DtypeError(TypeError, RuntimeError):
+    """Which of the two PyTorch raises depends on its version."""
+
+
 def require_tensor(
     op: str,
     name: str,
@@ -22,7 +26,7 @@ def require_tensor(
     if tensor.layout != layout:
         raise RuntimeError(f"{op}: {name} must have the layout {layout}, not {tensor.layout}")
     if tensor.dtype not in dtypes:
-        raise RuntimeError(f"{op}: {name} must be of {_either(dtypes)}, not {tensor.dtype}")
+        raise DtypeError(f"{op}: {name} must be of {_either(dtypes)}, not {tensor.dtype}")
     if ranks and tensor.ndim not in ranks:
         raise RuntimeError(f"{op}: {name} must have rank {_either(ranks)}, not {tensor.ndim}")
     if beside is not None and tensor.device != beside.device:
