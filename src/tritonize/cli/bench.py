@@ -18,22 +18,12 @@ def bench(
         typer.Argument(metavar="[CANDIDATE]...", help="Any callable: file.py, or file.py:name."),
     ] = None,
     inputs: options.Inputs = None,
-    sweeps: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--sweep",
-            metavar="NAME=SIZES",
-            help="Run over sizes: N=1000,3000, or N=256..8192 for each doubling. N is a size in "
-            "--input, or a constant at the top of REF.",
-        ),
-    ] = None,
+    sweeps: options.Sweeps = None,
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
     device: Annotated[str, typer.Option(metavar="cuda|cpu", help="Where to time.")] = "cuda",
-    max_autotune: Annotated[
-        bool, typer.Option("--max-autotune", help="Add torch.compile in that mode.")
-    ] = False,
+    max_autotune: options.MaxAutotune = False,
     no_compile: Annotated[
         bool, typer.Option("--no-compile", help="Leave torch.compile out.")
     ] = False,
@@ -53,9 +43,7 @@ def bench(
         Path | None,
         typer.Option("--output", "-o", metavar="RESULTS", help="Add the records to this file."),
     ] = None,
-    table: Annotated[
-        Path | None, typer.Option("--csv", metavar="FILE", help="Write the records as a table.")
-    ] = None,
+    table: options.Csv = None,
     as_json: options.Json = False,
 ) -> None:
     """Time eager PyTorch, torch.compile and candidates side by side, against the roofline."""

@@ -1,5 +1,6 @@
 """The arguments and options that mean the same in every command."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +17,15 @@ Inputs = Annotated[
         metavar="SPEC",
         help="An example argument, in place of get_inputs(); repeat it for each. "
         "As in 'bf16[4096,1024]', 'i64[4096]:0..50257' or 0.5.",
+    ),
+]
+Sweeps = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--sweep",
+        metavar="NAME=SIZES",
+        help="Several sizes: N=1000,3000, or N=256..8192 for each doubling. N is a size in "
+        "--input, or a constant at the top of the file.",
     ),
 ]
 Tf32 = Annotated[bool, typer.Option("--tf32", help="The reference allows TF32 in matmuls.")]
@@ -42,6 +52,12 @@ Atol = Annotated[
 ]
 Timeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="The limit on one call of a candidate.")
+]
+MaxAutotune = Annotated[
+    bool, typer.Option("--max-autotune", help="Time torch.compile in that mode too.")
+]
+Csv = Annotated[
+    Path | None, typer.Option("--csv", metavar="FILE", help="Write the records as a table.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 

@@ -25,15 +25,7 @@ def port(
         ),
     ] = None,
     inputs: options.Inputs = None,
-    sweeps: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--sweep",
-            metavar="NAME=SIZES",
-            help="Port several sizes: N=1000,3000, or N=256..8192 for each doubling. N is a size "
-            "in --input, or a constant at the top of FILE.",
-        ),
-    ] = None,
+    sweeps: options.Sweeps = None,
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,

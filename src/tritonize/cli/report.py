@@ -22,9 +22,7 @@ def report(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="PAGE.html", help="The page to write.")
     ] = None,
-    table: Annotated[
-        Path | None, typer.Option("--csv", metavar="FILE", help="Write every record as a table.")
-    ] = None,
+    table: options.Csv = None,
     as_json: options.Json = False,
 ) -> None:
     """Summarise stored results, and draw them as one HTML file that works offline."""

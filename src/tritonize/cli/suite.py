@@ -42,9 +42,7 @@ def suite(
         str,
         typer.Option("--device", metavar="DEVICE", help="cuda, or cpu for PyTorch candidates."),
     ] = "cuda",
-    max_autotune: Annotated[
-        bool, typer.Option("--max-autotune", help="Time torch.compile's max-autotune mode too.")
-    ] = False,
+    max_autotune: options.MaxAutotune = False,
     exact_shapes: options.ExactShapes = False,
     finite: options.Finite = False,
     rtol: options.Rtol = None,
@@ -75,9 +73,7 @@ def suite(
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT.")
     ] = None,
-    table: Annotated[
-        Path | None, typer.Option("--csv", metavar="FILE", help="Write the records as a table.")
-    ] = None,
+    table: options.Csv = None,
     as_json: options.Json = False,
 ) -> None:
     """Generate, check and time many problems, and report on them. It resumes where it stopped."""
