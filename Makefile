@@ -5,16 +5,20 @@ PYTEST := pytest -q -n auto --maxprocesses 8 --dist loadfile
 # The oldest Triton that is supported, with a torch that allows it.
 INSTALL := $(BIN)/pip install -q -e '.[dev]' triton==3.6.0
 
-.PHONY: demo test test-newest lint
+.PHONY: demo test test-slow test-newest lint
 
 demo: $(VENV)/.ready
 	mkdir -p build
 	$(BIN)/tritonize optimize examples/softmax.py -o build/softmax_triton.py
 
 test: $(VENV)/.ready
-	$(BIN)/$(PYTEST)
+	$(BIN)/$(PYTEST) -m "not slow"
 
-# The same tests on the newest torch and Triton that pip resolves.
+# Compiling all that is shipped for every target, a real Ray cluster, and the longest reductions.
+test-slow: $(VENV)/.ready
+	TRITONIZE_EVERY_TARGET=1 $(BIN)/$(PYTEST) -m slow
+
+# Both kinds on the newest torch and Triton that pip resolves.
 test-newest: $(VENV)-newest/.ready
 	$(VENV)-newest/bin/$(PYTEST)
 

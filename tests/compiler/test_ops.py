@@ -121,6 +121,7 @@ def test_matrix_program(name):
 
 @pytest.mark.parametrize("example", [(3, 2**19), (2**13, 40)], ids=["wide", "tall"])
 @pytest.mark.parametrize("name", ["sum_rows", "sum_columns", "softmax", "std", "max_with_index"])
+@pytest.mark.slow
 def test_split_reductions(name, example):
     program, _ = MATRIX[name]
     result = compiled(program, torch.empty(example, device="meta"))

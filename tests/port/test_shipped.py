@@ -29,6 +29,7 @@ ATTENTION = ["attention_forward", "attention_prepare", "attention_backward"]
         ("paged", TIGHTEST, ["paged_parts", "paged_merge"], {"WIDE": 256}),
     ],
 )
+@pytest.mark.slow
 def test_the_most_demanding_launches_fit(ported, name, targets, kernels, on_nvidia):
     targets = "all" if os.environ.get("TRITONIZE_EVERY_TARGET") == "1" else targets
     porting = ported(f"shipped.py:{name}", targets)

@@ -63,6 +63,7 @@ def fit(tmp_path_factory):
         yield fit
 
 
+@pytest.mark.slow
 def test_the_default_of_every_plan_fits_every_target(fit):
     generated, fits = fit(STRESSING, targets=[target.name for target in TARGETS])
     assert {name: (x.fits, x.entries, x.reason) for name, x in fits.items()} == {

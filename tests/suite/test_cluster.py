@@ -29,6 +29,7 @@ def seen():
         yield json.loads(Path(home, "seen.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_lost_nodes_task_is_run_on_another_from_the_content_of_its_files(seen):
     suite = seen["suite"]
     assert "will be tried again" in suite["stderr"], suite["stderr"]
@@ -41,6 +42,7 @@ def test_a_lost_nodes_task_is_run_on_another_from_the_content_of_its_files(seen)
     assert (suite["status"], outcome["left"]) == (1, [])
 
 
+@pytest.mark.slow
 def test_a_gpu_has_one_task_at_a_time(seen):
     spans = sorted(seen["gpus"]["spans"])
     assert (seen["gpus"]["seats"], len(spans)) == (2, 20)

@@ -135,7 +135,8 @@ def _packed(
 
 
 def _spans(bounds: tuple[torch.Tensor, ...], low: int, high: int) -> torch.Tensor:
-    return (_run_spans if is_plain(*bounds) else _traced_spans)(*bounds, low, high)
+    place, first, end = bounds
+    return (_run_spans if is_plain(*bounds) else _traced_spans)(place, first, end, low, high)
 
 
 def _run_spans(
