@@ -9,6 +9,7 @@ import torch
 from tritonize.compat.torch_timing import placing_backend
 from tritonize.errors import InputError
 from tritonize.measure import OUT_OF_MEMORY
+from tritonize.measure.audit import Audit
 from tritonize.measure.fresh import Fresh
 from tritonize.measure.stage import Gap, Stage
 from tritonize.problem.load import load_problem
@@ -140,3 +141,12 @@ def test_inputs_with_rules_come_from_the_file(write):
     first, second = values_of(stage, Fresh(stage), 1, 2)
     assert not torch.equal(first, second)
     assert [float(first.sum()), float(second.sum())] == pytest.approx([1, 1])
+
+
+def test_on_the_cpu_few_calls_leave_anything_on_the_heap(write):
+    stage = staged(write("def f(x):\n    return x + 1"), "f32[8]")
+    audit = Audit(stage)
+    for _ in range(500):
+        audit.refresh()
+        audit.note("eager", stage.eager.thunk())
+    assert 4 <= len(audit._digests["eager"]) < 60 and audit.repeatable

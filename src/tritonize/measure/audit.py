@@ -47,6 +47,7 @@ class Audit:
         self._stage, self.fresh = stage, Fresh(stage)
         self._numbers, self._number = itertools.count(1), 0
         self._digests: dict[str, dict[int, Digest]] = collections.defaultdict(dict)
+        self._calls: collections.Counter[str] = collections.Counter()
         self._lazy: dict[str, str] = {}
         self._picks: dict[tuple[int, torch.device], torch.Tensor] = {}
         self._plain: set[type] = {torch.Tensor, torch.nn.Parameter}
@@ -74,7 +75,11 @@ class Audit:
             if isinstance(leaf, torch.Tensor) and type(leaf) not in self._plain:
                 self._lazy[name] = type(leaf).__name__
                 return
-        self._digests[name][self._number] = self._digest(result, self._stage.changed)
+        self._calls[name] += 1
+        # On a CPU a digest splits the heap's free block, so the next result pays for new pages.
+        keeps = random.SystemRandom().random() * self._calls[name] < _FEWEST_REPLAYS
+        if keeps or self._stage.device.type != "cpu":
+            self._digests[name][self._number] = self._digest(result, self._stage.changed)
 
     @functools.cached_property
     def repeatable(self) -> bool:
