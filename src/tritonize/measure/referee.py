@@ -159,16 +159,18 @@ class Referee(contextlib.ExitStack):
             return answer, 1e6 * (time.perf_counter() - began)
 
         for _ in range(4):
-            _, seen_us = clocked("repeat", count)
-            if seen_us <= apart * (count * claimed_us + 5000):
-                return []
-            # If the machine has become busy, then the worker's clock shows that too.
+            # A busy CPU can slow the sampling tenfold, and so make a false time look likely.
+            if self.options.device == "cuda":
+                _, seen_us = clocked("repeat", count)
+                if seen_us <= apart * (count * claimed_us + 5000):
+                    return []
+            # Both clocks time the same calls, so a machine that has become busy shows on both.
             theirs_us, ours_us = clocked("time_again")
             if ours_us <= apart * (theirs_us + 5000):
                 return []
         detail = (
-            f"A call takes {claimed_us:,.1f} us by the worker's clock, but "
-            f"{seen_us / count:,.1f} us by another process's."
+            f"The same calls take {theirs_us:,.1f} us by the worker's clock, but "
+            f"{ours_us:,.1f} us by another process's."
         )
         return [Flag(kind="timer", detail=detail)]
 
