@@ -17,7 +17,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma,
     warpgroup_mma_wait,
 )
-from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonDescriptor
 
 from tritonize.ops.kernels.attention_device import ATTENTION_LOG2E, attention_blocks, attention_span
 
@@ -256,7 +256,7 @@ def hopper_launch(
     tiles = sequences * triton.cdiv(queries, 64 * groups)
     layout = gl.NVMMASharedLayout(128, 16, 4)
     descriptors = [
-        TensorDescriptor(x, list(x.shape), strides, [1, 1, rows, dim], layout)
+        GluonDescriptor(x, list(x.shape), strides, [1, 1, rows, dim], layout)
         for (x, strides), rows in zip(views, (64, 128, 128, 64), strict=True)
     ]
     hopper_forward[(min(tiles, processors),)](
