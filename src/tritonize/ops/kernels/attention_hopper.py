@@ -17,7 +17,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma,
     warpgroup_mma_wait,
 )
-from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonDescriptor
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonView
 
 from tritonize.ops.kernels.attention_device import ATTENTION_LOG2E, attention_blocks, attention_span
 
@@ -140,8 +140,9 @@ def hopper_attend(results, rings, batons, sizes, rounds, G: gl.constexpr):
                 scores, peak, total, fade = hopper_softmax(
                     scores, peak, total, block, blocks, span, scale
                 )
-                # Waiting again for what is there stops ptxas from moving the next wait above the
-                # softmax. Three groups have enough to overlap without, and no registers for it.
+                # Waiting again for what is there stops ptxas from moving the next wait above
+                # the softmax. Three groups have enough to overlap without, and no registers
+                # for it.
                 if GROUPS == 2:
                     hopper_take(vs, count)
                 out, weights, scores, total = warpgroup_mma_wait(
@@ -206,7 +207,7 @@ def hopper_forward(
     paired,
     GROUPS: gl.constexpr,
 ):
-    """One program stays on each multiprocessor, so that a tile loads while the last one ends."""
+    """A program stays on each multiprocessor, so a tile loads while the last one ends."""
     qs, ks, vs = (
         hopper_ring(q_desc, GROUPS, 1),
         hopper_ring(k_desc, 2, GROUPS),
@@ -247,7 +248,7 @@ def hopper_forward(
 def hopper_launch(
     views: list[tuple[torch.Tensor, list[int]]], log_sums: torch.Tensor, sizes: tuple, dim: int
 ) -> None:
-    """`views` are q, k, v and the result with their strides; `sizes` as `attention_forward`'s."""
+    """`views` are q, k, v and the result with strides; `sizes` as `attention_forward`'s."""
     sequences, _, _, queries, keys, low, high, _ = sizes
     processors = torch.cuda.get_device_properties(log_sums.device).multi_processor_count
     sloped = low <= -queries and high < keys
@@ -256,7 +257,7 @@ def hopper_launch(
     tiles = sequences * triton.cdiv(queries, 64 * groups)
     layout = gl.NVMMASharedLayout(128, 16, 4)
     descriptors = [
-        GluonDescriptor(x, list(x.shape), strides, [1, 1, rows, dim], layout)
+        GluonView(x, list(x.shape), strides, [1, 1, rows, dim], layout)
         for (x, strides), rows in zip(views, (64, 128, 128, 64), strict=True)
     ]
     hopper_forward[(min(tiles, processors),)](
