@@ -5,6 +5,7 @@ from collections.abc import Collection
 import torch
 from torch.autograd import forward_ad
 
+from tritonize.compat.torch_forward_ad import in_dual_level
 from tritonize.runtime.checks import INTERPRETED
 
 
@@ -34,7 +35,7 @@ def require_tensor(
     if not (tensor.is_cuda or INTERPRETED or tensor.is_meta):
         raise RuntimeError(f"{op}: {name} must be on a GPU, or else set TRITON_INTERPRET=1")
     # PyTorch would drop the tangent at a custom operator, and report a derivative of zero.
-    if forward_ad._current_level >= 0 and layout == torch.strided and _has_tangent(tensor):
+    if in_dual_level() and layout == torch.strided and _has_tangent(tensor):
         raise NotImplementedError(f"{op}: {name} has a tangent, but there is no forward-mode AD")
 
 
