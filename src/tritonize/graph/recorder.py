@@ -177,8 +177,7 @@ class Recorder:
             result = op(*args, **kwargs)
         if not written and any(result is tensor for tensor in tensors):
             return result
-        if tensors and tensors[0].device.type == "cuda" and getattr(result, "is_cpu", False):
-            raise LeavesDeviceError
+        _require_one_device(tensors, result)
         node.written, node.returns_sequence = tuple(written), isinstance(result, list | tuple)
         targets = list(leaves([named[key] for key in written]))
         fresh = [
@@ -219,6 +218,15 @@ class Recorder:
 
 
 _NEVER_DECOMPOSED = ("matmul", "linear.", "conv", "einsum", "scaled_dot", "lstm", "gru", "rnn_")
+
+
+def _require_one_device(operands: list[torch.Tensor], result: Any) -> None:
+    """A generated file puts every tensor on its inputs' device."""
+    if not isinstance(result, torch.Tensor):  # Among several results, a seed may be elsewhere.
+        return
+    device, source = result.device, (operands or [result])[0].device
+    if (source.type == "cuda" and device != source) or device.type not in ("cpu", "cuda"):
+        raise LeavesDeviceError(str(device))
 
 
 def layout_of(sizes: list[int], strides: list[int]) -> tuple[int, ...]:

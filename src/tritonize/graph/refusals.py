@@ -21,9 +21,10 @@ class BranchOnValueError(RefusalError):
 
 
 class LeavesDeviceError(RefusalError):
-    def __init__(self) -> None:
+    def __init__(self, device: str = "cpu") -> None:
+        place = "the CPU" if device == "cpu" else f'the device "{device}"'
         super().__init__(
-            "this moves a tensor to the CPU, where no kernel can follow",
+            f"this moves a tensor to {place}, where no kernel can follow",
             "Return the tensor, and move it in the caller.",
         )
 
