@@ -89,6 +89,63 @@ def test_profiler_marks_generators_and_the_generic_device_functions_work(ported,
     assert kernel.config["TAG"] == "cuda"
 
 
+PLACING = """
+    TABLE, MOVED = torch.ones(4), torch.ones(4).cuda()
+
+    @triton.jit
+    def pair(x, table):
+        tl.store(x, tl.load(table))
+
+    def run(x):
+        {launches}
+"""
+ON_CPU = ["TABLE", "torch.arange(4)[1:].float() * 2", "torch.ones_like(x, device='cpu')", "x.cpu()"]
+ON_GPU = [
+    "MOVED",
+    "x",
+    "TABLE.to(x.device)",
+    "TABLE.to(x)",
+    "TABLE if TABLE.is_cuda else TABLE.cuda()",
+    "torch.as_tensor(TABLE, device='cuda')",
+    "torch.ones(4, pin_memory=True)",
+    "torch.empty(4, device='cuda').copy_(TABLE)",
+    "x.cpu().cuda()",
+    "x * torch.tensor(2.0)",
+    "torch.empty(0)",
+]
+
+
+@pytest.mark.parametrize("before", ["pass", "x.to('cpu'), x[0].item()"], ids=["meta", "real"])
+def test_a_launch_with_a_cpu_tensor_would_fail(ported, tmp_path, before):
+    def misfits(*tables):
+        launches = "\n        ".join([before, *(f"pair[(1,)](x, {each})" for each in tables)])
+        file = written(tmp_path, PLACING.format(launches=launches))
+        (result,) = ported(file, "h100", ["f32[4]"]).targets
+        found = [(m.kind, m.detail) for kernel in result.kernels for m in kernel.misfits]
+        assert result.fits == (not found)
+        return found
+
+    assert misfits(*(each for each in ON_GPU if before != "pass" or "cpu" not in each)) == []
+    for table in ON_CPU:
+        ((kind, detail),) = misfits(table)
+        assert kind == "CPU tensor" and "would fail, since table is a CPU tensor" in detail
+
+
+def test_inputs_and_weights_are_on_the_gpu_wherever_they_were_made(ported, tmp_path):
+    text = """
+        X, WEIGHT = torch.ones(4), torch.ones(4)
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(WEIGHT)
+            def forward(self, x):
+                fill[(1,)](x, x[0].item())
+                fill[(1,)](self.weight)
+        def get_inputs(): return [X]
+    """
+    assert ported(written(tmp_path, text), "h100").fits
+
+
 FALLING_BACK = """
     def caught(x):
         for warps in (32, 4):

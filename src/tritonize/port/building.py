@@ -14,6 +14,7 @@ from tritonize.compat.triton_jit import Specialization
 from tritonize.launches.binary import Binary, binary_of, misfits_of
 from tritonize.launches.capture import Captured
 from tritonize.launches.compile import explained
+from tritonize.launches.host import host_arguments
 from tritonize.port.forking import Crash, Pool
 from tritonize.port.sources import reachable
 from tritonize.records.porting import Misfit, MisfitKind
@@ -125,8 +126,15 @@ class Builder:
         misfits = misfits_of(known, captured.launch.grid, self.target)
         if known.scratch_bytes and not captured.call.has_allocator:
             misfits.append(_NO_ALLOCATOR)
+        if not captured.call.warmup:
+            misfits += map(_on_cpu, host_arguments(captured.launch))
         passed_over = any(misfit.kind in _PASSED_OVER for misfit in misfits)
         return Built(captured, known, misfits, passed_over, options, digest)
+
+
+def _on_cpu(name: str) -> Misfit:
+    detail = f"the launch would fail, since {name} is a CPU tensor: move it to the GPU"
+    return Misfit(kind="CPU tensor", detail=detail)
 
 
 def _misfit(outcome: Refusal | Crash, printed: str, captured: Captured, target: Target) -> Misfit:

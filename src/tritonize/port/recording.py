@@ -17,6 +17,7 @@ from tritonize.compat.triton_binaries import DoesNotFit
 from tritonize.compat.triton_capture import without_benchmarks
 from tritonize.errors import InputError
 from tritonize.launches.capture import Captured, captured_launches
+from tritonize.launches.host import HostTensors, take_for_gpu
 from tritonize.port.sources import kernels_in
 from tritonize.port.subject import Subject, import_subject, subject_of
 from tritonize.problem.errors import is_user_file, shown, user_error, user_line
@@ -75,7 +76,8 @@ def _load(spec: ProblemSpec, target: Target, recording: Recording) -> Subject | 
                 )
             return bool(found)
 
-        module = import_subject(spec, excuse)
+        with HostTensors(by_name=False):
+            module = import_subject(spec, excuse)
         recording.defined = kernels_in(module)
         recording.launches += [("import", captured) for captured in found]
         has_inputs = spec.inputs or any(hasattr(module, n) for n in ("get_inputs", "make_inputs"))
@@ -103,6 +105,7 @@ def _forward(
         try:
             with captured_launches(target, admit) as found:
                 function, inputs = subject.build(place[0]), subject.inputs(place[0])
+                take_for_gpu(tensors_in((function, inputs)))
                 with _running(subject, place[1]):
                     function(*inputs)
             break
@@ -135,7 +138,13 @@ def _may_need_values(error: BaseException, subject: Subject) -> bool:
 
 @contextlib.contextmanager
 def _running(subject: Subject, device: str) -> Iterator[None]:
-    with subject.running(device), real_bodies(lambda: subject.running(device)):
+    with _modes(subject, device), real_bodies(lambda: _modes(subject, device)):
+        yield
+
+
+@contextlib.contextmanager
+def _modes(subject: Subject, device: str) -> Iterator[None]:
+    with subject.running(device), HostTensors(by_default=not subject.problem.default_device):
         yield
 
 
@@ -147,6 +156,7 @@ def _backward(
         try:
             function = subject.build(place[0])
             inputs = map_tensors(subject.inputs(place[0]), _wanting_gradient)
+            take_for_gpu(tensors_in((function, inputs)))
             with _running(subject, place[1]):
                 outputs = [x for x in tensors_in(function(*inputs)) if x.grad_fn is not None]
         except DoesNotFit:

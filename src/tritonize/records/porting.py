@@ -15,6 +15,7 @@ MisfitKind = Literal[
     "cluster size",
     "parameter bytes",
     "allocator",
+    "CPU tensor",
     "unsupported type",
     "unsupported instruction",
     "static assertion",
