@@ -1,22 +1,23 @@
 """What is generated fits every target: by its plan's default, or else by an entry."""
 
 import dataclasses
+import functools
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
-from compiling_programs import imported
+from compiling_programs import compiled, imported, tensor
 
 from tritonize.compiler.generate import generate
 from tritonize.launches.record import record_launches
 from tritonize.port.driver import Porter
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec, Settings
-from tritonize.records.optimization import Optimization, TableEntry
+from tritonize.records.optimization import Optimization, TableEntry, TargetFit
 from tritonize.runtime import launcher, plans
-from tritonize.search import fitting
-from tritonize.search.tuning import CANDIDATES
+from tritonize.search import fitting, optimize
+from tritonize.search.tuning import CANDIDATES, compiled_trials
 from tritonize.search.writing import with_table
 from tritonize.targets import TARGETS, targets_named
 
@@ -154,6 +155,91 @@ def test_the_launcher_takes_the_model_then_the_architecture(gpus, warps):
     ):
         launcher.first_launch((), SimpleNamespace(__name__="k"), plan, (x,), (5,), (), ())
     assert chosen["num_warps"] == warps
+
+
+def optimized(folder, reference, old, new, target="sm_90"):
+    """What `optimize` makes of a file with this edit, and each source that it checked."""
+
+    def edited(generated, entries):
+        assert old in generated.source
+        return with_table(generated, entries).replace(old, new)
+
+    def check(checker, candidate, **options):
+        checked.append(candidate.path.read_text())
+        return true_check(checker, candidate, **options)
+
+    (folder / "f.py").write_text(reference)
+    checked, true_check = [], optimize.Checker.check
+    with (
+        mock.patch.object(optimize, "with_table", edited),
+        mock.patch.object(fitting, "with_table", edited),
+        mock.patch.object(fitting, "TARGETS", targets_named([target])),
+        mock.patch.object(optimize.Checker, "check", check),
+    ):
+        return optimize.optimize(ProblemSpec.parse(folder / "f.py"), target=target), checked
+
+
+without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU overrules --target")
+
+
+@without_gpu
+def test_the_target_of_the_check_gets_its_entry_before_the_check_that_counts(tmp_path):
+    outcome, checked = optimized(tmp_path, FLAT, '"num_warps": 4', '"num_warps": 32', "mi300x")
+    assert (outcome.record.verdict, outcome.record.method.compiled_for) == ("correct", "mi300x")
+    (fit,) = outcome.record.targets
+    assert (fit.fits, fit.evidence) == (True, "compiled only")
+    table = {("f_kernel", "gfx942", ()): {"num_warps": 16}}
+    assert imported(outcome.source).TUNED == imported(checked[-1]).TUNED == table
+    assert checked[-1].rpartition("gpu_names = ")[0] in outcome.source
+
+
+@without_gpu
+@pytest.mark.slow
+def test_a_target_of_the_check_that_nothing_fits_fails_it(tmp_path):
+    edit = '"num_warps": 4} | tuned', '"num_warps": 32}'
+    outcome, checked = optimized(tmp_path, FLAT, *edit, "gfx942")
+    assert ([x.check for x in outcome.record.failures], len(checked)) == (["compile"], 1)
+
+
+# Four stages of these tiles need 384 KiB of shared memory, which no GPU has.
+TOO_DEEP = (
+    "config |= tuned |",
+    'config |= {"ROWS": 128, "COLS": 256, "DEPTH": 128, "num_warps": 8} | tuned |',
+)
+
+
+@pytest.mark.gpu
+def test_a_default_that_does_not_fit_this_gpu_is_mended_tuned_checked_and_timed(tmp_path):
+    here = "sm_{}{}".format(*torch.cuda.get_device_capability())
+    outcome, checked = optimized(tmp_path, PRODUCTS.replace("ones", "randn"), *TOO_DEEP, here)
+    record = outcome.record
+    assert record.verdict == "correct", record.failures
+    (fit,) = record.targets
+    assert (fit.evidence, [entry.size_class for entry in fit.entries]) == ("measured", [()])
+    assert record.tuned and record.timed
+    assert len(checked) == 2 and checked[-1] in outcome.source
+
+
+def test_a_kernel_that_misfits_at_two_sizes_takes_the_least_of_each_setting():
+    configs = [{"BLOCK": 64, "num_stages": 2}, {"BLOCK": 128, "num_warps": 4}]
+    entries = [TableEntry(kernel="k", gpu="sm_89", size_class=(8,), config=c) for c in configs]
+    fits = [TargetFit(target="sm_89", fits=True, entries=entries)]
+    (entry,) = fitting.for_every_size(fits, "sm_89")
+    assert (entry.size_class, entry.config) == ((), {"BLOCK": 64, "num_stages": 2, "num_warps": 4})
+    assert fitting.for_every_size(fits, "sm_90") == []
+
+
+def test_an_entry_for_every_size_yields_to_one_for_the_class_and_is_where_tuning_starts():
+    result = compiled(lambda x: x + 1, tensor(5))
+    result.module.gpu_names = lambda device: ("L4", "sm_89")
+    (launch,) = record_launches(lambda: result.call(tensor(5)))
+    result.module.TUNED[launch.name, "sm_89", ()] = {"num_stages": 1}
+    result.module.TUNED[launch.name, "sm_89", (8, False)] = {"num_stages": 2}
+    for size, stages in [(5, 2), (100, 1)]:
+        call = functools.partial(result.call, tensor(size))
+        ((_, configs),) = compiled_trials(result.module, result.runtime_names, call)
+        assert configs[0] == {"num_stages": stages}
+        assert {config["num_stages"] for config in configs} == {stages}
 
 
 @pytest.mark.gpu

@@ -7,12 +7,15 @@ from pydantic import BaseModel
 from tritonize.records.timing import Timing
 from tritonize.records.verdict import Failure, Limit, Method, Verdict
 
+Evidence = Literal["measured", "compiled only"]
+
 
 class TableEntry(BaseModel):
     kernel: str
     gpu: str
     """A model, or an architecture."""
     size_class: tuple[bool | int, ...]
+    """Empty for every class that has no entry of its own."""
     config: dict[str, int]
 
 
@@ -30,7 +33,7 @@ class TargetFit(BaseModel):
     target: str
     fits: bool | None
     """None if it could not be found out."""
-    evidence: Literal["measured", "compiled only"] = "compiled only"
+    evidence: Evidence = "compiled only"
     entries: list[TableEntry] = []
     """What the table holds for it, where a default does not fit."""
     reason: str | None = None

@@ -9,6 +9,7 @@ import triton
 
 # Configurations by kernel, GPU and size class. Anything else gets its plan's default. One for a
 # model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
+# The size class () stands for all others.
 TUNED: dict[tuple, dict[str, int]] = {}
 
 LAUNCHES: dict[tuple, tuple] = {}
@@ -52,7 +53,8 @@ def first_launch(
 ) -> None:
     device = tensors[0].device
     on_gpu = device.type == "cuda"
-    entries = [(kernel.__name__, gpu, size_class(extents)) for gpu in gpu_names(device)]
+    classes = (size_class(extents), ())
+    entries = [(kernel.__name__, gpu, size) for size in classes for gpu in gpu_names(device)]
     tuned = next((TUNED[entry] for entry in entries if entry in TUNED), {})
     programs, config = plan(tensors[0].element_size(), *extents, **tuned)
     if programs == 0:

@@ -78,6 +78,23 @@ def awaited(fitting: Future[list[TargetFit]]) -> list[TargetFit]:
         return _unknown("it took too long; `tritonize port` will say what fits")
 
 
+def for_every_size(fits: Sequence[TargetFit], target: str) -> list[TableEntry]:
+    """That target's entries, widened: a default that is too large is seldom so at one size only."""
+    entries = [entry for fit in fits if fit.target == target for entry in fit.entries]
+    widened: dict[str, TableEntry] = {}
+    for entry in entries:
+        # The search only ever lowers a setting of a kernel that is too large.
+        other = widened.get(entry.kernel, entry).config
+        least = {name: min(value, other.get(name, value)) for name, value in entry.config.items()}
+        widened[entry.kernel] = entry.model_copy(update={"size_class": (), "config": other | least})
+    return list(widened.values())
+
+
+def as_on(target: str, source: str, generated: Generated) -> str:
+    """For a check without a GPU, whose tensors would lead the launcher to no entry."""
+    return f"{source}\n{generated.runtime_names['gpu_names']} = lambda device: ({target!r},)\n"
+
+
 def _unknown(reason: str) -> list[TargetFit]:
     return [TargetFit(target=target.name, fits=None, reason=reason) for target in TARGETS]
 

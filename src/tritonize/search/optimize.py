@@ -16,11 +16,18 @@ from tritonize.port.driver import Porter
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
 from tritonize.records.generated import Generated
 from tritonize.records.measurement import Measurement, text_hash
-from tritonize.records.optimization import Optimization, TargetFit, TunedKernel
+from tritonize.records.optimization import (
+    Evidence,
+    Optimization,
+    TableEntry,
+    TargetFit,
+    TunedKernel,
+)
 from tritonize.records.timing import TRITON, Timing
 from tritonize.records.verdict import Verdict
-from tritonize.search.fitting import Fitter, awaited
+from tritonize.search.fitting import Fitter, as_on, awaited, for_every_size
 from tritonize.search.writing import finished, stored_by_content, with_table
+from tritonize.targets import target_named
 from tritonize.verify.checker import Checker
 from tritonize.worker import Worker, WorkerError
 from tritonize.worker.gpu import gpu_is_likely
@@ -75,43 +82,60 @@ def optimize(
             if gpu and not referee:
                 referee = stack.enter_context(Referee(spec, contest, isolate, env))
 
-        tuned: list[TunedKernel] = []
-        here = ""
+        here = target_named(target).name
         if gpu and generated.kernels:
-            progress("Tuning")
             here = bench.call(f"{_WORKBENCH}:architecture")
-            draft = stored_by_content(folder, generated.source)
+
+        def tune(entries: list[TableEntry]) -> list[TunedKernel]:
+            if not (gpu and generated.kernels):
+                return []
+            progress("Tuning")
+            arguments = spec, stored_by_content(folder, with_table(generated, entries)), generated
             # If the kernels are at fault, the checker says how.
             with contextlib.suppress(WorkerError):
-                arguments = spec, draft, generated
                 bench.call(f"{_WORKBENCH}:prepare_tuning", *arguments, timeout=_COMPILE_SECONDS)
                 if referee and alone is not contextlib.nullcontext:
                     referee.settle()  # The gate takes this task for idle while it waits.
                     checker.settle()
                 with alone():
-                    tuned = bench.call(f"{_WORKBENCH}:finish_tuning", timeout=_COMPILE_SECONDS)
-        source = with_table(generated, tuned)
-        candidate = CandidateSpec(stored_by_content(folder, source), generated.name)
+                    return bench.call(f"{_WORKBENCH}:finish_tuning", timeout=_COMPILE_SECONDS)
+            return []
 
-        if generated.kernels and not porter and (gpu or not isolate):
-            porter = stack.enter_context(Porter(env))
-        fits: list[TargetFit] = []
-        with Fitter(folder, bench, porter) as fitter:  # It has ended before anything is timed.
-            fitting = fitter.submit(spec, generated) if generated.kernels else None
+        def check(entries: list[TableEntry]) -> tuple[CandidateSpec, Verdict]:
             progress("Checking" if gpu else "Checking in Triton's interpreter")
-            verdict = checker.check(
-                candidate,
+            source = with_table(generated, entries)
+            if entries and not gpu:
+                source = as_on(here, source, generated)
+            file = CandidateSpec(stored_by_content(folder, source), generated.name)
+            return file, checker.check(
+                file,
                 own=True,
                 needs_kernel=False,
                 seed=seed,
                 target=target,
                 timeout=contest.timeout,
             )
-            if fitting and verdict.correct:
-                progress("Compiling for other GPUs")
-                # What ran on this GPU fits it, and an entry would change what was checked.
-                ran = TargetFit(target=here, fits=True, evidence="measured")
-                fits = [ran if fit.target == here else fit for fit in awaited(fitting)]
+
+        tuned = tune([])
+        if generated.kernels and not porter and (gpu or not isolate):
+            porter = stack.enter_context(Porter(env))
+        fits: list[TargetFit] = []
+        with Fitter(folder, bench, porter) as fitter:  # It has ended before anything is timed.
+            fitting = fitter.submit(spec, generated) if generated.kernels else None
+            candidate, verdict = check([*tuned])
+            # Defaults nearly always fit, so the first check does not wait to hear that they do.
+            may_not_fit = any(failure.check == "compile" for failure in verdict.failures)
+            if fitting and (verdict.correct or may_not_fit):
+                progress("Compiling for other GPUs" if verdict.correct else f"Fitting to {here}")
+                fits = awaited(fitting)
+        if mending := [] if verdict.correct else for_every_size(fits, here):
+            tuned = tune(mending)
+            candidate, verdict = check([*tuned, *mending])
+        # What passed here fits, and any other entry would change what was checked.
+        evidence: Evidence = "measured" if gpu else "compiled only"
+        checked = TargetFit(target=here, fits=True, evidence=evidence, entries=mending)
+        fits = [checked if x.target == here and (gpu or mending) else x for x in fits]
+        fits = fits if verdict.correct else []
         run: list[Measurement] = []
         if referee and (options or (gpu and verdict.correct)):
             if gpu:

@@ -164,9 +164,11 @@ def compiled_trials(
     """`call` runs the file's function once. `names` are the file's names for the runtime's."""
     # Launches that would share an entry are tuned as the last of them.
     sites = {(s.kernel.fn, size_class(s.extents)): s for s in launch_sites(module, names, call)}
-    trials = [
-        (site, site.distinct([{}, *candidates(site.plan, site.extents)])) for site in sites.values()
-    ]
+    trials = []
+    for site in sites.values():
+        # Where the default does not fit this GPU, the table holds what makes it fit.
+        configs = [site.in_use | config for config in [{}, *candidates(site.plan, site.extents)]]
+        trials.append((site, site.distinct(configs)))
     compile_ahead(trials)
     return trials
 
