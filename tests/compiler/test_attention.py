@@ -9,10 +9,6 @@ import torch.nn.functional as F
 from compiling_programs import DEVICE, assert_matches, assert_same, compiled, tensor
 from ruff.__main__ import find_ruff_bin
 
-from tritonize.problem.spec import ProblemSpec
-from tritonize.search import trying
-from tritonize.search.retune import retune
-
 INF = math.inf
 
 
@@ -155,19 +151,13 @@ def test_inside_a_module():
     assert_same(file.call(x := tensor(3, 6, 8)), model(x))
 
 
-def test_the_file_stands_alone_and_keeps_its_promises(tmp_path, monkeypatch):
+def test_the_file_stands_alone_and_keeps_its_promises():
     file = compiled(plain, *(args := qkv(2)))
     unwanted = ("import tritonize", "from tritonize", "hopper", "def attention_backward")
     assert not any(word in file.source for word in unwanted)
     assert "sm_100" in file.module.ATTENTION_CONFIGS
     command = [find_ruff_bin(), "check", "--isolated", "--no-cache", "--stdin-filename=file.py"]
     assert subprocess.run(command, input=file.source, text=True).returncode == 0
-
-    machine = {"gpu": "Test GPU", "torch_version": "2", "triton_version": "3"}
-    monkeypatch.setattr(trying, "machine", lambda: machine)
-    (path := tmp_path / "plain.py").write_text(file.source)
-    spec = ProblemSpec.parse(f"{path}:plain", ["f32[2,5,4]"] * 3)
-    assert "not tuned" in retune([spec], isolate=False, device=DEVICE).notes[0]
 
     args[0].requires_grad_()
     result = torch.compile(file.call, fullgraph=True, backend="aot_eager")(*args)

@@ -57,7 +57,7 @@ def compile_launches(launches: Sequence[Launch], target: Target) -> list[Compile
     return results
 
 
-def precompile(launches: Sequence[Launch]) -> None:
+def precompile(launches: Iterable[Launch]) -> None:
     """Compile for the current GPU in parallel, so that the real launches find the disk cache full.
 
     A launch that does not compile is passed over: it raises when it is really launched.

@@ -24,11 +24,7 @@ def swept(spec: ProblemSpec, inputs: Sequence[str], sweeps: Sequence[str]) -> li
     A name stands for a size in the inputs, or for a constant at the top of the file, or both.
     """
     assert spec.path is not None
-    sizes = dict(map(_parse, sweeps))
-    if len(sizes) < len(sweeps):
-        raise InputError("--sweep names one size twice. Give all its values in one list.")
-    if math.prod(map(len, sizes.values())) > MOST_SIZES:
-        raise InputError(f"--sweep asks for more than {MOST_SIZES} sizes. Split it up.")
+    sizes = _sizes(sweeps)
     try:
         constants = constants_in(read_source(spec.path))
     except SyntaxError as error:
@@ -48,7 +44,29 @@ def swept(spec: ProblemSpec, inputs: Sequence[str], sweeps: Sequence[str]) -> li
         changed = tuple((name, value) for name, value in values.items() if name in constants)
         return dataclasses.replace(spec, inputs=texts, constants=changed)
 
-    return [at(dict(zip(sizes, each, strict=True))) for each in itertools.product(*sizes.values())]
+    return list(map(at, _combinations(sizes)))
+
+
+def swept_inputs(inputs: Sequence[str], sweeps: Sequence[str]) -> list[tuple[str, ...]]:
+    """The `--input` values at every combination, where there is no file."""
+    sizes = _sizes(sweeps)
+    for name in sizes:
+        if all(_filled(text, {name: 1}) == text for text in inputs):
+            raise InputError(f"--sweep {name}: no --input has such a size. Add one.")
+    return [tuple(_filled(text, values) for text in inputs) for values in _combinations(sizes)]
+
+
+def _sizes(sweeps: Sequence[str]) -> dict[str, list[int]]:
+    sizes = dict(map(_parse, sweeps))
+    if len(sizes) < len(sweeps):
+        raise InputError("--sweep names one size twice. Give all its values in one list.")
+    if math.prod(map(len, sizes.values())) > MOST_SIZES:
+        raise InputError(f"--sweep asks for more than {MOST_SIZES} sizes. Split it up.")
+    return sizes
+
+
+def _combinations(sizes: dict[str, list[int]]) -> list[dict[str, int]]:
+    return [dict(zip(sizes, each, strict=True)) for each in itertools.product(*sizes.values())]
 
 
 def _parse(text: str) -> tuple[str, list[int]]:

@@ -12,6 +12,8 @@ class SizeTimes(BaseModel):
     """The device's time for one launch, in microseconds."""
 
     extents: tuple[int, ...]
+    label: str = ""
+    """For attention, the dtype and the mask."""
     device_us: float
     before_us: float
     """With what the file chose before."""
@@ -28,7 +30,7 @@ class RetunedEntry(BaseModel):
     previous: Config
     tried: int
     rejected: list[Config] = []
-    """These would have been entered, but changed the file's results."""
+    """These would have been entered, but changed results, or failed in another call."""
     sizes: list[SizeTimes]
 
 

@@ -22,7 +22,7 @@ def retuning_report(record: Retuning) -> Iterator[RenderableType]:
             for k, size in enumerate(entry.sizes):
                 times = (size.default_us, size.before_us, size.device_us)
                 table.add_row(
-                    "  " + " x ".join(map(str, size.extents)),
+                    f"  {' x '.join(map(str, size.extents))} {size.label}".rstrip(),
                     *(microseconds(time) if time else "-" for time in times),
                     Text("the same" if k else f"{entry.action}: {_settings(entry.config)}"),
                 )
@@ -31,11 +31,13 @@ def retuning_report(record: Retuning) -> Iterator[RenderableType]:
     yield from (Text(f"{record.gpu}, {versions}. Each kernel alone, from a cold L2.", "dim"), "")
     yield from map(Text, record.notes)
     for entry in (entry for entry in record.entries if entry.rejected):
-        yield Text(
-            f"{entry.kernel}: {counted(len(entry.rejected), 'configuration')} gave other results, "
-            f"such as {_settings(entry.rejected[0])}. Try the file with `tritonize check`.",
-            "yellow",
-        )
+        some = f"{entry.kernel}: {counted(len(entry.rejected), 'configuration')}"
+        first = f"such as {_settings(entry.rejected[0])}"
+        if entry.sizes[0].label:  # Only attention is also tried in other calls than those timed.
+            yield Text(f"{some} did not fit every call, or gave other results, {first}.", "yellow")
+        else:
+            advice = "Try the file with `tritonize check`."
+            yield Text(f"{some} gave other results, {first}. {advice}", "yellow")
     actions = [entry.action for entry in record.entries]
     counts = ", ".join(f"{actions.count(action)} {action}" for action in dict.fromkeys(actions))
     done = f"Updated {record.file}" if record.written else f"Left {record.file} as it was"

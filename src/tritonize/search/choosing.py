@@ -1,8 +1,9 @@
 """Decide what the table should hold for one kernel and size class. Nothing here imports torch."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tritonize.records.retuning import Config, RetunedEntry, SizeTimes
 from tritonize.search.table import Key
@@ -10,6 +11,8 @@ from tritonize.search.table import Key
 # A smaller gain may be noise. Replacing asks for more, so that a second run changes nothing.
 _GAIN_TO_ADD = 0.005
 _GAIN_TO_REPLACE = 0.02
+
+Size = TypeVar("Size")
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,12 @@ class Sample:
     before_us: float
     default_us: float | None
     contenders: Sequence[tuple[Config, float]]
-    """The first spells out what is in use."""
+    """The first spells out what is in use, if that runs."""
+    label: str = ""
+    runs: bool = True
+    """Whether what is in use does. If not, `before_us` is the default's."""
+    bypassed: bool = False
+    """Whether another kernel takes this very call."""
 
     def time_of(self, config: Config) -> float | None:
         return next((time for other, time in self.contenders if other == config), None)
@@ -47,7 +55,8 @@ class Choice:
             if len(ratios) == len(times) and config not in self.rejected:
                 costs.append((statistics.geometric_mean(ratios), config))
         cost, best = min(costs, key=lambda pair: pair[0], default=(1.0, None))
-        if cost < 1 - (_GAIN_TO_REPLACE if first.listed else _GAIN_TO_ADD):
+        gains = cost < 1 - (_GAIN_TO_REPLACE if first.listed else _GAIN_TO_ADD)
+        if gains or not all(sample.runs for sample in self.samples):
             return best
         # What is in use has won. Entering it shows that this class was measured.
         unchanged = (config for cost, config in costs if cost == 1 and not first.listed)
@@ -66,6 +75,7 @@ class Choice:
             sizes=[
                 SizeTimes(
                     extents=sample.extents,
+                    label=sample.label,
                     device_us=(pick and sample.time_of(pick)) or sample.before_us,
                     before_us=sample.before_us,
                     default_us=sample.default_us,
@@ -73,3 +83,38 @@ class Choice:
                 for sample in self.samples
             ],
         )
+
+
+def grouped(samples: Iterable[Sample], notes: list[str]) -> dict[Key, Choice]:
+    choices: dict[Key, Choice] = {}
+    for sample in samples:
+        choices.setdefault(sample.key, Choice([])).samples.append(sample)
+    for (kernel, _, size), choice in choices.items():
+        if not all(sample.runs for sample in choice.samples):
+            notes.append(f"What {kernel} had at {size} does not run here, so it was not timed.")
+        if all(sample.bypassed for sample in choice.samples):
+            notes.append(
+                f"The Gluon kernel takes these sizes. The entry for {kernel} at {size} serves the "
+                "calls that it does not take."
+            )
+    return choices
+
+
+def agreeing(
+    choices: Mapping[Key, Choice],
+    sizes: Mapping[Size, list[Sample]],
+    disagreeing: Callable[[Size, dict[Key, Config]], list[Key]],
+) -> dict[Key, Config]:
+    """The best entries that, together, give the right results at every size."""
+    passed: dict[Size, dict[Key, Config]] = {}
+    while True:
+        picks = {key: pick for key, choice in choices.items() if (pick := choice.pick())}
+        for spec, samples in sizes.items():
+            used = {sample.key: picks[sample.key] for sample in samples if sample.key in picks}
+            if used and passed.get(spec) != used and (wrong := disagreeing(spec, used)):
+                for key in wrong:
+                    choices[key].rejected.append(picks[key])
+                break
+            passed[spec] = used
+        else:
+            return picks

@@ -13,12 +13,11 @@ from tritonize.measure import WORKER_ENV
 from tritonize.problem.errors import shown
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.retuning import Config, Retuning
-from tritonize.search.choosing import Choice, Sample
+from tritonize.search.choosing import Choice, Sample, agreeing, grouped
 from tritonize.search.table import Key, TabledFile
 from tritonize.search.writing import replace_file
 from tritonize.worker import Worker, WorkerError
 
-_STEPS = "tritonize.search.trying"
 _SECONDS_A_SIZE = 600.0
 _OWN_TABLE = "ATTENTION_CONFIGS"
 
@@ -37,18 +36,7 @@ def retune(
     if not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
         raise InputError(f"{shown(path)} or its folder is not writable. Tune a copy.")
     with Worker(WORKER_ENV if isolate else {}, isolate) as worker:
-
-        def step(name: str, *args: Any) -> Any:
-            try:
-                return worker.call(f"{_STEPS}:{name}", *args, timeout=_SECONDS_A_SIZE)
-            except WorkerError as error:
-                raise TritonizeError(f"{shown(path)} is unchanged: {error.cause}") from error
-
-        if not (machine := step("machine")):
-            raise InputError(
-                "Tuning needs a GPU, and PyTorch finds none. `tritonize env` says why; "
-                "`tritonize port` says what fits without one."
-            )
+        machine, step = machine_of(worker, path), stepper(worker, "trying", path)
         sizes: dict[ProblemSpec, list[Sample]] = {}
         for number, spec in enumerate(specs, 1):
             progress(f"Timing size {number} of {len(specs)}")
@@ -57,12 +45,15 @@ def retune(
                 notes.append(f"{_described(spec)} did not fit in the GPU's memory.")
             sizes[spec] = samples or []
         choices = _choices([sample for each in sizes.values() for sample in each], file, notes)
-        if _OWN_TABLE.encode() in file.data:
-            notes.append(f"Attention takes its configuration from {_OWN_TABLE}, and is not tuned.")
+        if _OWN_TABLE.encode() in file.data and "attention_launch" not in file.names:
+            notes.append(
+                f"This file's attention reads only {_OWN_TABLE}, and is not tuned. One that "
+                "`tritonize optimize` writes now can be."
+            )
         elif not choices:
             raise InputError(" ".join([f"{shown(path)} launched no kernel to tune.", *notes]))
         progress("Comparing results")
-        picks = _agreeing(
+        picks = agreeing(
             choices, sizes, lambda spec, some: step("disagreeing", spec, file.names, some, device)
         )
     if picks:
@@ -78,6 +69,27 @@ def retune(
     )
 
 
+def stepper(worker: Worker, module: str, path: Path) -> Callable[..., Any]:
+    """Calls by name the functions of a module in this package."""
+
+    def step(name: str, *args: Any) -> Any:
+        try:
+            return worker.call(f"tritonize.search.{module}:{name}", *args, timeout=_SECONDS_A_SIZE)
+        except WorkerError as error:
+            raise TritonizeError(f"{shown(path)} is unchanged: {error.cause}") from error
+
+    return step
+
+
+def machine_of(worker: Worker, path: Path) -> dict[str, Any]:
+    if not (machine := stepper(worker, "trying", path)("machine")):
+        raise InputError(
+            "Tuning needs a GPU, and PyTorch finds none. `tritonize env` says why; "
+            "`tritonize port` says what fits without one."
+        )
+    return machine
+
+
 def _read(path: Path) -> TabledFile:
     try:
         return TabledFile(path.read_bytes(), path)
@@ -91,9 +103,7 @@ def _described(spec: ProblemSpec) -> str:
 
 
 def _choices(samples: list[Sample], file: TabledFile, notes: list[str]) -> dict[Key, Choice]:
-    choices: dict[Key, Choice] = {}
-    for sample in samples:
-        choices.setdefault(sample.key, Choice([])).samples.append(sample)
+    choices = grouped(samples, notes)
     for key, choice in choices.items():
         first = choice.samples[0]
         if not first.contenders:
@@ -105,29 +115,9 @@ def _choices(samples: list[Sample], file: TabledFile, notes: list[str]) -> dict[
     return choices
 
 
-def _agreeing(
-    choices: Mapping[Key, Choice],
-    sizes: Mapping[ProblemSpec, list[Sample]],
-    disagreeing: Callable[[ProblemSpec, dict[Key, Config]], list[Key]],
-) -> dict[Key, Config]:
-    """The best entries that, together, give the right results at every size."""
-    passed: dict[ProblemSpec, dict[Key, Config]] = {}
-    while True:
-        picks = {key: pick for key, choice in choices.items() if (pick := choice.pick())}
-        for spec, samples in sizes.items():
-            used = {sample.key: picks[sample.key] for sample in samples if sample.key in picks}
-            if used and passed.get(spec) != used and (wrong := disagreeing(spec, used)):
-                for key in wrong:
-                    choices[key].rejected.append(picks[key])
-                break
-            passed[spec] = used
-        else:
-            return picks
-
-
 def _enter(path: Path, timed: TabledFile, picks: Mapping[Key, Config], gpu: str) -> TabledFile:
     """Merge into the file as it is now, which another GPU's run or a comment may have changed."""
-    with _taking_turns(path.resolve().parent):
+    with taking_turns(path.resolve().parent):
         now = _read(path)
         if now.code() != timed.code() or any(
             now.entries.get(key) != timed.entries.get(key) for key in picks
@@ -146,7 +136,7 @@ def _enter(path: Path, timed: TabledFile, picks: Mapping[Key, Config], gpu: str)
 
 
 @contextlib.contextmanager
-def _taking_turns(folder: Path) -> Iterator[None]:
+def taking_turns(folder: Path) -> Iterator[None]:
     """The folder is locked, since the file itself is replaced. Not every file system can."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):

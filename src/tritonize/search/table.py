@@ -44,7 +44,7 @@ class TabledFile:
             raise user_error(error, f"reading {path.name}", "Fix the syntax.") from error
         self._utf8 = self._text.encode()  # The syntax tree counts columns in these bytes.
         self._starts = [0, *itertools.accumulate(map(len, self._utf8.splitlines(keepends=True)))]
-        self.names = _runtime_names(self._tree, path)
+        self.names = _runtime_names(self._tree, path) | _attention_names(self._tree)
         self._table = _table_in(self._tree, self.names["TUNED"], path)
         self.edited = not is_unedited(self._text)
 
@@ -127,14 +127,26 @@ class TabledFile:
         return [(start, end, text)]
 
 
-def _runtime_names(tree: ast.Module, path: Path) -> dict[str, str]:
-    """The file's names for parts of the launcher. Those that its user had taken are numbered."""
+def _names_in(tree: ast.Module, function: str, wanted: Iterable[str]) -> dict[str, str]:
+    """The file's names for one of our functions and what it uses. A taken name is numbered."""
     for node in reversed(tree.body):
-        if isinstance(node, ast.FunctionDef) and re.fullmatch(r"first_launch\d*", node.name):
+        if isinstance(node, ast.FunctionDef) and re.fullmatch(rf"{function}\d*", node.name):
             used = [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
             names = {re.sub(r"\d+$", "", name): name for name in used}
-            if names.keys() >= {*_RUNTIME_NAMES}:
-                return {"first_launch": node.name} | {name: names[name] for name in _RUNTIME_NAMES}
+            if names.keys() >= {*wanted}:
+                return {function: node.name} | {name: names[name] for name in wanted}
+    return {}
+
+
+def _attention_names(tree: ast.Module) -> dict[str, str]:
+    """Empty unless the file holds attention that reads its table."""
+    reads_table = _names_in(tree, "attention_entry", ["TUNED"])
+    return reads_table and _names_in(tree, "attention_launch", ["attention_forward"])
+
+
+def _runtime_names(tree: ast.Module, path: Path) -> dict[str, str]:
+    if names := _names_in(tree, "first_launch", _RUNTIME_NAMES):
+        return names
     raise InputError(
         f"{shown(path)} has no table of tuned configurations: tritonize did not write it, or it "
         "holds no kernel. Name a file that `tritonize optimize` wrote."

@@ -1,15 +1,15 @@
 """The steps of `tune` that run in a worker, since they import the user's file."""
 
 import contextlib
+import dataclasses
 import functools
-import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 from unittest import mock
 
 import torch
 import triton
 
-from tritonize.compat.torch_schemas import arrays_of
 from tritonize.graph.nodes import leaves
 from tritonize.port.subject import Subject, load_subject
 from tritonize.problem.errors import user_error
@@ -17,12 +17,11 @@ from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import copied, tensors_in
 from tritonize.records.retuning import Config
 from tritonize.search import tuning
+from tritonize.search.agreement import poisoning, same_results
+from tritonize.search.attention_cases import Case, case_of_launch, home_of_file
+from tritonize.search.attention_trials import Trials
 from tritonize.search.choosing import Sample
 from tritonize.search.table import Key
-
-# A configuration may change the order of a sum, and with it the last bits, but nothing more.
-_TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 2e-2}
-_PIECE = 2**24
 
 
 def machine() -> dict[str, str] | None:
@@ -40,7 +39,7 @@ def time_size(
     table, size_class = (getattr(subject.module, names[name]) for name in ("TUNED", "size_class"))
     with contextlib.suppress(torch.OutOfMemoryError):
         function, inputs = subject.build(device), subject.inputs(device)
-        with _running(subject, device):
+        with _running(subject, device), _overhearing(subject, names) as cases:
             sites = tuning.launch_sites(subject.module, names, lambda: function(*inputs))
             contenders = [_contenders(site) for site in sites]
             trials = [
@@ -57,8 +56,40 @@ def time_size(
             before, default = medians[0], times.get(site.effect({}))
             listed = key in table
             samples.append(Sample(key, site.extents, site.in_use, listed, before, default, timed))
+        if cases:
+            attention = Trials(home_of_file(subject.module, names), gpu, device)
+            attention.compile(cases)
+            samples += [
+                dataclasses.replace(attention.sample(case), bypassed=bypassed)
+                for case, bypassed in cases.items()
+            ]
         return samples
     return None
+
+
+@contextlib.contextmanager
+def _overhearing(subject: Subject, names: dict[str, str]) -> Iterator[dict[Case, bool]]:
+    """The file's calls of attention, and for each whether the Gluon kernel took it."""
+    cases: dict[Case, bool] = {}
+    if "attention_launch" not in names:
+        yield cases
+        return
+    home = home_of_file(subject.module, names)
+
+    def note(tensors: list, log_sums: Any, spans: Any, numbers: tuple, faster: Any = None) -> None:
+        case = case_of_launch(tensors, numbers[1])
+
+        def asked(*args: Any) -> bool:
+            cases[case] = bool(faster and faster(*args))
+            return cases[case]
+
+        # With the defaults, since an entry that does not run is to be replaced.
+        entries = {key: Config() for key in home.table if key[0] == names["attention_forward"]}
+        with mock.patch.dict(home.table, entries):
+            home.attention_launch(tensors, log_sums, spans, numbers, asked)
+
+    with mock.patch.object(subject.module, names["attention_launch"], note):
+        yield cases
 
 
 def _contenders(site: tuning.Site) -> list[Config]:
@@ -86,6 +117,7 @@ def disagreeing(
     """
     subject = load_subject(spec)
     table, launches = (getattr(subject.module, names[name]) for name in ("TUNED", "LAUNCHES"))
+    cases: dict[Case, bool] = {}
     try:
         example = subject.build(device), subject.inputs(device)
 
@@ -93,19 +125,30 @@ def disagreeing(
             function, inputs = state = copied(example, device)
             launches.clear()
             torch.manual_seed(0)
-            with mock.patch.dict(table, entries), _running(subject, device), _poisoning():
+            with (
+                mock.patch.dict(table, entries),
+                _running(subject, device),
+                poisoning(),
+                _overhearing(subject, names) as found,
+            ):
                 returned = leaves(function(*inputs))
+            cases.update(found)
             numbers = (torch.Tensor, int, float)
             values = [torch.as_tensor(x) for x in returned if isinstance(x, numbers)]
             return values + tensors_in(state)
 
         expected = [results({})]
+        # Attention rounds otherwise with each configuration, and is compared on its own.
+        if cases:
+            trials = Trials(home_of_file(subject.module, names), next(iter(picks))[1], device)
+            if wrong := trials.disagreeing(cases, picks):
+                return wrong
         if defaults := {key: Config() for key in picks if table.get(key)}:
             with contextlib.suppress(Exception):  # The entry may be there because they do not fit.
                 expected.append(results(defaults))
 
         def agrees(entries: Mapping[Key, Config]) -> bool:
-            return all(map(functools.partial(_same_results, results(entries)), expected))
+            return all(map(functools.partial(same_results, results(entries)), expected))
 
         if agrees(picks):
             return []
@@ -124,40 +167,3 @@ def _running(subject: Subject, device: str) -> Iterator[None]:
     except Exception as error:
         advice = "Give inputs and modes that the file takes, as its docstring lists them."
         raise user_error(error, f"running {subject.name}", advice) from error
-
-
-@contextlib.contextmanager
-def _poisoning() -> Iterator[None]:
-    """In this mode `torch.empty` gives NaN, not the right answer that an earlier call left."""
-    before = torch.get_deterministic_debug_mode()
-    torch.set_deterministic_debug_mode("warn")
-    try:
-        yield
-    finally:
-        torch.set_deterministic_debug_mode(before)
-
-
-def _same_results(ours: list[torch.Tensor], theirs: list[torch.Tensor]) -> bool:
-    return len(ours) == len(theirs) and all(map(_same, ours, theirs))
-
-
-def _same(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
-    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-        return False
-    if ours.layout != torch.strided:  # It may be far too large to make dense.
-        return _same_results(list(arrays_of(ours)), list(arrays_of(theirs)))
-    ours, theirs = (x.detach().resolve_conj() for x in (ours, theirs))
-    if ours.is_complex():
-        ours, theirs = torch.view_as_real(ours), torch.view_as_real(theirs)
-    if not ours.is_floating_point() or not ours.numel():
-        return torch.equal(ours, theirs)
-    kind = torch.finfo(ours.dtype)
-    tolerance = _TOLERANCES.get(ours.dtype, kind.eps)
-    for one, other in zip(*(x.reshape(-1).split(_PIECE) for x in (ours, theirs)), strict=True):
-        one, other = one.double(), other.double()
-        # An element that cancels to nearly nothing keeps the error of a usual one.
-        sizes = other.abs().where(other.isfinite() & (other != 0), math.nan)
-        usual = max(sizes.nanmedian().nan_to_num().item(), kind.smallest_normal)
-        if not torch.allclose(one, other, tolerance, tolerance * usual, equal_nan=True):
-            return False
-    return True

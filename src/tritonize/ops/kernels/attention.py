@@ -15,7 +15,8 @@ from tritonize.ops.kernels.attention_device import (
     attention_forward,
     attention_prepare,
 )
-from tritonize.runtime.launcher import gpu_names
+from tritonize.ops.tuned import load_tuned
+from tritonize.runtime.launcher import TUNED, gpu_names
 
 # For the forward and the backward kernel, by the bytes in a head's row up to which each serves:
 # (queries, keys, warps, stages). Only sm_90's up to 256 were measured; the others fit.
@@ -42,11 +43,28 @@ ATTENTION_CONFIGS = {
 ATTENTION_CONFIGS["sm_100"] = ATTENTION_CONFIGS["sm_80"]
 
 ATTENTION_HOPPER = {"wanted": True}
+# What another Triton's Gluon may raise. A compiler pass that fails gives a RuntimeError.
+ATTENTION_GLUON_ERRORS = (
+    *(ImportError, AttributeError, TypeError, ValueError, AssertionError, RuntimeError),
+    triton.errors.TritonError,
+)
 
 
 @functools.cache
+def attention_gpu(device: torch.device) -> tuple:
+    return gpu_names(device)
+
+
 def attention_generation(device: torch.device) -> str:
-    return gpu_names(device)[-1] if device.type == "cuda" else "any"
+    return (attention_gpu(device) or ["any"])[-1]
+
+
+def attention_entry(kernel: str, q: torch.Tensor, dim: int) -> dict[str, int]:
+    """What was tuned for this GPU. The size class is the head's size and an element's bytes."""
+    for gpu in attention_gpu(q.device):
+        if (entry := TUNED.get((kernel, gpu, (dim, q.itemsize)))) is not None:
+            return entry
+    return {}
 
 
 def attention_config(q: torch.Tensor, v: torch.Tensor, backward: bool) -> dict[str, Any]:
@@ -58,7 +76,8 @@ def attention_config(q: torch.Tensor, v: torch.Tensor, backward: bool) -> dict[s
     rows, keys, warps, stages = table[min(max(width, 128), 1024)][backward]
     split = q.dtype == torch.float32 and generation.startswith("sm_") and dim < 256
     config = {"ROWS": rows, "KEYS": keys, "DIM": dim, "PRECISION": "tf32x3" if split else "ieee"}
-    return config | {"num_warps": warps, "num_stages": stages}
+    tuned = attention_entry("attention_backward" if backward else "attention_forward", q, dim)
+    return {**config, "num_warps": warps, "num_stages": stages, **tuned}
 
 
 def attention_strides(x: torch.Tensor) -> list[int] | None:
@@ -102,6 +121,7 @@ def attention_run(
     scale: float,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Query i sees keys from i + low up to i + high, or as `spans`, [batch, 2, queries], say."""
+    load_tuned()
     out, log_sums = attention_results(q, v)
     attention_launch([q, k, v, out], log_sums, spans, (low, high, scale), attention_on_hopper)
     return out, log_sums
@@ -153,7 +173,7 @@ def attention_on_hopper(
         from tritonize.ops.kernels.attention_hopper import hopper_launch
 
         hopper_launch(views, log_sums, sizes, dim)
-    except (ImportError, AttributeError, TypeError, triton.errors.TritonError) as error:
+    except ATTENTION_GLUON_ERRORS as error:
         ATTENTION_HOPPER["wanted"] = False
         warnings.warn(f"attention uses its portable kernel, since: {error}", stacklevel=2)
     return ATTENTION_HOPPER["wanted"]

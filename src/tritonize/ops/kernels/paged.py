@@ -1,10 +1,14 @@
 # mypy: allow-untyped-defs
 """Decoding from a paged cache. It must read every key and value once."""
 
+import functools
+
 import torch
 import triton
 import triton.language as tl
 
+from tritonize.ops.kernels.attention import attention_entry
+from tritonize.ops.tuned import load_tuned
 from tritonize.runtime.launcher import launch
 from tritonize.runtime.plans import Config, covering
 
@@ -111,6 +115,13 @@ def plan_paged(
     return programs, config | {"ROWS": rows, "WIDE": wide, "PRECISION": precision}
 
 
+def plan_paged_for(q: torch.Tensor, *sizes: int, **tuned: int) -> tuple[int, dict]:
+    """With what was tuned for q's GPU and head size. Only a first launch asks for its plan."""
+    load_tuned()
+    entry = attention_entry("paged_parts", q, max(covering(q.shape[2], 256), 16))
+    return plan_paged(*sizes, **entry | tuned)
+
+
 def plan_paged_merge(
     width: int, rows: int, splits: int, dim: int, **tuned: int
 ) -> tuple[int, Config]:
@@ -138,7 +149,7 @@ def paged_decode(
     dtypes = (q.dtype, table.dtype, lengths.dtype)
     launch(
         paged_parts,
-        plan_paged,
+        functools.partial(plan_paged_for, q),
         tensors,
         (batch, heads, splits, askers // heads, dim),
         ints,
