@@ -75,6 +75,7 @@ def print_file(
         *kernels,
         *linker.sources("device_functions"),
         *linker.sources(*LIBRARY, on_device=True),
+        linker.gluon_source(),
         *records,
         face.carried.model,
         work[0],

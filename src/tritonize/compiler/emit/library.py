@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+import torch
+
 from tritonize.compiler.emit.text import comment, tidy, tuple_of
 from tritonize.compiler.plan import LibraryCall, Plan
 
@@ -20,6 +22,8 @@ def library_call(call: LibraryCall, args: dict[str, str], link: Callable[[str], 
         return [tidy(f"{targets[0]} = {_VIEWS[name].format(args['self'])}")]
     spelled = [f"{key}={text}" if key in _KEYWORDS else text for key, text in args.items()]
     given = _transform(call, args) if name == "fft_dft" else spelled
+    if name == "attention_whole" and call.results[0].dtype != torch.float32:
+        given = [*given, f"faster={link('attention_on_hopper')}"]
     target = tuple_of(targets) if call.node.returns_sequence else targets[0]
     return [*source_lines(call), tidy(f"{target} = {link(name)}({', '.join(given)})")]
 

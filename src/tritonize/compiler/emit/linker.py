@@ -4,10 +4,12 @@ import ast
 import builtins
 import functools
 import re
+import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import resources
 
+from tritonize.compiler.emit.text import WIDTH
 from tritonize.graph.names import Names
 
 # In the order in which they stand in a file.
@@ -17,9 +19,22 @@ LIBRARY = (
     *("fft", "fft_device", "spmv", "grouped_mm", "tables"),
     *("attention", "attention_device", "attention_whole"),
 )
+# It stands apart in a file, with its imports, so that a Triton without them loses only this.
+_GLUON = "attention_hopper"
+_GUARDED = """\
+# Gluon is experimental. Where it does not import or compile, the portable kernel serves.
+try:
+{body}
+except (ImportError, AttributeError, TypeError, AssertionError) as error:
+
+    def {entry}(*args, cause=error):
+        raise cause
+"""
 
 # What Triton reads: its functions, whose annotations it needs, and the constants that they name.
 _ON_DEVICE = re.compile(r"^@triton\.|\A(#.*\n)*\w+ = tl\.constexpr\(", re.MULTILINE)
+# What a function imports from tritonize is copied too.
+_LATE_IMPORT = re.compile(r"^ +from tritonize\.\S+ import .*\n+", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -39,14 +54,16 @@ class Linker:
         self.names = {name: names.fresh(name) for name in self._definitions}
         self._shadowed = theirs & set(vars(builtins))
         self._wanted: set[str] = set()
+        self._aliases: dict[str, str] = {}
 
     def add_library(self, names: Names, whole: bool, top_level: set[str]) -> None:
         """Its names come last, so that they cost a file that does not use them nothing."""
         added = _definitions("runtime", _AROUND_LIBRARY if whole else _AROUND_LIBRARY[:1])
-        added = added | (_definitions("ops.kernels", LIBRARY) if whole else {})
+        added = added | (_definitions("ops.kernels", (*LIBRARY, _GLUON)) if whole else {})
         self._definitions = self._definitions | added
         if whole:  # A parameter hides no built-in from its kernels, which read best as they are.
             self._shadowed &= top_level
+            self._aliases = {name: names.fresh(name) for name in _gluon_imports()}
         self.names |= {name: names.fresh(name) for name in added}
 
     def link(self, name: str) -> str:
@@ -61,8 +78,24 @@ class Linker:
         modules = {self._definitions[name].module for name in self._wanted} & set(LIBRARY)
         return [line for module in sorted(modules) for line in _imports(module)]
 
+    def gluon_source(self) -> str:
+        """Empty unless the file uses the Gluon kernel."""
+        if not (sources := self.sources(_GLUON)):
+            return ""
+        imports = [
+            f"from {module} import {name}" + f" as {alias}" * (alias != name)
+            for known, (module, name) in _gluon_imports().items()
+            for alias in [self._aliases[known]]
+        ]
+        about = ast.get_docstring(ast.parse(_text("ops.kernels", _GLUON))) or ""
+        about = textwrap.indent(textwrap.fill(" ".join(about.split()), WIDTH - 6), "# ")
+        parts = ["\n".join(imports), about, *sources]
+        body = textwrap.indent("\n\n".join(parts), "    ")
+        guarded = _with_names(_GUARDED, {name: f"builtins.{name}" for name in self._shadowed})
+        return guarded.format(body=body, entry=self.names["hopper_launch"])
+
     def sources(self, *modules: str, on_device: bool | None = None) -> list[str]:
-        changes = {old: new for old, new in self.names.items() if old != new}
+        changes = {old: new for old, new in (self.names | self._aliases).items() if old != new}
         changes |= {name: f"builtins.{name}" for name in self._shadowed}
         return [
             _with_names(definition.source, changes) if changes else definition.source
@@ -93,10 +126,21 @@ def _imports(module: str) -> list[str]:
 
 
 @functools.cache
+def _gluon_imports() -> dict[str, tuple[str, str]]:
+    """By the name that the kernel uses: a module, and the name there."""
+    return {
+        alias.asname or alias.name: (node.module, alias.name)
+        for node in ast.parse(_text("ops.kernels", _GLUON)).body
+        if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("triton.")
+        for alias in node.names
+    }
+
+
+@functools.cache
 def _definitions(package: str, modules: tuple[str, ...]) -> dict[str, _Definition]:
     found: dict[str, _Definition] = {}
     for module in modules:
-        lines = _unannotated(_text(package, module)).split("\n")
+        lines = _LATE_IMPORT.sub("", _unannotated(_text(package, module))).split("\n")
         decorators = " ".join(line for line in lines if line.startswith("@triton."))
         for node in ast.parse("\n".join(lines)).body:
             if isinstance(node, ast.Assign | ast.FunctionDef | ast.ClassDef):
@@ -125,7 +169,7 @@ def _unannotated(text: str) -> str:
     cuts = []
     for node in ast.walk(ast.parse(text)):
         annotation = getattr(node, "annotation", None) or getattr(node, "returns", None)
-        if annotation is not None and not ast.unparse(annotation).startswith("tl."):
+        if annotation is not None and not ast.unparse(annotation).startswith(("tl.", "gl.")):
             begin = starts[annotation.lineno - 1] + annotation.col_offset
             marker = " ->" if isinstance(node, ast.FunctionDef) else ":"
             cuts.append(

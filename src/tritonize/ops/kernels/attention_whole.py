@@ -1,5 +1,7 @@
 # mypy: allow-untyped-defs
-"""Attention as a generated file calls it: the portable kernel, with the formula's own NaNs."""
+"""Attention as a generated file calls it, with the formula's own NaNs."""
+
+from collections.abc import Callable
 
 import torch
 import triton
@@ -42,6 +44,7 @@ def attention_whole(
     scale: float,
     high: int | None = None,
     adds_mask: bool = False,
+    faster: Callable[..., bool] | None = None,
 ) -> torch.Tensor:
     """`softmax(q @ k.mT * scale) @ v`, contiguous. Query i sees the keys before i + high."""
     result, far = q.new_empty((*q.shape[:-1], v.shape[-1])), 1 << 30
@@ -50,7 +53,7 @@ def attention_whole(
         heads = v.shape[1] if k.shape[1] == 1 else k.shape[1]
         k, v = (x.expand(q.shape[0], heads, -1, -1) for x in (k, v))
     numbers = (1 - far, far if high is None else min(high, far), float(scale))
-    attention_launch([q, k, v, out], attention_log_sums(q), None, numbers)
+    attention_launch([q, k, v, out], attention_log_sums(q), None, numbers, faster)
     # The kernel skips what is masked. In the formula, 0 * NaN and NaN - inf are still NaN.
     if high is not None and out.numel() and v.numel():
         attention_spoil(v, out, to_all=False)
