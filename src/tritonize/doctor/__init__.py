@@ -1,0 +1,1 @@
+"""From any profile to the few things worth fixing. Reading one never imports torch."""

@@ -1,0 +1,1 @@
+"""Rules for one GPU kernel, from its counters or from what its compiler says."""

@@ -1,0 +1,2 @@
+def recognises(opened: object) -> bool:
+    return False

@@ -1,0 +1,1 @@
+"""Rules for a program over time: what the GPU waited for."""
