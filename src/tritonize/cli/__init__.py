@@ -8,6 +8,7 @@ import typer
 from tritonize.cli.bench import bench
 from tritonize.cli.check import check
 from tritonize.cli.compare import compare
+from tritonize.cli.doctor import doctor
 from tritonize.cli.env import env
 from tritonize.cli.optimize import optimize
 from tritonize.cli.port import port
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (optimize, check, bench, suite, report, compare, port, tune, env):
+for command in (optimize, check, bench, suite, report, compare, doctor, port, tune, env):
     app.command()(command)
 
 
