@@ -153,14 +153,25 @@ def test_bad_dtypes_and_head_ratios():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("size", "length"), [(128, 1100), (64, 4200)])
+@pytest.mark.parametrize(("size", "length"), [(128, 1100), (64, 4200), (40, 300), (96, 65)])
 @pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"window": 300}])
-def test_hoppers_kernel_agrees_with_the_portable_one(size, length, options, monkeypatch):
-    inputs = [randn(3, 11, length, size, dtype=torch.bfloat16) for _ in range(3)]
-    first = ops.attention(*inputs, **options)
+def test_hoppers_kernels_agree_with_the_portable_ones(size, length, options, monkeypatch):
+    shapes = (12, length), (4, length + 200), (4, length + 200)
+    inputs = [heads(3, *shape, size, torch.bfloat16) for shape in shapes]
+    grad = randn(3, 12, length, size, dtype=torch.bfloat16)
+
+    def results():
+        out = ops.attention(*inputs, enable_gqa=True, **options)
+        return out, *torch.autograd.grad(out, inputs, grad)
+
+    first = results()
     assert kernels.ATTENTION_HOPPER["wanted"]
     monkeypatch.setitem(kernels.ATTENTION_HOPPER, "wanted", False)
-    torch.testing.assert_close(first, ops.attention(*inputs, **options), rtol=0.02, atol=4e-3)
+    second = results()
+    torch.testing.assert_close(first[0], second[0], rtol=0.02, atol=4e-3)
+    for ours, portable in zip(first[1:], second[1:], strict=True):
+        assert error(ours, exact(portable)) < BOUNDS[torch.bfloat16]
+        assert (ours - portable).abs().max() < 0.02 * portable.abs().max()
 
 
 @pytest.mark.gpu

@@ -38,3 +38,12 @@ def test_the_most_demanding_launches_fit(ported, name, targets, kernels, on_nvid
         assert [kernel.name for kernel in result.kernels] == kernels
         if result.target.startswith("sm_"):  # It reached the plan that it is named for.
             assert on_nvidia.items() <= result.kernels[0].config.items()
+
+
+@pytest.mark.slow
+def test_hoppers_attention_fits_and_uses_its_tensor_cores(ported):
+    (result,) = ported("shipped.py:unlisted_attention", "sm_90").targets
+    assert result.fits
+    gluon = [kernel for kernel in result.kernels if kernel.name != "attention_prepare"]
+    assert [kernel.name for kernel in gluon] == ["hopper_forward", "hopper_backward"] * 2
+    assert all("wgmma" in kernel.matrix_instructions for kernel in gluon)

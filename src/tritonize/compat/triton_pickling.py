@@ -16,7 +16,9 @@ def reduce_kernel(value: Any) -> tuple[Any, ...] | None:
         if (function.__module__ or "").startswith("triton."):
             return pkgutil.resolve_name, (f"{function.__module__}:{function.__qualname__}",)
         given = value.kwargs if isinstance(value, interpreter.InterpretedFunction) else vars(value)
-        return _jit, (function, {name: given.get(name) for name in _JIT_OPTIONS})
+        options = {name: given.get(name) for name in _JIT_OPTIONS}
+        gluon = isinstance(value, jit.JITFunction) and value.is_gluon()
+        return _gluon_jit if gluon else _jit, (function, options)
     if isinstance(value, autotuner.Heuristics):
         return autotuner.Heuristics, (value.fn, value.arg_names, value.values)
     if isinstance(value, autotuner.Autotuner):
@@ -39,6 +41,10 @@ def reduce_kernel(value: Any) -> tuple[Any, ...] | None:
 
 def _jit(function: Any, options: dict[str, Any]) -> Any:
     return triton.jit(function, **options)
+
+
+def _gluon_jit(function: Any, options: dict[str, Any]) -> Any:
+    return pkgutil.resolve_name("triton.experimental.gluon:jit")(function, **options)
 
 
 def _autotune(kernel: Any, options: dict[str, Any]) -> Any:

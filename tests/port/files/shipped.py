@@ -57,8 +57,17 @@ def get_inputs():
 
 def attention():
     q = _empty(2, 8, 4096, 128, dtype=torch.bfloat16)
-    out, log_sums = attention_run(q, q, q, _empty(2, 2, 4096, dtype=torch.int32), 0, 0, 0.1)
-    attention_gradients(q, q, q, q, out, log_sums, None, -4096, 1, 0.1)
+    spans = _empty(2, 2, 4096, dtype=torch.int32)
+    out, log_sums = attention_run(q, q, q, spans, 0, 0, 0.1)
+    attention_gradients(q, q, q, q, out, log_sums, spans, 0, 0, 0.1)
+
+
+def unlisted_attention():
+    """On sm_90 these are the Gluon kernels."""
+    for size in (64, 128):
+        q = _empty(2, 8, 4096, size, dtype=torch.bfloat16)
+        mask = None, -4096, 1, 0.1
+        attention_gradients(q, q, q, q, *attention_run(q, q, q, *mask), *mask)
 
 
 def widest_attention():

@@ -160,19 +160,25 @@ def attention_launch(
 def attention_on_hopper(
     tensors: list[torch.Tensor], log_sums: torch.Tensor, sizes: tuple, dim: int
 ) -> bool:
-    """Run the Gluon kernel if it takes these. Gluon is experimental, and may not compile it."""
-    suits = dim in (64, 128) and tensors[0].itemsize == 2 and sizes[3] > 64
-    if not (
-        ATTENTION_HOPPER["wanted"] and suits and attention_generation(log_sums.device) == "sm_90"
-    ):
+    def run(views: list[tuple[torch.Tensor, list[int]]]) -> None:
+        from tritonize.ops.kernels.attention_hopper import hopper_launch
+
+        hopper_launch(views, log_sums, sizes, dim)
+
+    return attention_in_gluon(run, tensors, dim)
+
+
+def attention_in_gluon(run: Callable[[list], None], tensors: list[torch.Tensor], dim: int) -> bool:
+    """Run a Gluon kernel if it takes these. Gluon is experimental, and may not compile it."""
+    q = tensors[0]
+    suits = dim in (64, 128) and q.itemsize == 2 and q.shape[2] > 64
+    if not (ATTENTION_HOPPER["wanted"] and suits and attention_generation(q.device) == "sm_90"):
         return False
     views = [(x, strides) for x in tensors if (strides := attention_strides(x))]
     if len(views) < len(tensors):
         return False
     try:
-        from tritonize.ops.kernels.attention_hopper import hopper_launch
-
-        hopper_launch(views, log_sums, sizes, dim)
+        run(views)
     except ATTENTION_GLUON_ERRORS as error:
         ATTENTION_HOPPER["wanted"] = False
         warnings.warn(f"attention uses its portable kernel, since: {error}", stacklevel=2)
@@ -196,11 +202,19 @@ def attention_gradients(
     (batch, heads, queries, _), (_, key_heads, keys, _) = q.shape, k.shape
     dq, dk, dv = torch.empty_like(q, dtype=torch.float32), torch.empty_like(k), torch.empty_like(v)
     means, config = torch.empty_like(log_sums), attention_config(q, v, backward=True)
-    rows, dim = config["ROWS"], config["DIM"]
+    rows, own, dim = config["ROWS"], config["KEYS"], config["DIM"]
     grad = grad if grad.stride(3) == 1 else grad.contiguous()
     if spans is not None:  # The queries that see a key: those that end after it, and start by it.
         each = torch.arange(keys, dtype=spans.dtype, device=q.device).expand(batch, 2, keys)
         spans = torch.searchsorted(spans.flip(1), each.contiguous(), right=True, out_int32=True)
+    tensors, by_query = [q, k, v, grad, dq, dk, dv], [x[:, :queries] for x in (log_sums, means)]
+    sizes = batch * key_heads, key_heads, heads // key_heads, queries, keys, 1 - high, 1 - low
+
+    def on_hopper(views: list[tuple[torch.Tensor, list[int]]]) -> None:
+        from tritonize.ops.kernels.attention_hopper_backward import hopper_launch_backward
+
+        hopper_launch_backward(views, (*sizes, scale), dim)
+
     with torch.cuda.device(q.device.index if q.is_cuda else -1):
         attention_prepare[(batch * heads * triton.cdiv(queries, 32),)](
             *(attention_view(x, 32, dim) for x in (out, grad, dq)),
@@ -208,15 +222,14 @@ def attention_gradients(
             ROWS=32,
             DIM=dim,
         )
-        blocks = [rows, config["KEYS"], config["KEYS"], rows, rows, config["KEYS"], config["KEYS"]]
-        tensors = zip((q, k, v, grad, dq, dk, dv), blocks, strict=True)
-        attention_backward[(batch * key_heads * triton.cdiv(keys, config["KEYS"]),)](
-            *(attention_view(x, length, dim) for x, length in tensors),
-            *(attention_view(x[:, :queries], rows) for x in (log_sums, means)),
-            means if spans is None else spans,
-            *(batch * key_heads, key_heads, heads // key_heads, queries, keys),
-            *(1 - high, 1 - low, scale),
-            LISTED=spans is not None,
-            **config,
-        )
+        if spans is not None or not attention_in_gluon(on_hopper, tensors + by_query, dim):
+            blocks = zip(tensors, (rows, own, own, rows, rows, own, own), strict=True)
+            attention_backward[(batch * key_heads * triton.cdiv(keys, own),)](
+                *(attention_view(x, length, dim) for x, length in blocks),
+                *(attention_view(x, rows) for x in by_query),
+                means if spans is None else spans,
+                *(*sizes, scale),
+                LISTED=spans is not None,
+                **config,
+            )
     return dq.to(q.dtype), dk, dv

@@ -250,7 +250,7 @@ def hopper_launch(
 ) -> None:
     """`views` are q, k, v and the result with strides; `sizes` as `attention_forward`'s."""
     sequences, _, _, queries, keys, low, high, _ = sizes
-    processors = torch.cuda.get_device_properties(log_sums.device).multi_processor_count
+    processors = torch.cuda.get_device_properties(log_sums.device.index).multi_processor_count
     sloped = low <= -queries and high < keys
     # A third group hides more softmax, but wastes more work along a short diagonal.
     groups = 3 if dim == 64 and queries > (4096 if sloped else 1024) else 2

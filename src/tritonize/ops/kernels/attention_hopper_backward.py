@@ -17,7 +17,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma,
     warpgroup_mma_wait,
 )
-from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as HopperDescriptor
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonView
 
 from tritonize.compat.gluon_tma import async_add
 from tritonize.ops.kernels.attention_device import (
@@ -240,7 +240,7 @@ def hopper_launch_backward(
     queries, keys = [1, 1, rows, dim], [1, 1, 64, dim]
     blocks = [queries, keys, keys, queries, [1, 1, 64, 64], keys, keys, [1, rows], [1, rows]]
     descriptors = [
-        HopperDescriptor(
+        GluonView(
             x,
             list(x.shape),
             strides,
