@@ -71,6 +71,8 @@ class Ahead:
         except InputError:  # The runner has imported it, with launches that ran.
             note = "The candidate needs its kernels' results to import, so nothing was compiled."
             return Ruling(compared=False, note=note)
+        if loaded.has_entries_for(target.name):
+            loaded.assume_gpu((target.name,))
         try:
             launches, tuned = launches_of(loaded, real, "meta")
         except Exception as error:

@@ -48,6 +48,7 @@ class Loaded:
 
     def __init__(self, candidate: Candidate, problem: Problem) -> None:
         self.problem = problem
+        self._globals: dict[str, Any] = {}
         if isinstance(candidate, LiveCandidate):
             self.file = ""
             for name, text in candidate.sources.items():
@@ -55,9 +56,20 @@ class Loaded:
             self.target = candidate.target or pickle.loads(candidate.pickled)
         else:
             module = import_file(candidate.path)
-            self.file = str(module.__file__)
+            self.file, self._globals = str(module.__file__), vars(module)
             self.target = choose_candidate(module, candidate.name, problem.name, problem.is_module)
         self._where = shown(self.file) if self.file else "the candidate"
+
+    def assume_gpu(self, names: tuple[str, ...]) -> None:
+        """A generated file asks its tensors which GPU to configure for. Meta tensors cannot say."""
+        if "TUNED" in self._globals and "gpu_names" in self._globals:
+            self._globals["gpu_names"] = lambda device: names
+
+    def has_entries_for(self, gpu: str) -> bool:
+        table = self._globals.get("TUNED")
+        return isinstance(table, dict) and any(
+            isinstance(key, tuple) and gpu in key for key in table
+        )
 
     def built(self, reference: Callable[..., Any], device: Device) -> Callable[..., Any]:
         """The function, or the module with the state of `reference`, at the example's sizes."""

@@ -21,6 +21,7 @@ from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
+from tritonize.runtime.launcher import gpu_names
 from tritonize.verify import calls, decoration, overflow, sanitizer, transfer
 from tritonize.verify.absent import stand_in_gpu
 from tritonize.verify.ahead import launches_of
@@ -74,6 +75,7 @@ class Runner:
     def precompile(self, recipes: Sequence[Recipe]) -> None:
         """Compile for all these trials at once, from a second copy that leaves the first unused."""
         spare, launches = Loaded(self.candidate, self.problem), []
+        spare.assume_gpu(gpu_names(torch.device(self.device)))
         # On the meta device a sparse tensor has no entries, and their number chooses the launch.
         sparse = any(x.layout != torch.strided for x in tensors_in(self.problem.example))
         for recipe in recipes:
