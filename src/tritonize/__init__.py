@@ -9,6 +9,7 @@ from tritonize.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tritonize.api import Benched, Optimized, bench, check, optimize
+    from tritonize.replay.graphed import graphed
 
 __all__ = [
     "Benched",
@@ -18,6 +19,7 @@ __all__ = [
     "TritonizeError",
     "bench",
     "check",
+    "graphed",
     "load_bundle",
     "optimize",
 ]
@@ -29,6 +31,5 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"tritonize.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'tritonize' has no attribute {name!r}")
-    from tritonize import api
-
-    return getattr(api, name)
+    home = "replay.graphed" if name == "graphed" else "api"
+    return getattr(importlib.import_module(f"tritonize.{home}"), name)

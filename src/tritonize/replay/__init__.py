@@ -1,0 +1,1 @@
+"""`tritonize.graphed`: replay a call as one CUDA graph."""
