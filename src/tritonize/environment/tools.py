@@ -128,7 +128,14 @@ def _tried(name: str, path: str | None, gpu: bool, seconds: float) -> Tool:
     if works and trial.attempt is not _starts:
         ran, works = trial.attempt(path, seconds)
     if not works:
-        known = (advice for sign, advice in _ADVICE.items() if re.search(sign, ran.output))
         tool.state, tool.detail = "gap", f"cannot {trial.ability}: {ran.cause()}"
-        tool.advice = next(known, f"Run {trial.program} by hand for its whole message.")
+        tool.advice = advice_for(trial.program, ran.output)
     return tool
+
+
+def advice_for(program: str, output: str | None = None) -> str:
+    """What to do about a program that printed this or, with no output, was not found."""
+    if output is None:
+        return _INSTALL[program]
+    known = (advice for sign, advice in _ADVICE.items() if re.search(sign, output))
+    return next(known, f"Run {program} by hand for its whole message.")

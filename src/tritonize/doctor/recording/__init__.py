@@ -1,0 +1,1 @@
+"""Run a command under the profiler that fits it."""
