@@ -6,6 +6,8 @@ from ops.comparing import DEVICE, error, exact, gradient_errors, randn, replayed
 
 from tritonize import ops
 from tritonize.ops.kernels import fft as kernels
+from tritonize.ops.kernels.tables import cached_table
+from tritonize.problem.devices import cuda_redirected
 
 C64 = torch.complex64
 BOUND = 4e-7
@@ -176,3 +178,11 @@ def test_a_new_length_in_the_cuda_graphs_of_torch_compile(monkeypatch):
     for _ in range(4):  # It warms up, records, and replays.
         x = randn(3, 12)
         assert error(compiled(x), torch.fft.fft(exact(x))) < BOUND
+
+
+def test_meta_tensors_that_pass_for_a_gpus_ask_for_no_stream(monkeypatch):
+    """That is how the checker finds what to compile ahead."""
+    with cuda_redirected("meta"), monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "current_stream", None)
+        patch.setattr(torch.cuda, "is_current_stream_capturing", None)
+        assert cached_table(kernels.fft_twiddles, 64, torch.device("meta")).shape == (64,)

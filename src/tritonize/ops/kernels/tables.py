@@ -16,7 +16,7 @@ def cached_table(make: Callable[..., torch.Tensor], *args: Any) -> torch.Tensor:
     if table is None:
         with torch.inference_mode(False):
             table = make(*args)
-        if table.is_cuda:
+        if table.get_device() >= 0:
             if torch.cuda.is_current_stream_capturing():
                 return table  # It is filled only when the graph runs.
             stream = torch.cuda.current_stream(table.device)
