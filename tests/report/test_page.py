@@ -1,8 +1,5 @@
 """The page, in a real browser."""
 
-import os
-import shutil
-
 import pytest
 from report.invented import CACHED, CPU, CPU_CEILINGS, NO_GPU, around, record, roofline, run
 
@@ -12,36 +9,9 @@ MARKUP = "_<img src=x onerror=alert(1)>$\\frac{$ \"'&amp; 中文"
 SOURCE = '\nx = 1 < 2  # </code></pre><script>document.title = "ran"</script>\n'
 
 
-@pytest.fixture(scope="module")
-def browser():
-    sync_api = pytest.importorskip("playwright.sync_api")
-    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
-    program = os.environ.get("CHROMIUM") or next(found, None)
-    if not program:
-        pytest.skip("needs Chromium on PATH, or its path in CHROMIUM")
-    quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=quiet)
-
-
 @pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a page, which must then ask for nothing else and log no error."""
-    page = browser.new_page(offline=True)
-    file = tmp_path / "report.html"
-    requests, errors = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: errors.append(message.text))
-    page.on("pageerror", lambda error: errors.append(error))
-
-    def opened(records):
-        file.write_text(render_page(records), encoding="utf-8")
-        page.goto(file.as_uri())
-        return page
-
-    yield opened
-    page.close()
-    assert (requests, errors) == ([file.as_uri()], [])
+def visit(open_page):
+    return lambda records: open_page(render_page(records))
 
 
 def test_every_mark_is_a_record_and_every_name_is_text(visit):

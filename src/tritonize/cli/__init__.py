@@ -8,7 +8,7 @@ import typer
 from tritonize.cli.bench import bench
 from tritonize.cli.check import check
 from tritonize.cli.compare import compare
-from tritonize.cli.doctor import doctor
+from tritonize.cli.doctor import DoctorCommand, doctor
 from tritonize.cli.env import env
 from tritonize.cli.optimize import optimize
 from tritonize.cli.port import port
@@ -26,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (optimize, check, bench, suite, report, compare, doctor, port, tune, env):
-    app.command()(command)
+    app.command(cls=DoctorCommand if command is doctor else None)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -48,5 +48,7 @@ def main() -> None:
     try:
         app(prog_name="tritonize")
     except TritonizeError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        from tritonize.report.wording import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,7 +1,9 @@
 """Results go to stdout, and progress to stderr."""
 
 import contextlib
+import io
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator
 
 from pydantic import BaseModel
@@ -17,13 +19,56 @@ def progress() -> Iterator[Callable[[str], None]]:
         yield lambda step: console.print(Text(f"{step}..."))
         return
     with console.status("Starting") as status:
-        yield status.update
+        yield lambda step: status.update(Text(step))
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Takes a step and the share of it that is done. Nothing shows before the first call.
+
+    A bar on a terminal; elsewhere a line for each quarter.
+    """
+    console = Console(stderr=True, highlight=False)
+    with contextlib.ExitStack() as stack:
+        draw: Callable[[str, float], None] | None = None
+
+        def report(step: str, share: float) -> None:
+            nonlocal draw
+            draw = draw or (_bar(console, stack) if console.is_terminal else _quarters(console))
+            draw(step, share)
+
+        yield report
+
+
+def _bar(console: Console, stack: contextlib.ExitStack) -> Callable[[str, float], None]:
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    label = TextColumn("{task.description}", markup=False)
+    columns = label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    bar = stack.enter_context(Progress(*columns, console=console, transient=True))
+    task = bar.add_task("", total=1)
+    # A task that reaches its total stops its clock, and more steps may follow.
+    return lambda step, share: bar.update(task, description=step, completed=min(share, 0.99))
+
+
+def _quarters(console: Console) -> Callable[[str, float], None]:
+    said: dict[str, int] = {}
+
+    def say(step: str, share: float) -> None:
+        quarter = min(int(share * 4), 3)
+        if quarter > said.get(step, -1):
+            said[step] = quarter
+            console.print(Text(f"{step}... {f'{share:.0%}' * (quarter > 0)}".strip()))
+
+    return say
 
 
 def show(record: BaseModel, report: Iterable[RenderableType], as_json: bool) -> None:
     if as_json:
         print(json.dumps({"schema": 1, **json.loads(record.model_dump_json())}, indent=2))
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # names hold letters that a terminal may lack
     console = Console(highlight=False, markup=False)
     for part in report:
         console.print(part, soft_wrap=isinstance(part, Text))

@@ -1,6 +1,7 @@
 """Put profiles to every rule, and rank what is found."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tritonize.doctor.cpu.examine import examine_cpu
 from tritonize.doctor.kernels.examine import examine_kernels
@@ -19,12 +20,13 @@ def diagnose(profiles: Sequence[Profile]) -> Diagnosis:
 
 
 def joined(parts: Iterable[Diagnosis]) -> Diagnosis:
-    lists: dict[str, list] = {"findings": []}
+    lists: dict[str, Any] = {"findings": []}
     for part in parts:
         for name, items in part:
-            if items:
+            if items and isinstance(items, list):
                 lists.setdefault(name, []).extend(items)
     lists["findings"].sort(key=_gain, reverse=True)
+    lists["notes"] = list(dict.fromkeys(lists.get("notes", [])))
     return Diagnosis(**lists)
 
 

@@ -108,9 +108,13 @@ class Change(Record):
     kind: Literal["finding", "kernel", "time"]
     subject: str
     rule: str | None = None
-    state: Literal["gone", "new", "better", "worse", "same"]
+    state: Literal["gone", "new", "better", "worse", "same", "unknown"]
+    """A finding's is unknown if one side has it and the other did not measure it."""
     before_us: float | None = None
+    """For a finding, what a fix could save."""
     after_us: float | None = None
+    per: Literal["launch", "step"] | None = None
+    """None for times over the whole profile."""
 
 
 class Diagnosis(Record):
@@ -124,3 +128,5 @@ class Diagnosis(Record):
     cpu: list[CpuSummary] = []
     changes: list[Change] | None = None
     notes: list[str] = []
+    output: str | None = None
+    """The page that was written."""

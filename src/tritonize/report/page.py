@@ -1,13 +1,10 @@
 """Records as one HTML file that needs no network."""
 
-import base64
-import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jinja2
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
@@ -22,7 +19,7 @@ from tritonize.report.drawing import Look, looks_of
 from tritonize.report.figures import MAX_CONTENDERS, Gallery, galleries_of
 from tritonize.report.ranking import Place, ranking_of
 from tritonize.report.summary import LEGEND, Standing, failures_of, standings_of
-from tritonize.version import __version__
+from tritonize.report.templating import rendered
 
 MAX_DRAWN_DEVICES = 4
 _COLOURED_CHARACTERS = 600_000
@@ -53,10 +50,10 @@ def render_page(measurements: Sequence[Measurement]) -> str:
     """Pass every record: the page shows the newest of each case, device and contender."""
     by_device = contests_by_device(measurements)
     shown = [e.record for own in by_device.values() for c in own for e in c.entries.values()]
-    environment = _environment()
-    script = _asset(environment, "page.js")
     dates = sorted({moment(record).date().isoformat() for record in shown} - {"0001-01-01"})
-    return environment.get_template("page.html").render(
+    return rendered(
+        "page.html",
+        [failures_of],
         devices=[_device(index, *item) for index, item in enumerate(by_device.items())],
         problems=list(dict.fromkeys(record.case.problem for record in shown)),
         records=len(shown),
@@ -67,41 +64,7 @@ def render_page(measurements: Sequence[Measurement]) -> str:
         setups=_setups(shown),
         sources=_sources(shown),
         legend=LEGEND,
-        version=__version__,
-        style=_asset(environment, "page.css"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-
-
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tritonize.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: wording.printable(value) if type(value) is str else value,
-    )
-    for function in (
-        wording.absence,
-        wording.byte_size,
-        wording.counted,
-        wording.factor,
-        wording.inputs_of,
-        wording.microseconds,
-        wording.percent,
-        wording.reasons,
-        wording.shortened,
-        failures_of,
-    ):
-        environment.filters[function.__name__] = function
-    return environment
-
-
-def _asset(environment: jinja2.Environment, name: str) -> Markup:
-    assert environment.loader is not None
-    return Markup(environment.loader.get_source(environment, name)[0])
 
 
 def _device(index: int, name: str, contests: list[Contest]) -> _Device:

@@ -5,9 +5,10 @@ import math
 import re
 
 from tritonize.records.measurement import Case, Measurement
-from tritonize.report.contests import time_of
 
-_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+_UNPRINTABLE = re.compile(
+    "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def printable(text: str) -> str:
@@ -76,6 +77,8 @@ def brief_inputs(case: Case) -> str:
 
 def absence(record: Measurement | None) -> str | None:
     """In a word or two, why there is no time to show. None if there is one."""
+    from tritonize.report.contests import time_of  # late: it brings numpy, and doctor must be quick
+
     if record is None:
         return "not measured"
     if record.checked == "wrong":

@@ -28,8 +28,12 @@ _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 class Opened:
     """One file, gzipped or not. Its name says nothing about its format."""
 
-    def __init__(self, path: Path, progress: Progress = lambda step, share: None) -> None:
-        self.path, self.name, self.progress = path, str(path), progress
+    def __init__(
+        self, path: Path, progress: Progress = lambda step, share: None, name: str | None = None
+    ) -> None:
+        """`name` is what the user calls it, where `path` is a copy."""
+        self.path, self.progress = path, progress
+        self.name = os.fsencode(name or path).decode("utf-8", "replace")
 
     def refusal(self, why: str) -> InputError:
         return InputError(f"{self.name}: {why}")
@@ -45,7 +49,7 @@ class Opened:
 
     @cached_property
     def head_text(self) -> str:
-        return self.head.decode(self.encoding, "replace").replace("\r\n", "\n")
+        return io.TextIOWrapper(io.BytesIO(self.head), self.encoding, "replace").read()
 
     @cached_property
     def text(self) -> str:
@@ -71,6 +75,7 @@ class _Metered(io.RawIOBase):
     def __init__(self, opened: Opened, stored: IO[bytes], unpacked: Any, limit: int) -> None:
         self._opened, self._stored, self._unpacked, self._limit = opened, stored, unpacked, limit
         self._size, self._count = os.fstat(stored.fileno()).st_size, 0
+        self._step = f"Reading {os.path.basename(opened.name)}"
 
     def readable(self) -> bool:
         return True
@@ -83,5 +88,5 @@ class _Metered(io.RawIOBase):
             raise self._opened.refusal(f"it holds over {self._limit >> 20:,} MiB. {advice}")
         if self._count > max(64 << 20, MAX_PACKING * place):
             raise self._opened.refusal(f"it unpacks to over {MAX_PACKING} times its size. {advice}")
-        self._opened.progress(f"Reading {self._opened.path.name}", place / max(self._size, 1))
+        self._opened.progress(self._step, place / max(self._size, 1))
         return count

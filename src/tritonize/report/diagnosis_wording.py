@@ -1,0 +1,116 @@
+"""How a diagnosis is written, the same on the terminal and on the page."""
+
+import re
+from collections.abc import Sequence
+
+from tritonize.records.diagnosis import Change, Diagnosis, Finding, KernelSummary, Unmeasured
+from tritonize.report.wording import counted, percent, shortened
+
+_LONGEST_NAME = 4000
+_CLUTTER = re.compile(
+    r"^void |\(anonymous namespace\)::|<unnamed>::|::operator ?\(\)(?:\(\))?(?: const)?"
+    r"|(?:::)?\{lambda[^{}]*\}|(?:::)?\[lambda[^\[\]]*\]"
+)
+_NAMESPACE = re.compile(r"\b\w+::")
+_CASTS_AND_ARGUMENTS = re.compile(r"\([^()]*\)")
+
+
+def brief_name(name: str, width: int) -> str:
+    """A C++ name loses its arguments, then its namespaces, then its innermost templates.
+
+    The outer templates stay, since that is where PyTorch's kernels say what they compute.
+    """
+    name = shortened(name, _LONGEST_NAME)
+    if len(name) <= width or not re.search(r"^void |^[\w:]+<.*>|^[\w:]+\(.*\)$", name):
+        return shortened(name, width)
+    name, removed = _CLUTTER.sub("", name.replace("> >", ">>")), 1
+    while removed:
+        name, removed = _CASTS_AND_ARGUMENTS.subn("", name)
+    if len(name) > width:
+        name = _NAMESPACE.sub("", name)
+    for depth in (3, 2, 1):
+        if len(name) > width:
+            name = _to_depth(name, depth)
+    return name if len(name) <= width else f"{name[: width - 1]}\u2026"
+
+
+def _to_depth(name: str, limit: int) -> str:
+    kept, depth = [], 0
+    for letter in name:
+        depth += letter == "<"
+        if depth <= limit:
+            kept.append(letter)
+        depth -= letter == ">"
+    return "".join(kept)
+
+
+def duration(us: float | None) -> str:
+    if us is None:
+        return "-"
+    for unit, size in (("us", 1), ("ms", 1e3), ("s", 1e6)):
+        if abs(us) < 999.5 * size:
+            return f"{us / size:.3g} {unit}"
+    return f"{us / 1e6:,.0f} s"
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
+
+
+def headline(found: Diagnosis) -> str:
+    if found.findings:
+        return f"{counted(len(found.findings), 'thing')} worth fixing"
+    return "Nothing worth fixing" + " in what was measured" * bool(found.not_measured)
+
+
+def saving(finding: Finding) -> str:
+    """Empty where the profile has no times."""
+    share = "" if finding.saving_share is None else percent(finding.saving_share)
+    if finding.saving_us is None:
+        return share and f"could save {share}"
+    return f"could save {duration(finding.saving_us)}" + (share and f" ({share})")
+
+
+def advice_of(finding: Finding) -> tuple[str, str]:
+    """The words, and the command that follows them where a problem file was written."""
+    words, _, command = finding.advice.rpartition("\n")
+    return (words, command) if words and finding.problem_file else (finding.advice, "")
+
+
+def listed(names: Sequence[str], limit: int, width: int = 40) -> str:
+    more = f" and {len(names) - limit:,} more" * (len(names) > limit)
+    return ", ".join(brief_name(name, width) for name in names[:limit]) + more
+
+
+def gaps_of(found: Diagnosis) -> list[Unmeasured]:
+    """What was not measured, once for each set of rules and its command."""
+    subjects: dict[tuple[tuple[str, ...], str], dict[str, None]] = {}
+    for gap in found.not_measured:
+        subjects.setdefault((tuple(gap.rules), gap.command), {}).update(dict.fromkeys(gap.subjects))
+    return [
+        Unmeasured(rules=list(rules), subjects=list(names), command=command)
+        for (rules, command), names in subjects.items()
+    ]
+
+
+def slowest_first(found: Diagnosis) -> list[KernelSummary]:
+    return sorted(found.kernels, key=lambda kernel: -(kernel.time_us or 0))
+
+
+def verdict(change: Change) -> str:
+    return "not measured" if change.state == "unknown" else change.state
+
+
+def movement(change: Change) -> str:
+    """Its times in words, or nothing where it has none."""
+    before, after = change.before_us, change.after_us
+    per = f" a {change.per}" if change.per else ""
+    if before is None or after is None:
+        if before is None and after is None:
+            return ""
+        cost = duration(after if before is None else before) + per
+        if change.kind == "finding":
+            return f"{'costs' if before is None else 'cost'} {cost}"
+        return f"{'takes' if before is None else 'took'} {cost}"
+    ratio = f" ({after / before - 1:+,.0%})" if before > 0 and change.state != "same" else ""
+    return f"{duration(before)} to {duration(after)}{per}{ratio}"
