@@ -24,10 +24,13 @@ class Kernel:
     launches: int = 1
     """How many like launches this record stands for."""
     time_us: float | None = None
+    cycles: float | None = None
     location: str | None = None
     """Where it is defined, for findings that have no site."""
     sites: dict[str, Site] = field(default_factory=dict)
     """By rule id."""
+    cleared: frozenset[str] = frozenset()
+    """The rules that the profiler judged for itself and passed, without giving its figures."""
 
     # The launch.
     blocks: float | None = None
@@ -82,8 +85,8 @@ class Kernel:
     local_instructions: float | None = None
     """Spills, and arrays that are indexed at run time."""
     local_sectors: float | None = None
-    local_share: float | None = None
-    """Of the sectors that L1 is asked for."""
+    uses_local_memory: bool | None = None
+    """For a profile that says so without counting."""
     instructions: float | None = None
 
     active_threads: float | None = None
@@ -100,6 +103,7 @@ class Kernel:
     shared_traffic_bytes: float | None = None
     l1_bytes: float | None = None
     l2_bytes: float | None = None
+    """Between the SMs and L2."""
     dram_bytes: float | None = None
 
     flops: float | None = None

@@ -1,0 +1,109 @@
+"""How much of a kernel's time a fix could save.
+
+A unit's share of peak says how long its work takes at least. A fix removes a part of some units'
+work, and the busiest unit that it leaves alone sets the new time. docs/doctor-kernels.md has each
+rule's estimate.
+"""
+
+from dataclasses import dataclass
+
+from tritonize.doctor.kernels.record import Kernel
+
+ROOF = 0.9
+"""The share of a unit's peak that good kernels reach."""
+IDLE = 0.6
+"""With every unit below this, NVIDIA too says that latency is the limit."""
+FIXED_US = 3.0
+"""Starting and draining a launch, which no change to its code removes."""
+LEAST_GAIN = 0.1
+LEAST_SAVING_US = 2.0
+SECTOR_BYTES = 32
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Fault:
+    evidence: str
+    gain: float | None
+    """The share of the launch's time that a fix could save; None where nothing says."""
+    size: float = 0.0
+    """Orders the faults that have no gain."""
+    first: str = ""
+    """Advice for this case, which replaces the rule's own except in a library's kernel."""
+
+
+class NotMeasuredError(Exception):
+    """A rule lacks a figure that could change its answer."""
+
+
+def measured(*choices: float | None) -> float:
+    """The first that is known."""
+    for choice in choices:
+        if choice is not None:
+            return choice
+    raise NotMeasuredError
+
+
+def busiest(kernel: Kernel) -> float | None:
+    memory = kernel.dram_share if kernel.memory_share is None else kernel.memory_share
+    return None if memory is None else max(memory, kernel.compute_share or 0.0)
+
+
+def bounded(gain: float, *staying: float | None) -> float:
+    """`staying` are the shares of peak of the work that the fix does not remove."""
+    floor = max((share or 0.0 for share in staying), default=0.0) / ROOF
+    return max(0.0, min(gain, 1 - floor))
+
+
+def memory_pressure(kernel: Kernel) -> float:
+    """The share of the time that goes to memory, by its bandwidth or by waiting. 1 if unknown."""
+    if kernel.memory_share is None:
+        return 1.0
+    waiting = sum(kernel.stalls.get(why, 0.0) for why in ("global memory", "memory queue"))
+    return min(1.0, max(kernel.memory_share / ROOF, waiting))
+
+
+def needed_dram_share(kernel: Kernel, needed_bytes: float | None, waste: float) -> float:
+    """The share of DRAM's peak that is left when the kernel asks only for what it needs."""
+    share = kernel.dram_share or 0.0
+    if needed_bytes is None or not kernel.dram_bytes:
+        return share * (1 - waste)
+    return share * min(1.0, needed_bytes / kernel.dram_bytes)
+
+
+def saving_us(kernel: Kernel, fault: Fault) -> float | None:
+    """Of one launch."""
+    if fault.gain is None or kernel.time_us is None:
+        return None
+    return fault.gain * max(0.0, kernel.time_us - FIXED_US)
+
+
+def is_worth_fixing(kernel: Kernel, fault: Fault) -> bool:
+    saving = saving_us(kernel, fault)
+    large = fault.gain is None or fault.gain >= LEAST_GAIN
+    return large and (saving is None or saving >= LEAST_SAVING_US)
+
+
+def count(value: float) -> str:
+    for scale, suffix in ((1e9, "G"), (1e6, "M")):
+        if value >= scale:
+            return f"{value / scale:.1f}{suffix}"
+    return f"{value:,.0f}"
+
+
+def size(nbytes: float) -> str:
+    for scale, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if nbytes >= scale:
+            return f"{nbytes / scale:,.1f} {unit}"
+    return f"{nbytes:.0f} bytes"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
+
+
+def throughput(kernel: Kernel) -> str:
+    """A closing sentence on how far from its roofs the kernel is, or nothing."""
+    shares = {"SMs": kernel.compute_share, "DRAM": kernel.dram_share}
+    known = [f"{unit} {percent(share)}" for unit, share in shares.items() if share is not None]
+    return f" Share of peak: {', '.join(known)}." if known else ""
