@@ -31,8 +31,11 @@ def run_once(kernel_call: Callable[[], None], quantiles: Any) -> list[float]:
 
 
 @contextlib.contextmanager
-def configured(index: int | None) -> Iterator[Tuners]:
-    """Run configuration `index`, counted round and round; with None, tune as on a first call."""
+def configured(index: int | dict[str, int] | None) -> Iterator[Tuners]:
+    """Run configuration `index`, counted round and round; with None, tune as on a first call.
+
+    A dict gives the index by kernel.
+    """
     tuners, original = Tuners(), autotuner.Autotuner.run
 
     def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -45,7 +48,8 @@ def configured(index: int | None) -> Iterator[Tuners]:
             return result
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         configs = list(tuner.prune_configs(kwargs))
-        first = index % len(configs)
+        wanted = index.get(tuner.base_fn.__name__, 0) if isinstance(index, dict) else index
+        first = wanted % len(configs)
         for left, config in reversed(list(enumerate((configs[first:] + configs[:first])[::-1]))):
             tuner.best_config = config
             if config.pre_hook is not None:

@@ -36,7 +36,7 @@ def assess(
             if search and choice is closest:
                 found, outcome["searched"] = nearest.search(choice, builder)
                 outcome["nearest"] = found and _nearest(found, builder.target)
-            kernels.append(_described(choice, builder.target).model_copy(update=place | outcome))
+            kernels.append(described(choice, builder.target).model_copy(update=place | outcome))
     return kernels
 
 
@@ -65,7 +65,7 @@ def _distinct(
             yield case, phase, choices
 
 
-def _described(built: Built, target: Target) -> PortedKernel:
+def described(built: Built, target: Target) -> PortedKernel:
     launch, binary = built.captured.launch, built.binary
     constants = constexpr_names(launch.kernel)
     tensors = [x for x in launch.arguments.values() if hasattr(x, "data_ptr")]
@@ -113,7 +113,7 @@ def _plain(value: Any) -> Setting:
 
 
 def _nearest(found: nearest.Found, target: Target) -> Nearest:
-    kernel = _described(found.built, target)
+    kernel = described(found.built, target)
     return Nearest(
         changes=dict(found.changes),
         grid=None if found.grid_is_stale else kernel.grid,

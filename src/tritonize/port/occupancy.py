@@ -19,15 +19,22 @@ class Occupancy:
 
 
 def occupancy_of(binary: Binary, target: Target) -> Occupancy:
+    limits = block_limits(binary, target)
+    blocks = min(limits.values())
+    limiters = [name for name, limit in limits.items() if limit == blocks]
+    warps = -(-binary.threads // target.warp_size)
+    return Occupancy(blocks, blocks * warps / target.warps_per_sm, limiters)
+
+
+def block_limits(binary: Binary, target: Target) -> dict[str, int]:
+    """The blocks an SM that each resource allows."""
     warps = -(-binary.threads // target.warp_size)
     limits = {"warps": target.warps_per_sm // warps}
     if binary.threads > target.threads_per_block:
         limits["warps"] = 0
     limits |= (_nvidia_limits if target.backend == "cuda" else _amd_limits)(binary, warps, target)
     limits["blocks"] = target.blocks_per_sm
-    blocks = min(limits.values())
-    limiters = [name for name, limit in limits.items() if limit == blocks]
-    return Occupancy(blocks, blocks * warps / target.warps_per_sm, limiters)
+    return limits
 
 
 def _nvidia_limits(binary: Binary, warps: int, target: Target) -> dict[str, int]:

@@ -37,6 +37,10 @@ _LARGE_BYTES = 256 << 20
 _NO_BACKWARD = re.compile(r"no backward|no autograd formula|implement.*backward", re.IGNORECASE)
 
 
+class TooLargeError(Exception):
+    pass
+
+
 @dataclass
 class Recording:
     subject: str = ""
@@ -47,19 +51,26 @@ class Recording:
 
 
 def record(
-    spec: ProblemSpec, target: Target, take_turn: Callable[[], None], admit: Admit
+    spec: ProblemSpec,
+    target: Target,
+    take_turn: Callable[[], None],
+    admit: Admit,
+    real_bytes: int | None = None,
 ) -> Recording:
     """Call it inside `pretending(target)`. What the file raises becomes an InputError.
 
     `take_turn` is called before a large example is built in real memory. `admit` sees each
     launch of the call, and may raise DoesNotFit, which comes out here unless the file catches it.
+    With `real_bytes` the tensors hold values, and a larger example raises TooLargeError.
     """
     recording = Recording()
     with without_benchmarks():
         subject = _load(spec, target, recording)
         if subject is not None:
             recording.subject = subject.name
-            place = _forward(subject, target, recording, take_turn, admit)
+            if real_bytes is not None and _example_bytes(subject, weights=True) > real_bytes:
+                raise TooLargeError
+            place = _forward(subject, target, recording, take_turn, admit, real_bytes is not None)
             _backward(subject, target, place, recording, admit)
     return recording
 
@@ -93,11 +104,12 @@ def _forward(
     recording: Recording,
     take_turn: Callable[[], None],
     admit: Admit,
+    real: bool,
 ) -> tuple[str, str]:
     # Autocast passes over meta tensors. A generated file spells out its casts.
     is_foreign = provenance(Path(str(subject.module.__file__))) == "foreign"
     needs_autocast = subject.problem.settings.autocast and is_foreign
-    places = list(_PLACES[-1:] if needs_autocast else _PLACES)
+    places = list(_PLACES[-1:] if needs_autocast or real else _PLACES)
     while True:
         place = places.pop(0)
         if place[0] == "cpu" and _example_bytes(subject) > _LARGE_BYTES:
@@ -124,8 +136,9 @@ def _forward(
     return place
 
 
-def _example_bytes(subject: Subject) -> int:
-    return sum(x.numel() * x.element_size() for x in tensors_in(subject.problem.example))
+def _example_bytes(subject: Subject, weights: bool = False) -> int:
+    tensors = tensors_in((subject.problem.example, subject.build() if weights else ()))
+    return sum(x.numel() * x.element_size() for x in tensors)
 
 
 def _may_need_values(error: BaseException, subject: Subject) -> bool:

@@ -44,6 +44,8 @@ class KernelSummary(Record):
     launches: int = 1
     time_us: float | None = None
     """Of all its launches."""
+    estimated: bool = False
+    """Its time, shares and traffic come from its source, and not from a run."""
     compute_share: float | None = None
     dram_share: float | None = None
     occupancy: float | None = None

@@ -1,0 +1,1 @@
+"""Diagnose a Triton file from its compiler and from the addresses of a sample of programs."""
