@@ -12,19 +12,23 @@ from transformers.masking_utils import causal_mask_function
 from tritonize import ops
 
 
-def real_keys(*, mask_function, attention_mask=None, **_):
-    """In place of a mask of queries by keys: which tokens are not padding, or None."""
-    if mask_function is not causal_mask_function:
-        raise ValueError("This attention takes only a causal mask, with padding at either end.")
-    return attention_mask
+def real_keys(*, batch_size, q_length, q_offset, mask_function, device, attention_mask=None, **_):
+    """In place of a mask of queries by keys: which tokens so far are not padding."""
+    filled = int(q_offset) + q_length  # A static cache has room for more.
+    real = torch.ones(batch_size, filled, dtype=torch.bool, device=device)
+    if attention_mask is not None:
+        real &= attention_mask[:, :filled].bool()
+    runs = real[:, 0] + (real[:, 1:] & ~real[:, :-1]).sum(1)
+    if mask_function is not causal_mask_function or (runs > 1).any():
+        raise ValueError("This attention takes a causal mask with no holes. Pad on the left.")
+    return real
 
 
 def attend(module, q, k, v, real, *, scaling=None, dropout=0.0, **_):
     if dropout:
         raise ValueError("This attention has no dropout. Call model.eval().")
-    starts = None
-    if real is not None:  # Padding on the right comes after every real query, so none sees it.
-        starts = real.int().argmax(1)
+    # Padding on the right comes after every real query, so none sees it.
+    starts, k, v = real.int().argmax(1), k[:, :, : real.shape[1]], v[:, :, : real.shape[1]]
     out = ops.attention(
         q,
         k,

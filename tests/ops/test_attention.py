@@ -1,5 +1,6 @@
 """Attention against a masked softmax in float64."""
 
+import numpy
 import pytest
 import torch
 from ops.comparing import DEVICE, error, exact, gradient_errors, randn, replayed
@@ -137,11 +138,36 @@ def test_under_torch_compile():
         ((4, 5, 8), (3, 5, 8), {"enable_gqa": True}, "3 heads of k must divide"),
         ((2, 4, 5, 8), (3, 4, 5, 8), {}, "batches of q, k and v"),
         ((4, 5, 8), (4, 5, 8), {"window": 0}, "window must be"),
+        ((4, 5, 8), (4, 5, 8), {"window": 2.5}, "window must be"),
     ],
 )
 def test_bad_arguments(q, k, options, says):
     with pytest.raises(RuntimeError, match=says):
         ops.attention(randn(*q), randn(*k), randn(*k), **options)
+
+
+def test_autocast_and_numpy_scalars_are_taken_as_by_pytorch():
+    q, k, v = randn(2, 5, 16), randn(2, 5, 16), randn(2, 5, 16, dtype=torch.float16)
+    with torch.autocast(DEVICE, torch.float16):
+        ours = ops.attention(q, k, v, scale=numpy.float32(0.5), window=numpy.int64(5))
+        torch.testing.assert_close(ours, sdpa(q, k, v, scale=0.5), rtol=2e-3, atol=2e-3)
+
+
+def test_paged_compiles_with_grad_enabled_and_raises_in_backward():
+    (q, *rest), expected = paged([3], 4, 16, torch.float32)
+    compiled = torch.compile(ops.paged_attention, fullgraph=True, backend="aot_eager")
+    result = compiled(q.requires_grad_(), *rest)
+    assert error(result, expected) < BOUNDS[torch.float32]
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        result.sum().backward()
+
+
+def test_offsets_inside_a_page_may_pass_32_bits():
+    room = torch.empty(2**31 + 16, dtype=torch.float16, device=DEVICE)  # It is hardly touched.
+    cache = room.as_strided((1, 3, 1, 16), (16, 2**30, 16, 1)).normal_()
+    q, rest, dense = randn(1, 1, 16, dtype=torch.float16), (ints([0]), ints(3)), cache.contiguous()
+    results = (ops.paged_attention(q, x, x, *rest) for x in (cache, dense))
+    assert torch.equal(*results)
 
 
 def test_bad_dtypes_and_head_ratios():

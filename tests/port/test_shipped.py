@@ -47,3 +47,13 @@ def test_hoppers_attention_fits_and_uses_its_tensor_cores(ported):
     gluon = [kernel for kernel in result.kernels if kernel.name != "attention_prepare"]
     assert [kernel.name for kernel in gluon] == ["hopper_forward", "hopper_backward"] * 2
     assert all("wgmma" in kernel.matrix_instructions for kernel in gluon)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "matrix"), [("sm_90", "wgmma"), ("sm_100", "tcgen05")])
+def test_portable_attention_uses_each_generations_own_instructions(ported, target, matrix):
+    (result,) = ported("shipped.py:portable_attention", target).targets
+    products = [kernel for kernel in result.kernels if kernel.name != "attention_prepare"]
+    assert result.fits and len(products) == 4
+    for kernel in products:
+        assert kernel.matrix_instructions == [matrix] and "tma" in kernel.copy_instructions

@@ -1,12 +1,18 @@
 """Checks that every op makes. They raise the kind of exception that PyTorch's function would."""
 
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from tritonize.compat.torch_forward_ad import in_dual_level
 from tritonize.runtime.checks import INTERPRETED
+
+if INTERPRETED:  # As it comes, the interpreter gets bfloat16 wrong, and fails on some loops.
+    from tritonize.compat.triton_mending import mend
+
+    mend()
 
 
 class DtypeError(TypeError, RuntimeError):
@@ -37,6 +43,18 @@ def require_tensor(
     # PyTorch would drop the tangent at a custom operator, and report a derivative of zero.
     if in_dual_level() and layout == torch.strided and _has_tangent(tensor):
         raise NotImplementedError(f"{op}: {name} has a tangent, but there is no forward-mode AD")
+
+
+def autocast(*tensors: Any) -> list[Any]:
+    """As PyTorch casts the operands of a matrix product. What is no tensor is refused later."""
+
+    def cast(x: Any) -> Any:
+        eligible = isinstance(x, torch.Tensor) and x.is_floating_point() and not x.is_meta
+        if eligible and x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type):
+            return x.to(torch.get_autocast_dtype(x.device.type))
+        return x
+
+    return [cast(x) for x in tensors]
 
 
 def _has_tangent(tensor: torch.Tensor) -> bool:

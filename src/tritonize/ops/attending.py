@@ -1,11 +1,12 @@
 """`attention`: its arguments, its masks, its gradients, and its face to torch.compile."""
 
 import math
+import numbers
 from typing import Any
 
 import torch
 
-from tritonize.ops.arguments import require_tensor
+from tritonize.ops.arguments import autocast, require_tensor
 from tritonize.ops.kernels.attention import attention_gradients, attention_results, attention_run
 from tritonize.runtime.tracing import is_plain
 
@@ -13,6 +14,7 @@ DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 INDICES = (torch.int32, torch.int64)
 LARGEST_HEAD = 256
 _FAR = 1 << 30
+_WHOLE = (int, numbers.Integral, torch.SymInt)
 
 
 def attention(
@@ -37,13 +39,14 @@ def attention(
     zeros. A padded batch gives each sequence's real keys by `key_starts` and `key_ends`. Sequences
     packed end to end are cut at `query_offsets` and `key_offsets`, which begin with 0.
     """
+    q, k, v = autocast(q, k, v)
     shape, (q, k, v) = _in_four_dimensions(q, k, v, enable_gqa)
-    if window is not None and window < 1:
-        raise RuntimeError(f"attention: window must be at least 1, not {window}")
-    scale = q.shape[3] ** -0.5 if scale is None else scale
+    if window is not None and not (isinstance(window, _WHOLE) and window >= 1):
+        raise RuntimeError(f"attention: window must be a whole number from 1, not {window!r}")
+    scale = q.shape[3] ** -0.5 if scale is None else float(scale)
     if scale <= 0:  # The kernel scales after it has taken the maximum.
         q, scale = (-q, -scale) if scale else (q * 0, 1.0)
-    reach = _FAR if window is None else min(window, _FAR)
+    reach = _FAR if window is None else min(torch.sym_int(window), _FAR)
     low, high, spans = 1 - reach, 1 if is_causal else reach, None
     if query_offsets is not None or key_offsets is not None:
         if key_starts is not None or key_ends is not None:
@@ -110,7 +113,10 @@ def _padded(
             given = torch.full((q.shape[0],), default, device=q.device)
         require_tensor("attention", name, given, INDICES, (1,), q)
         if given.shape[0] != q.shape[0]:
-            raise RuntimeError(f"attention: {name} must have {q.shape[0]} items, one a sequence")
+            raise RuntimeError(
+                f"attention: {name} must have {q.shape[0]} items, one for each sequence of a q "
+                "that is [batch, heads, length, size]"
+            )
         bounds.append(given.long().clamp(0, k.shape[2])[:, None])
     place = torch.arange(q.shape[2], device=q.device)
     return place + bounds[1] - q.shape[2] if bottom_right else place, *bounds
@@ -170,7 +176,7 @@ def _backward(ctx: Any, grad: torch.Tensor, _: object) -> tuple:
     if grad is None:
         return (None,) * 7
     strict = not torch.is_deterministic_algorithms_warn_only_enabled()
-    if torch.are_deterministic_algorithms_enabled() and strict:
+    if torch.are_deterministic_algorithms_enabled() and strict and ctx.needs_input_grad[0]:
         raise RuntimeError("attention: the backward pass sums q's gradient in no fixed order")
     return *_traced_gradients(grad, *ctx.saved_tensors, *ctx.numbers), None, None, None, None
 

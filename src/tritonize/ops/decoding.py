@@ -1,8 +1,10 @@
 """`paged_attention`: its arguments, and its face to torch.compile."""
 
+from typing import Any
+
 import torch
 
-from tritonize.ops.arguments import require_tensor
+from tritonize.ops.arguments import autocast, require_tensor
 from tritonize.ops.attending import DTYPES, INDICES, LARGEST_HEAD
 from tritonize.ops.kernels.paged import paged_decode
 from tritonize.runtime.tracing import is_plain
@@ -24,6 +26,8 @@ def paged_attention(
     `q` is [batch, heads, dim], the caches [pages, page_size, kv_heads, dim], and `block_table`
     [batch, max_pages]. Nothing past a sequence's length is read. It has no gradient.
     """
+    if getattr(q, "dtype", None) != getattr(k_cache, "dtype", None):
+        (q,) = autocast(q)  # A cache is far too large to cast.
     require_tensor(_OP, "q", q, DTYPES, (3,))
     require_tensor(_OP, "k_cache", k_cache, (q.dtype,), (4,), q)
     require_tensor(_OP, "v_cache", v_cache, (q.dtype,), (4,), q)
@@ -51,3 +55,22 @@ def paged_attention(
 
 _traced = torch.library.custom_op("tritonize::paged_attention", paged_decode, mutates_args=())
 _traced.register_fake(lambda q, *rest: q.new_empty(q.shape))
+
+
+# torch.compile traces the backward pass at once, so the error has to wait inside an operator.
+@torch.library.custom_op("tritonize::paged_attention_backward", mutates_args=())
+def _refusal(grad: torch.Tensor, shape: list[int]) -> torch.Tensor:
+    raise RuntimeError(f"{_OP} has no gradient: it is for decoding")
+
+
+def _remember(ctx: Any, inputs: tuple, output: torch.Tensor) -> None:
+    ctx.shapes = [x.shape for x in inputs[:3]]
+
+
+def _backward(ctx: Any, grad: torch.Tensor) -> tuple:
+    wanted = zip(ctx.shapes, ctx.needs_input_grad, strict=False)
+    return *(_refusal(grad, shape) if needed else None for shape, needed in wanted), *[None] * 3
+
+
+_refusal.register_fake(lambda grad, shape: grad.new_empty(shape))
+_traced.register_autograd(_backward, setup_context=_remember)

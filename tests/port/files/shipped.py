@@ -70,6 +70,13 @@ def unlisted_attention():
         attention_gradients(q, q, q, q, *attention_run(q, q, q, *mask), *mask)
 
 
+def portable_attention():
+    spans = _empty(2, 2, 4096, dtype=torch.int32)
+    for size in (64, 128):
+        q = _empty(2, 8, 4096, size, dtype=torch.bfloat16)
+        attention_gradients(q, q, q, q, *attention_run(q, q, q, spans, 0, 0, 0.1), spans, 0, 0, 0.1)
+
+
 def widest_attention():
     q = _empty(2, 8, 4096, 256, dtype=torch.float32)
     attention_gradients(q, q, q, q, *attention_run(q, q, q, None, -4096, 1, 0.1), None, 0, 1, 0.1)

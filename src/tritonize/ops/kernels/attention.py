@@ -40,7 +40,8 @@ ATTENTION_CONFIGS = {
         1024: ((16, 16, 4, 1), (16, 16, 8, 1)),
     },
 }
-ATTENTION_CONFIGS["sm_100"] = ATTENTION_CONFIGS["sm_80"]
+# Its own matrix instruction needs 64 rows.
+ATTENTION_CONFIGS["sm_100"] = ATTENTION_CONFIGS["sm_80"] | {256: ((128, 64, 8, 3), (64, 64, 4, 2))}
 
 ATTENTION_HOPPER = {"wanted": True}
 # What another Triton's Gluon may raise. A compiler pass that fails gives a RuntimeError.

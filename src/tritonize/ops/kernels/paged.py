@@ -49,6 +49,7 @@ def paged_parts(
     length = tl.minimum(tl.load(lengths_ptr + sequence), capacity).to(tl.int32)
     share = tl.cdiv(tl.maximum(length, 0), splits * KEYS) * KEYS
     member, dim = team * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, WIDE)[None, :]
+    dim = dim.to(tl.int64)
     asker, asks = head * GROUP + member, (member < GROUP) & (dim < DIM)
     q = tl.load(
         q_ptr + sequence * q_strides[0] + asker * q_strides[1] + dim * q_strides[2], asks, 0
@@ -62,7 +63,7 @@ def paged_parts(
     for left in range(first, tl.minimum(first + share, length), KEYS):
         key = left + tl.arange(0, KEYS)
         page = tl.load(table_ptr + key // PAGE * table_strides[1], key < length, -1)[:, None]
-        slot, there = (key % PAGE)[:, None], (page >= 0) & (page < pages) & (dim < DIM)
+        slot, there = (key % PAGE)[:, None].to(tl.int64), (page >= 0) & (page < pages) & (dim < DIM)
         k = tl.load(k_ptr + page.to(tl.int64) * k_strides[0] + slot * k_strides[1], there, 0)
         v = tl.load(v_ptr + page.to(tl.int64) * v_strides[0] + slot * v_strides[1], there, 0)
         scores = tl.dot(q, k.T, input_precision=PRECISION) * (scale * 1.4426950408889634)
