@@ -36,6 +36,7 @@ def paged_parts(
     capacity,
     pages,
     PAGE: tl.constexpr,
+    FAR: tl.constexpr,
     scale,
     KEYS: tl.constexpr,
     ROWS: tl.constexpr,
@@ -49,13 +50,12 @@ def paged_parts(
     length = tl.minimum(tl.load(lengths_ptr + sequence), capacity).to(tl.int32)
     share = tl.cdiv(tl.maximum(length, 0), splits * KEYS) * KEYS
     member, dim = team * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, WIDE)[None, :]
-    dim = dim.to(tl.int64)
     asker, asks = head * GROUP + member, (member < GROUP) & (dim < DIM)
     q = tl.load(
         q_ptr + sequence * q_strides[0] + asker * q_strides[1] + dim * q_strides[2], asks, 0
     )
-    k_ptr += head * k_strides[2] + dim * k_strides[3]
-    v_ptr += head * v_strides[2] + dim * v_strides[3]
+    k_ptr += head * k_strides[2] + dim.to(tl.int64) * k_strides[3]
+    v_ptr += head * v_strides[2] + dim.to(tl.int64) * v_strides[3]
     table_ptr += sequence * table_strides[0]
 
     peak, total = tl.full([ROWS], -3e38, tl.float32), tl.zeros([ROWS], tl.float32)
@@ -63,7 +63,9 @@ def paged_parts(
     for left in range(first, tl.minimum(first + share, length), KEYS):
         key = left + tl.arange(0, KEYS)
         page = tl.load(table_ptr + key // PAGE * table_strides[1], key < length, -1)[:, None]
-        slot, there = (key % PAGE)[:, None].to(tl.int64), (page >= 0) & (page < pages) & (dim < DIM)
+        slot, there = (key % PAGE)[:, None], (page >= 0) & (page < pages) & (dim < DIM)
+        if FAR:  # Only where it must, since it takes 40 more registers.
+            slot = slot.to(tl.int64)
         k = tl.load(k_ptr + page.to(tl.int64) * k_strides[0] + slot * k_strides[1], there, 0)
         v = tl.load(v_ptr + page.to(tl.int64) * v_strides[0] + slot * v_strides[1], there, 0)
         scores = tl.dot(q, k.T, input_precision=PRECISION) * (scale * 1.4426950408889634)
@@ -146,7 +148,8 @@ def paged_decode(
     parts = out if splits == 1 else q.new_empty((*q.shape[:2], splits, dim), dtype=torch.float32)
     log_sums = q.new_empty((batch, askers, splits), dtype=torch.float32)
     tensors = (q, k_cache, v_cache, table, lengths.contiguous(), parts, log_sums)
-    ints = (*(x.stride() for x in tensors[:4]), capacity, pages, page)
+    far = (page - 1) * max(k_cache.stride(1), v_cache.stride(1)) >= 2**31
+    ints = (*(x.stride() for x in tensors[:4]), capacity, pages, page, far)
     dtypes = (q.dtype, table.dtype, lengths.dtype)
     launch(
         paged_parts,
