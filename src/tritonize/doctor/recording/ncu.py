@@ -12,7 +12,7 @@ from tritonize.environment.tools import advice_for
 from tritonize.errors import TritonizeError
 
 MAX_LAUNCHES = 100
-LAUNCHES_EACH = 2
+LAUNCHES_EACH, LAUNCHES_OF_NAMED = 2, 8
 QUIET_SECONDS = 60.0
 """A program that has launched no new kernel for this long is in its loop, and is stopped."""
 
@@ -69,7 +69,8 @@ def _record(command: Sequence[str], folder: Path, kernels: Sequence[str]) -> tup
 
 
 def _filter(kernels: Sequence[str]) -> list[str]:
-    launches = "|".join(str(number + 1) for number in range(LAUNCHES_EACH))
+    count = LAUNCHES_OF_NAMED if kernels else LAUNCHES_EACH
+    launches = "|".join(str(number + 1) for number in range(count))
     if kernels:
         # A colon would end the field, and a function's name has no namespace.
         names = "|".join(re.escape(name.rpartition(":")[2]) for name in kernels)

@@ -55,6 +55,18 @@ class Ending:
         return [self.sentence()] if self.stopped or self.interrupted else []
 
 
+def skip_seconds() -> float:
+    """How long the user says that start-up takes."""
+    skip = os.environ.get("TRITONIZE_RECORD_SKIP") or "0"
+    if not skip.replace(".", "", 1).isdecimal():
+        raise InputError(f"TRITONIZE_RECORD_SKIP is {skip!r}, and must be a number of seconds.")
+    return float(skip)
+
+
+def must_finish() -> bool:
+    return os.environ.get("TRITONIZE_RECORD_FINISH") == "1"
+
+
 def resolved(command: Sequence[str]) -> list[str]:
     """With the program's full path, which no profiler can take for one of its options."""
     if not command:
