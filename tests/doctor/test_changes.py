@@ -7,9 +7,14 @@ from tritonize.records.diagnosis import (
     CpuSummary,
     Diagnosis,
     KernelSummary,
+    Source,
     TimelineSummary,
     Unmeasured,
 )
+
+
+def read(kind, **parts):
+    return Diagnosis(sources=[Source(file="", format="Invented", kind=kind)], **parts)
 
 
 def changes(before, now, kind):
@@ -18,7 +23,8 @@ def changes(before, now, kind):
 
 
 def profiled(launches, time_us, gaps=(), **savings):
-    return Diagnosis(
+    return read(
+        "kernel",
         kernels=[KernelSummary(name="kernel", launches=launches, time_us=time_us)],
         findings=[finding(rule, saving_us=us) for rule, us in savings.items()],
         not_measured=[Unmeasured(rules=[rule], subjects=["kernel"], command="") for rule in gaps],
@@ -28,7 +34,7 @@ def profiled(launches, time_us, gaps=(), **savings):
 def traced(steps, findings=(), **parts):
     wall = sum(parts.values())
     timeline = TimelineSummary(wall_us=wall, gpu_busy_us=1, steps=steps, breakdown_us=parts)
-    return Diagnosis(timelines=[timeline], findings=findings)
+    return read("timeline", timelines=[timeline], findings=findings)
 
 
 def test_kernels_and_their_findings_are_compared_per_launch():
@@ -58,7 +64,7 @@ def test_timelines_are_compared_per_step_and_by_rule():
     now = traced(10, [finding("host-sync", "a.py:9", saving_us=50)], gpu=500, copies=100, odd=2)
     assert changes(before, now, "finding") == {"host-sync": ("better", 40, 5)}
     assert changes(before, now, "time") == {
-        "in all": ("better", 90.05, 60.2),
+        "total time": ("better", 90.05, 60.2),
         "gpu": ("same", 50, 50),
         "waits": ("better", 40, 0),
         "odd": ("same", 0.05, 0.2),
@@ -73,13 +79,13 @@ def test_without_steps_totals_are_compared_and_a_note_says_so():
 
 
 def test_findings_without_times_go_by_their_number():
-    two, one = Diagnosis(findings=[finding(), finding()]), Diagnosis(findings=[finding()])
+    two, one = read("kernel", findings=[finding(), finding()]), read("kernel", findings=[finding()])
     assert changes(two, one, "finding") == {"spills": ("better", None, None)}
 
 
 def test_a_run_on_the_cpu_is_compared_by_its_time():
-    before, now = (Diagnosis(cpu=[CpuSummary(name="sum", wall_us=time)]) for time in (90, 30))
-    assert changes(before, now, "time") == {"in all": ("better", 90, 30)}
+    before, now = (read("cpu", cpu=[CpuSummary(name="sum", wall_us=time)]) for time in (90, 30))
+    assert changes(before, now, "time") == {"total time": ("better", 90, 30)}
 
 
 def test_nothing_changes_against_itself():

@@ -5,7 +5,7 @@ from report.diagnosed import COMMAND, MARKUP, everything, finding
 from rich.cells import cell_len
 
 from tritonize.cli.output import show
-from tritonize.records.diagnosis import Diagnosis, Unmeasured
+from tritonize.records.diagnosis import Diagnosis, KernelSummary, Unmeasured
 from tritonize.report.diagnosis import diagnosis_report
 from tritonize.report.diagnosis_wording import brief_name, duration
 
@@ -70,7 +70,7 @@ def test_no_color_is_obeyed(screen, monkeypatch):
 @pytest.mark.parametrize(
     "name, brief",
     [
-        ("add(float*, int)", "add(float*, int)"),
+        ("aten::item", "aten::item"),
         ("transpose(float const*, float*, int, int, unsigned long, unsigned long)", "transpose"),
         (
             "void at::native::vectorized_elementwise_kernel<4, at::native::GeluImpl(at::Iterator&)"
@@ -94,3 +94,12 @@ def test_a_long_name_keeps_what_tells_it_apart(name, brief):
 def test_durations():
     times = [0.25, 999.6, 1500, 2.5e6, 4e9]
     assert list(map(duration, times)) == ["0.25 us", "1 ms", "1.5 ms", "2.5 s", "4,000 s"]
+
+
+def test_an_estimate_does_not_pass_for_a_measurement(screen):
+    kernels = [
+        KernelSummary(name="a", time_us=9, estimated=True),
+        KernelSummary(name="b", time_us=8),
+    ]
+    text = screen(Diagnosis(kernels=kernels))
+    assert "~9 us" in text and " 8 us" in text

@@ -5,6 +5,7 @@ import io
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from pydantic import BaseModel
 from rich.console import Console, RenderableType
@@ -63,9 +64,16 @@ def _quarters(console: Console) -> Callable[[str, float], None]:
     return say
 
 
+def _fields(record: BaseModel) -> Any:
+    try:
+        return json.loads(record.model_dump_json())
+    except ValueError:  # a name that is no valid Unicode, which only `json` can escape
+        return json.loads(json.dumps(record.model_dump()), parse_constant=lambda _: None)
+
+
 def show(record: BaseModel, report: Iterable[RenderableType], as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"schema": 1, **json.loads(record.model_dump_json())}, indent=2))
+        print(json.dumps({"schema": 1, **_fields(record)}, indent=2))
         return
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # names hold letters that a terminal may lack

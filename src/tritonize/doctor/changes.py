@@ -6,7 +6,7 @@ from typing import Literal
 
 from tritonize.records.diagnosis import Change, Diagnosis, Finding
 
-TOTAL = "in all"
+TOTAL = "total time"
 NOISE = 0.05
 """One profile a side gives no interval, so a smaller difference counts as none."""
 SLIGHT = 0.01
@@ -32,6 +32,10 @@ def with_changes(before: Diagnosis, now: Diagnosis) -> Diagnosis:
         notes.append(
             f"The GPU differs: {', '.join(devices[0])} before, {', '.join(devices[1])} now."
         )
+    estimated = [any(kernel.estimated for kernel in side.kernels) for side in (before, now)]
+    if any(estimated):
+        which = "both sides" if all(estimated) else "one side"
+        notes.append(f"What changed rests on estimated times on {which}.")
     return now.model_copy(update={"changes": changes, "notes": notes})
 
 
@@ -50,18 +54,12 @@ def _stepped(*sides: Diagnosis) -> bool:
 
 
 def _kinds(found: Diagnosis) -> set[str]:
-    timelines = {timeline.file for timeline in found.timelines}
-    present = {
-        "timeline": timelines,
-        "cpu": found.cpu,
-        "kernel": [kernel for kernel in found.kernels if kernel.file not in timelines],
-    }
-    return {kind for kind, items in present.items() if items} | {key[0] for key in _keyed(found)}
+    return {source.kind for source in found.sources}
 
 
 def _keyed(found: Diagnosis) -> dict[_Key, list[Finding]]:
     """A program's findings go by their rule alone, since a fix moves lines and renames ranges."""
-    kinds = {run.file: "cpu" for run in found.cpu} | {t.file: "timeline" for t in found.timelines}
+    kinds = {source.file: source.kind for source in found.sources}
     groups: dict[_Key, list[Finding]] = defaultdict(list)
     for finding in found.findings:
         kind = kinds.get(finding.file, "kernel")
@@ -118,7 +116,7 @@ def _saving(found: Diagnosis, findings: Sequence[Finding], per: _Per) -> float |
 
 def _repeats(found: Diagnosis, finding: Finding, per: _Per) -> int:
     if per == "step":
-        return next(t.steps or 1 for t in found.timelines if t.file == finding.file)
+        return next((t.steps or 1 for t in found.timelines if t.file == finding.file), 1)
     if per == "launch":
         own = [k for k in found.kernels if (k.name, k.file) == (finding.subject, finding.file)]
         return sum(kernel.launches for kernel in own) or 1

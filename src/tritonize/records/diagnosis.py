@@ -102,6 +102,8 @@ class CpuSummary(Record):
 class Source(Record):
     file: str
     format: str
+    kind: Literal["kernel", "timeline", "cpu"] = "kernel"
+    """Which rules it was put to."""
 
 
 class Change(Record):

@@ -1,7 +1,7 @@
 """A diagnosis, on one screen."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -19,6 +19,7 @@ EXPLAINED = 3
 """Findings that get their evidence and advice, unless all are asked for."""
 ROWS = 5
 _WIDEST = 110
+_SUBJECTS = {"finding": "{rule} ({subject})", "time": "{subject}", "kernel": "kernel {subject}"}
 _STYLES = {"gone": "green", "better": "green", "new": "red", "worse": "red", "unknown": "yellow"}
 
 
@@ -54,13 +55,15 @@ def diagnosis_report(found: Diagnosis, everything: bool = False) -> Iterator[Ren
     files = [source.file for source in found.sources]
     origin = counted(len(files), "file")
     if len(files) == 1:
-        origin = f"{shortened(files[0], 60)} ({shortened(found.sources[0].format, 60)})"
+        origin = f"{say.file_name(files[0], 40)} ({shortened(found.sources[0].format, 60)})"
     style = "bold" if found.findings else "bold green"
     yield _Hanging("", Text.assemble((f"{say.headline(found)}.", style), f" Read {origin}."))
     kernels = say.slowest_first(found)
-    sections = [
+    foremost = [finding.file for finding in found.findings[:1]]
+    timelines = sorted(found.timelines, key=lambda timeline: timeline.file not in foremost)
+    sections: list[Iterable[RenderableType]] = [
         *_findings(found.findings, len(files) > 1, everything),
-        *(_timeline(t, len(files) > 1) for t in found.timelines[: rows if everything else 1]),
+        *(_timeline(t, len(files) > 1) for t in timelines[: rows if everything else 1]),
         _kernels(kernels, rows) if everything or not found.timelines else [],
         _accesses(found.accesses, rows) if everything or not found.findings else [],
         *(_cpu(run, rows) for run in found.cpu[: rows if everything else 2]),
@@ -108,7 +111,7 @@ def _timeline(timeline: Timeline, several: bool) -> Iterator[RenderableType]:
     if wall <= 0:
         return
     steps = f" over {counted(timeline.steps, 'step')}" if timeline.steps else ""
-    place = f" in {timeline.file}" * several
+    place = f" in {say.file_name(timeline.file)}" * several
     busy = f"{timeline.device or 'The GPU'} was busy for {percent(timeline.gpu_busy_us / wall)}."
     title = f"Where {say.duration(wall)} went{steps}{place}. {busy * bool(timeline.gpu_busy_us)}"
     yield _words("", title, "bold")
@@ -121,7 +124,7 @@ def _timeline(timeline: Timeline, several: bool) -> Iterator[RenderableType]:
 def _kernels(kernels: Sequence[Kernel], rows: int) -> Iterator[RenderableType]:
     shown = kernels[:rows]
     columns = {
-        "time": [say.duration(kernel.time_us) for kernel in shown],
+        "time": [say.kernel_time(kernel) for kernel in shown],
         "launches": [f"{k.launches:,}" if k.time_us is not None else "-" for k in shown],
         "compute": [percent(kernel.compute_share) for kernel in shown],
         "DRAM": [percent(kernel.dram_share) for kernel in shown],
@@ -180,12 +183,11 @@ def _changes(changes: Sequence[Change], rows: int) -> Iterator[RenderableType]:
         yield Text("Nothing has changed." if changes else "Nothing could be compared.", "bold")
         return
     yield Text("What changed", "bold")
-    for kind in ("finding", "time", "kernel"):
+    for kind in _SUBJECTS:
         own = [change for change in moved if change.kind == kind]
         for change in own[:rows]:
             subject = say.brief_name(change.subject, 44)
-            what = f"{change.rule}, {subject}" if change.rule else f"{kind} {subject}"
-            what = f"time: {subject}" if kind == "time" else what
+            what = _SUBJECTS[kind].format(rule=change.rule, subject=subject)
             words = ": ".join(filter(None, [what, say.movement(change)]))
             # A kernel that comes or goes is neither good nor bad.
             neutral = kind == "kernel" and change.state in ("gone", "new")

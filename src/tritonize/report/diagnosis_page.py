@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tritonize.records.diagnosis import Diagnosis, KernelSummary
+from tritonize.records.diagnosis import Change, Diagnosis, KernelSummary
 from tritonize.report import diagnosis_pictures as pictures
 from tritonize.report import diagnosis_wording as say
 from tritonize.report.templating import rendered
@@ -18,12 +18,15 @@ _FILTERS = (
     say.brief_name,
     say.duration,
     say.figure,
+    say.file_name,
+    say.kernel_time,
     say.listed,
     say.movement,
     say.saving,
     say.verdict,
     pictures.cache_lines,
     pictures.extent,
+    pictures.lane_colour,
     pictures.largest,
     pictures.outline,
 )
@@ -50,9 +53,18 @@ def render_diagnosis(found: Diagnosis) -> str:
         moving=[(number, kernel) for number, kernel in kernels if kernel.traffic_bytes],
         accesses=sorted(found.accesses, key=lambda a: (round(a.sector_use, 2), -a.moved_bytes)),
         colours=pictures.colours_of(parts),
+        scales=_scales(found.changes or []),
         most=MAX_PICTURES,
         most_lines=pictures.MAX_LINES,
     )
+
+
+def _scales(changes: Sequence[Change]) -> dict[str, float]:
+    """The bars of one kind of change share a scale."""
+    scales: dict[str, float] = defaultdict(float)
+    for change in changes:
+        scales[change.kind] = max(scales[change.kind], change.before_us or 0, change.after_us or 0)
+    return scales
 
 
 def _rooflines(

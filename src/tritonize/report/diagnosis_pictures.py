@@ -10,7 +10,10 @@ from tritonize.records.diagnosis import Access, KernelSummary, Lane
 SECTOR_BYTES = 32
 LINE_BYTES = 128
 MAX_LINES = 16
-_COLOURS = ("#2f81f7", "#e08a1e", "#16a085", "#a371f7", "#db61a2", "#7f9a1f", "#22a7c8", "#e5604d")
+_COLOURS = (
+    *("#2f81f7", "#e08a1e", "#16a085", "#a371f7", "#db61a2", "#7f9a1f"),
+    *("#22a7c8", "#e5604d", "#b5651d", "#d4b106", "#5b6ea8", "#b48ea0"),
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,12 @@ def colours_of(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(dict.fromkeys(names), itertools.cycle(_COLOURS)))
 
 
+def lane_colour(lane: Lane, colours: dict[str, str]) -> str:
+    """That of the part of the breakdown which it shows, as "GPU kernels" shows "kernels"."""
+    name = lane.name.lower()
+    return next((c for part, c in colours.items() if name.endswith(part.lower())), "#8c959f")
+
+
 def extent(value: float, whole: float) -> str:
     """As a width in CSS."""
     return f"{100 * min(max(value / whole, 0), 1) if whole > 0 else 0:.2f}%"
@@ -84,6 +93,7 @@ class Point:
     number: int
     name: str
     faulted: bool
+    estimated: bool
     intensity: float
     rate: float
     peak: float | None
@@ -104,7 +114,9 @@ def point_of(kernel: KernelSummary, number: int, faulted: bool) -> Point | str:
     flops, moved, time_us = (value or 0 for value in needed.values())
     rate = flops * max(kernel.launches, 1) / time_us * 1e6
     peaks = kernel.peak_flops_per_second, kernel.peak_dram_bytes_per_second
-    return Point(number, kernel.name, faulted, flops / moved, rate, *map(_plottable, peaks))
+    return Point(
+        number, kernel.name, faulted, kernel.estimated, flops / moved, rate, *map(_plottable, peaks)
+    )
 
 
 def _plottable(value: float | None) -> float | None:

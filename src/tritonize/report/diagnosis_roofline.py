@@ -53,7 +53,8 @@ def _marks(axes: Axes, points: Sequence[Point]) -> dict[str, str]:
     for point in points:
         place, gid = (point.intensity, point.rate), f"mark-{point.number}"
         colour, marker = (_FAULTED, "^") if point.faulted else (_HEALTHY, "o")
-        axes.plot(*place, marker, color=colour, ms=6.5, gid=gid)
+        fill = "none" if point.estimated else colour
+        axes.plot(*place, marker, color=colour, ms=6.5, mew=1, mfc=fill, gid=gid)
         tips[gid] = f"{point.number}. {brief_name(point.name, 80)}: {flop_rate(point.rate)}"
         x, y = axes.transData.transform(place)
         if all(abs(x - a) > 16 or abs(y - b) > 11 for a, b in labelled):

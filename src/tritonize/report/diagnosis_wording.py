@@ -1,5 +1,6 @@
 """How a diagnosis is written, the same on the terminal and on the page."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -11,17 +12,18 @@ _CLUTTER = re.compile(
     r"^void |\(anonymous namespace\)::|<unnamed>::|::operator ?\(\)(?:\(\))?(?: const)?"
     r"|(?:::)?\{lambda[^{}]*\}|(?:::)?\[lambda[^\[\]]*\]"
 )
+_SIGNATURE = re.compile(r"void |(?:\(anonymous namespace\)|<unnamed>|[\w:])+(?:<.*>|\(.*\)$)")
 _NAMESPACE = re.compile(r"\b\w+::")
 _CASTS_AND_ARGUMENTS = re.compile(r"\([^()]*\)")
 
 
 def brief_name(name: str, width: int) -> str:
-    """A C++ name loses its arguments, then its namespaces, then its innermost templates.
+    """A C++ name loses its arguments; if long, its namespaces and innermost templates too.
 
     The outer templates stay, since that is where PyTorch's kernels say what they compute.
     """
     name = shortened(name, _LONGEST_NAME)
-    if len(name) <= width or not re.search(r"^void |^[\w:]+<.*>|^[\w:]+\(.*\)$", name):
+    if not _SIGNATURE.match(name):
         return shortened(name, width)
     name, removed = _CLUTTER.sub("", name.replace("> >", ">>")), 1
     while removed:
@@ -51,6 +53,10 @@ def duration(us: float | None) -> str:
         if abs(us) < 999.5 * size:
             return f"{us / size:.3g} {unit}"
     return f"{us / 1e6:,.0f} s"
+
+
+def kernel_time(kernel: KernelSummary) -> str:
+    return "~" * (kernel.estimated and kernel.time_us is not None) + duration(kernel.time_us)
 
 
 def figure(value: float) -> str:
@@ -112,5 +118,12 @@ def movement(change: Change) -> str:
         if change.kind == "finding":
             return f"{'costs' if before is None else 'cost'} {cost}"
         return f"{'takes' if before is None else 'took'} {cost}"
-    ratio = f" ({after / before - 1:+,.0%})" if before > 0 and change.state != "same" else ""
-    return f"{duration(before)} to {duration(after)}{per}{ratio}"
+    times = f"{duration(before)} to {duration(after)}{per}"
+    if before <= 0 or change.state == "same":
+        return times
+    return f"{times} ({'-' if after < before else '+'}{percent(abs(after / before - 1))})"
+
+
+def file_name(file: str, width: int = 48) -> str:
+    """A long path loses its folders."""
+    return shortened(file if len(file) <= width else os.path.basename(file), width)
