@@ -71,6 +71,11 @@ def needed_dram_share(kernel: Kernel, needed_bytes: float | None, waste: float) 
     return share * min(1.0, needed_bytes / kernel.dram_bytes)
 
 
+def strided_use(use: float | None, sectors: float | None, requests: float | None) -> float | None:
+    """A broadcast uses little of its sector too, but a request cannot touch fewer than one."""
+    return 1.0 if use and sectors and requests and sectors <= 2 * requests else use
+
+
 def saving_us(kernel: Kernel, fault: Fault) -> float | None:
     """Of one launch."""
     if fault.gain is None or kernel.time_us is None:

@@ -13,8 +13,11 @@ _LIBRARY = re.compile(
     r"\b(at|native|at_cuda_detail|c10|cub|thrust|cudnn|cublasLt|cusparse|pytorch_flash)::"
     r"|cublas|cudnn|cusparse|cusolver|cutlass_\d|xmma|nvjet|fmha_cutlass|splitKreduce_kernel"
     r"|^(void )?(maxwell|volta|turing|ampere|hopper|magma)_|implicit_convolve|gemv2[NT]_kernel"
-    r"|\b(regular|vector)_fft|\b(vectorized|unrolled|index)_elementwise_kernel|\bcunn_"
-    r"|\belementwise_kernel<\d+, \d|\breduce_kernel<.{0,40}ReduceOp<"
+    r"|\b(regular|vector)_fft"
+    # ncu drops namespaces by default, which leaves ATen's types and its families of kernels.
+    r"|TensorIterator|OffsetCalculator|TensorInfo<|PhiloxCudaState|TensorListMetadata|ReduceOp<"
+    r"|\b(vectorized|unrolled|index|distribution)_elementwise_|\belementwise_kernel<\d+, \d"
+    r"|\bcunn_|\bsoftmax_warp_|\bvectorized_layer_norm|RowwiseMoments|CatArrayBatchedCopy"
 )
 _MATRIX_PRODUCT = re.compile(
     r"gemm|mat(rix)?_?mul|(?<![a-z])(b|add)?mm(?![a-z])|attention|attn|fmha|nvjet", re.IGNORECASE
@@ -66,12 +69,17 @@ class Identity:
     function: str
     numbers: tuple[str, ...]
     words: frozenset[str]
+    partial: bool
+    """Whether some template arguments, or all, are left out."""
 
     def matches(self, other: "Identity") -> bool:
-        """One tool may leave out some template arguments, or all."""
-        numbers = self.numbers == other.numbers or not (self.numbers and other.numbers)
-        words = self.words <= other.words or other.words <= self.words
-        return self.function == other.function and numbers and words
+        return self.function == other.function and (self._within(other) or other._within(self))
+
+    def _within(self, other: "Identity") -> bool:
+        # `in` moves an iterator on, so the numbers must come in the same order.
+        theirs = iter(other.numbers)
+        some = self.partial and all(number in theirs for number in self.numbers)
+        return self.words <= other.words and (some or self.numbers == other.numbers)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -82,7 +90,7 @@ def identity(name: str) -> Identity:
         if token == "(" and depth == 0:
             break
         if token in ("<", ">"):
-            depth += 1 if token == "<" else -1
+            depth = depth + 1 if token == "<" else max(depth - 1, 0)
         elif depth > 0:
             arguments += f" {token}"
         elif token[-1].isalnum() or token[-1] == "_":
@@ -90,7 +98,8 @@ def identity(name: str) -> Identity:
     arguments = re.sub(r"\( [\w :]+ \)(?= (- )?\d)|\b\w+ : :", "", arguments)
     tokens = [{"true": "1", "false": "0"}.get(t, t) for t in re.findall(r"\w+", arguments)]
     numbers = tuple(token.rstrip("uUlL") for token in tokens if token[0].isdigit())
-    return Identity(function or name, numbers, frozenset(t for t in tokens if not t[0].isdigit()))
+    words = frozenset(token for token in tokens if not token[0].isdigit())
+    return Identity(function or name, numbers, words, not tokens or "..." in plain)
 
 
 def demangled(symbol: str) -> str:

@@ -33,7 +33,10 @@ _PLAIN_CORES = re.compile(r"(?<![a-z])sgemm|simt|ffma")
 
 
 def uncoalesced(k: Kernel) -> Fault | None:
-    uses = {"Loads": k.load_sector_use, "Stores": k.store_sector_use}
+    uses = {
+        "Loads": model.strided_use(k.load_sector_use, k.load_sectors, k.load_requests),
+        "Stores": model.strided_use(k.store_sector_use, k.store_sectors, k.store_requests),
+    }
     poor = {kind: use for kind, use in uses.items() if use and use < 1 - _LEAST_WASTE}
     said = [f"{kind} use {32 * use:.3g} of each sector's 32 bytes." for kind, use in poor.items()]
     needed = None
@@ -365,8 +368,8 @@ RULES = (
         'pass `input_precision="tf32"`, or "tf32x3" to keep most of the accuracy.',
         cuda="Call cuBLAS or CUTLASS, or use `mma` or `wmma` instructions, in TF32, bfloat16 or "
         "float16 where that accuracy is enough.",
-        library='If 10 bits of mantissa are enough, call `torch.set_float32_matmul_precision("high")`'
-        " or run under `torch.autocast`. Keep sizes multiples of 8.",
+        library="If 10 bits of mantissa are enough, run under `torch.autocast` or call "
+        '`torch.set_float32_matmul_precision("high")`. Keep sizes multiples of 8.',
     ),
     Rule(
         "memory-latency",

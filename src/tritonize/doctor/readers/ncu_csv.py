@@ -49,7 +49,7 @@ def _rows(opened: Opened, table: Table, width: int) -> Iterator[tuple[int, list[
             last = number
             yield number, cells
     if last == table.first_line:
-        raise opened.refusal(f"it is cut short: no row follows the header in line {last}.")
+        raise opened.refusal(f"no row follows the header in line {last}: it is cut short or empty.")
 
 
 def _raw(opened: Opened, table: Table) -> Iterator[Launch]:
@@ -61,6 +61,8 @@ def _raw(opened: Opened, table: Table) -> Iterator[Launch]:
     first = next(table.rows(), None)
     if first and not _cell(first[1], name):
         units = first[1]
+    elif table.lines and set(table.lines[0].strip()) - {'"'} == {table.delimiter}:
+        units = []
     for number, cells in _rows(opened, table, width):
         if not _cell(cells, name):
             continue
@@ -91,7 +93,8 @@ def _details(opened: Opened, table: Table) -> list[Launch]:
         )
     about = [table.column(title) for title in _ABOUT]
     # A summary has no ID, and one entry for each shape of launch.
-    keys = [*map(table.column, ("ID", "Process ID", "Device")), name, *about]
+    keys = [*map(table.column, ("ID", "Process ID", "Device"))]
+    keys += [name, *about] if keys[0] is None else []
     launches: dict[tuple[str, ...], Launch] = {}
     for number, cells in _rows(opened, table, value + 1):
         if not _cell(cells, name):

@@ -61,6 +61,7 @@ _LABELLED = {
     "launch__occupancy_limit_barriers": ("Block Limit Barriers",),
 }
 LABELS = {label: metric for metric, labels in _LABELLED.items() for label in labels}
+_BY_LOWER_LABEL = {label.lower(): metric for label, metric in LABELS.items()}
 
 _METRIC = re.compile(r"(?:.* \()?(?:\w+\.)*?([a-z0-9]+_[\w.]+)\)?")
 _WHOLE = re.compile(r".*\.(sum|max)|(launch__(?!waves)|memory_|sass__|device__|derived__local).*")
@@ -96,10 +97,11 @@ class Launch:
 @functools.lru_cache(maxsize=8192)
 def metric_named(label: str, unit: str) -> str | None:
     """From a label, a name or both. None for a metric that no rule reads."""
-    if label == "Memory Throughput" and unit != "%":
+    label = " ".join(label.lower().split())
+    if label == "memory throughput" and unit != "%":
         return "dram__bytes.sum.per_second"
-    if label in LABELS:
-        return LABELS[label]
+    if label in _BY_LOWER_LABEL:
+        return _BY_LOWER_LABEL[label]
     match = _METRIC.fullmatch(label[:300])
     return match[1] if match and is_known(match[1]) else None
 

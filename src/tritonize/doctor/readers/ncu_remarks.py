@@ -16,7 +16,7 @@ _PLAIN = {
         rf"spends {_N} cycles being stalled waiting for a scoreboard dependency on an? L1TEX"
     ),
     STALL.format("lg_throttle"): (
-        rf"spends {_N} cycles being stalled waiting for the (?:L1 instruction queue for local|local)"
+        rf"spends {_N} cycles being stalled waiting for the (?:L1 instruction queue for )?local"
     ),
     "launch__sm_count": rf"less than the GPU's {_N} multiprocessors",
     _PIPE.format("fma"): rf"\bFMA is the highest-utilized pipeline \({_N}%",

@@ -3,6 +3,7 @@
 import re
 
 from tritonize.doctor.profile import Profile
+from tritonize.doctor.readers import ncu_csv
 from tritonize.doctor.readers.ncu_pages import LABELS, Launch, kernels_of, metric_named
 from tritonize.doctor.readers.opening import Opened
 
@@ -35,7 +36,7 @@ def read(opened: Opened) -> Profile:
     launches: list[Launch] = []
     process = capability = ""
     in_remark = in_table = is_open = False
-    last_column = 0
+    last_column = last_row = 0
     for number, whole in enumerate(opened.text.split("\n"), 1):
         line = whole.strip()
         if not line or line.startswith("=="):
@@ -61,8 +62,12 @@ def read(opened: Opened) -> Profile:
             in_remark, in_table = True, False
         elif len(line) <= _LONGEST_ROW and (match := _ROW.fullmatch(line)):
             _add(launches[-1], match, whole[last_column:], number)
-            is_open = in_table and bool(launches[-1].sections)
-    _check_whole(opened, launches, is_open)
+            is_open, last_row = in_table and bool(launches[-1].sections), number
+    if not launches:
+        return _without_results(opened)
+    if is_open or last_row < launches[-1].line:
+        start = launches[-1].line
+        raise opened.refusal(f"the results from line {start} on are cut short, or have no metrics.")
     summary = ", summary" if any(launch.invocations for launch in launches) else ""
     return Profile(f"Nsight Compute text{summary}", kernels=kernels_of(opened, launches))
 
@@ -90,18 +95,11 @@ def _add(launch: Launch, row: re.Match[str], last_column: str, number: int) -> N
     launch.add(metric_named(row["label"], unit), unit, value, number)
 
 
-def _check_whole(opened: Opened, launches: list[Launch], is_open: bool) -> None:
-    if not launches:
-        if "ERR_NVGPUCTRPERM" in opened.text:
-            raise opened.refusal(
-                "ncu was not allowed to read the GPU's counters, so it holds no results. "
-                "`tritonize env` says how to allow it."
-            )
-        return
-    last = launches[-1]
-    if is_open or not (last.cells or last.sections or len(launches) == 1):
-        raise opened.refusal(f"it is cut short, in the results that start in line {last.line}.")
-    if not any(launch.cells for launch in launches):
+def _without_results(opened: Opened) -> Profile:
+    if "ERR_NVGPUCTRPERM" in opened.text:
         raise opened.refusal(
-            "it is cut short, or has none of the metrics that doctor reads. Use `ncu --set full`."
+            "ncu was not allowed to read the GPU's counters, so it holds no results. "
+            "`tritonize env` says how to allow it."
         )
+    # A long run prints so many banners that its table starts past the head of the file.
+    return ncu_csv.read(opened)

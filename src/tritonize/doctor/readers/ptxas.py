@@ -10,15 +10,12 @@ from tritonize.doctor.readers.opening import Opened
 _SIGN = re.compile(r"ptxas\s+(info|warning)\s*:")
 _ENTRY = re.compile(r"Compiling entry function '([^']+)' for '(\w+)'")
 _PROPERTIES = re.compile(r"Function properties for '?([^\s']+)")
-_FRAME = re.compile(
-    r"\b(\d{1,12}) bytes stack frame,\s+(\d{1,12}) bytes spill stores,\s+(\d{1,12}) bytes spill loads"
-)
+_SPILLS = r"(\d{1,12}) bytes spill stores,\s+(\d{1,12}) bytes spill loads"
+_FRAME = re.compile(rf"\b(\d{{1,12}}) bytes stack frame,\s+{_SPILLS}")
 _USED = re.compile(r"Used (\d{1,4}) registers")
 _SHARED = re.compile(r"\b(\d{1,12}) bytes smem")
 _STACK = re.compile(r"\b(\d{1,12}) bytes cumulative stack size")
-_WARNED_SPILLS = re.compile(
-    r"local memory in function '([^']+)', (\d{1,12}) bytes spill stores, (\d{1,12}) bytes spill loads"
-)
+_WARNED_SPILLS = re.compile(rf"local memory in function '([^']+)', {_SPILLS}")
 _WARNED_STACK = re.compile(r"for function '([^']+)', size of stack frame: (\d{1,12}) bytes")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -33,7 +30,8 @@ def read(opened: Opened) -> Profile:
     symbol, arch = "", None
     entry: Kernel | None = None
     awaited: Kernel | None = None
-    for line in opened.text.split("\n"):
+    for whole in opened.text.split("\n"):
+        line = " ".join(whole.split())
         if match := _ENTRY.search(line):
             symbol, arch = match.groups()
             entry = entries[symbol] = _kernel(symbol, arch)
