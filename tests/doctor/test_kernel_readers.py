@@ -144,6 +144,14 @@ def test_tensor_work_is_counted_once(read):
     assert read(raw(METRICS + more)).kernels[0].flops == 5000
 
 
+def test_sectors_a_request_alone_show_a_strided_store(read):
+    name = "l1tex__average_t_sectors_per_request_pipe_lsu_mem_global_op_{}.ratio"
+    rows = [(name.format(op), "", "sector/request", n) for op, n in (("ld", "4"), ("st", "32"))]
+    diagnosis = examine_kernels([read(details(rows))])
+    assert [finding.rule for finding in diagnosis.findings] == ["uncoalesced"]
+    assert diagnosis.kernels[0].traffic_bytes == {}
+
+
 def test_unknown_metrics_are_not_measured(read):
     for page in (raw, details, text):
         profile = read(page([("lts__other.sum", "lts__other.sum", "", "5")]))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from tritonize.doctor.kernels.merging import Group, grouped
 from tritonize.doctor.kernels.metrics import collecting_command
@@ -12,7 +13,7 @@ from tritonize.doctor.kernels.rules import RULES, Rule
 from tritonize.doctor.profile import Profile
 from tritonize.records.diagnosis import Diagnosis, Finding, KernelSummary, Unmeasured
 
-_LEVELS = {
+_LEVELS: dict[Literal["shared", "L1", "L2", "DRAM"], str] = {
     "shared": "shared_traffic_bytes",
     "L1": "l1_bytes",
     "L2": "l2_bytes",

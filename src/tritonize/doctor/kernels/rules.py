@@ -53,11 +53,13 @@ def uncoalesced(k: Kernel) -> Fault | None:
         waste = sum(n * (1 - use) for n, use in weighed) / (sum(n for n, _ in weighed) or 1)
     else:
         # The width of an access is unknown, but the widest needs 16 sectors, or 32 on Blackwell.
-        sectors = (k.load_sectors or 0) + (k.store_sectors or 0)
-        requests = (k.load_requests or 0) + (k.store_requests or 0)
-        each = sectors / requests if requests else 0.0
-        waste = 1 - (32 if _capability(k) >= 100 else 16) / each if each else 0.0
-        if not sectors or not requests or (each > 4.5 and waste < _LEAST_WASTE):
+        both = (k.load_sectors, k.load_requests), (k.store_sectors, k.store_requests)
+        kinds = [(sectors, requests) for sectors, requests in both if sectors and requests]
+        if not kinds:
+            raise NotMeasuredError
+        widest, each = 32 if _capability(k) >= 100 else 16, max(n / asked for n, asked in kinds)
+        waste = sum(max(0, n - widest * asked) for n, asked in kinds) / sum(n for n, _ in kinds)
+        if each > 4.5 and waste < _LEAST_WASTE:
             raise NotMeasuredError
         said = [f"A request touches {each:.3g} sectors, where 4-byte accesses need 4."]
     if waste < _LEAST_WASTE:

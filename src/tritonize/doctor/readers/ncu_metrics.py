@@ -13,6 +13,7 @@ _THREAD_OP = "smsp__sass_thread_inst_executed_op_{}_pred_on.sum"
 _PEAK_OP = "sm__sass_thread_inst_executed_op_{}fma_pred_on.sum.peak_sustained"
 _CONFLICTS = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_{}.sum"
 _WAVEFRONTS = "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{}.sum"
+_PER_REQUEST = "l1tex__average_t_sectors_per_request_pipe_lsu_mem_global_op_{}.ratio"
 SECTOR_USE = "smsp__sass_average_data_bytes_per_sector_mem_global_op_{}.ratio"
 STALL = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
 SECTORS = "memory_l2_theoretical_sectors_global"
@@ -113,6 +114,7 @@ METRICS = frozenset(
         *(*_LIMITS, *_STALLS, *_TIMES, *_CLOCKS, _LATENCY, _DRAM_RATE),
         *(form.format(op) for form in (SECTOR_USE, _CONFLICTS, _WAVEFRONTS) for op in ("ld", "st")),
         *(SECTOR_USE.format(op).replace(".ratio", ".pct") for op in ("ld", "st")),
+        *(_PER_REQUEST.format(op) for op in ("ld", "st")),
         *(_PEAK_OP.format(kind) for kind in _FLOPS),
         *(
             _THREAD_OP.format(op) + suffix
@@ -172,6 +174,12 @@ def _fill_memory(kernel: Kernel, values: Mapping[str, float], seconds: float | N
     if kernel.l1_bytes is None and None not in (kernel.load_sectors, kernel.store_sectors):
         sectors = kernel.load_sectors, kernel.store_sectors, kernel.local_sectors
         kernel.l1_bytes = 32 * sum(n or 0 for n in sectors)
+    if kernel.load_sectors is None and kernel.store_sectors is None:
+        # With only the ratio, one request of each kind stands for them all.
+        for kind, op in (("load", "ld"), ("store", "st")):
+            if each := values.get(_PER_REQUEST.format(op)):
+                setattr(kernel, f"{kind}_sectors", each)
+                setattr(kernel, f"{kind}_requests", 1.0)
     if seconds and kernel.dram_bytes is None and _DRAM_RATE in values:
         kernel.dram_bytes = values[_DRAM_RATE] * seconds
     # Below 1%, the two decimals that are printed say too little about the peak.
