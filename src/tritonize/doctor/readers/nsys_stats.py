@@ -31,6 +31,8 @@ _PREFETCHED_BYTES = 2e6
 class _Table:
     header: list[str]
     rows: Iterator[tuple[int, list[str]]]
+    commas: bool = False
+    """Between its cells, so that it was written with a decimal point."""
 
 
 def recognises(opened: Opened) -> bool:
@@ -63,7 +65,7 @@ def _tables(text: str) -> Iterator[_Table]:
 
     for table in find_tables(text, ")", lambda cells: is_header(cells) or bool(_kind(cells))):
         if _kind(table.header):
-            yield _Table(table.header, table.rows())
+            yield _Table(table.header, table.rows(), table.delimiter == ",")
     lines = text.split("\n") if "--  --" in text else []
     for number, line in enumerate(lines):
         if number and _RULE.fullmatch(line):
@@ -115,8 +117,8 @@ class _Rows:
         time = next(
             self.columns[n][0] for n in ("start", "total time", "total") if n in self.columns
         )
-        for self.line, self._cells in self._table.rows:
-            cells = self._cells
+        for line, cells in self._table.rows:
+            self.line, self._cells = line, cells
             numbers = sum(cell[:1].isdigit() for cell in cells[:width])
             # Anything else between the rows is a program's output, or nsys's progress.
             if (
@@ -136,7 +138,10 @@ class _Rows:
 
     def number(self, *names: str, whole: bool = False) -> float | None:
         text = self.text(*names)
-        return float(text) if text.isdecimal() else parse_number(text, self._mark, whole)
+        mark = self._mark or ("." if self._table.commas and "." in text and not whole else None)
+        if names == ("bytes",) and text[-4:-3] in (".", ",") and not whole:
+            mark = text[-4]  # nsys prints scaled sizes with three decimals.
+        return float(text) if text.isdecimal() else parse_number(text, mark, whole)
 
     def time(self, name: str) -> float:
         factor, base = base_unit(self.columns[name][1] or "ns")
@@ -164,9 +169,9 @@ def _work_name(name: str, source: str = "", target: str = "", size: float | None
 
 def _gpu_trace(rows: _Rows, timeline: Timeline) -> None:
     for row in rows:
-        size = row.number("bytes")
-        if size is not None:
-            size = round(size * base_unit(row.columns["bytes"][1])[0])
+        factor = base_unit(row.columns.get("bytes", (0, ""))[1])[0]
+        size = row.number("bytes", whole=factor == 1)
+        size = None if size is None else round(size * factor)
         name = _work_name(row.text("name"), row.text("srcmemkd"), row.text("dstmemkd"), size)
         stream = row.text("device"), row.text("strm")
         timeline.work.add(row.time("start"), row.time("duration"), name, stream, row.link(), size)

@@ -88,11 +88,14 @@ def _host_covers(run: Run, pageable: list[int]) -> dict[str, Cover]:
     calls, ranges = run.timeline.calls, run.timeline.ranges
     # A loader on a thread that launches nothing is running ahead, and holds up no launch.
     feeding = [i for i in run.ranges["loader"] if not run.threads or ranges.lane[i] in run.threads]
+    # The first allocation makes the context too.
+    begun = run.timeline.work.start[run.all_work[0]] if run.all_work else run.end
+    allocations = (index for index in run.calls["allocate"] if calls.start[index] > begun)
     return {
         PROFILER: cover(run.timeline.overhead),
         MODULES: cover(calls, run.calls["load"]),
         LOADER: cover(ranges, feeding),
-        ALLOCATION: cover(calls, run.calls["allocate"]),
+        ALLOCATION: cover(calls, allocations),
         PAGEABLE: cover(calls, (run.launch[i] for i in pageable if run.launch[i] >= 0)),
     }
 
@@ -106,7 +109,7 @@ def _waits(run: Run) -> list[Wait]:
     launching = (call for call in set(run.launch) if call >= 0)
     waits: list[Wait] = []
     previous: dict[str, Wait | None] = {}
-    for call in run.since_start(calls, calls.in_order({*launching, *run.calls["sync"]})):
+    for call in run.judged(calls, calls.in_order({*launching, *run.calls["sync"]})):
         thread, copy = calls.lane[call], copies.get(call, "")
         if thread not in run.threads:
             continue
@@ -147,8 +150,8 @@ def _explain_gaps(run: Run, result: Breakdown, host: dict[str, Cover]) -> None:
         time[HOST] += unexplained(run.start, run.end)
         return
     # Work from the start-up may still be running.
-    earlier = run.all_work[: len(run.all_work) - len(run.work)]
-    free = max([run.start, *(work.end[index] for index in earlier)])
+    earlier = (work.end[index] for index in run.all_work if work.start[index] < run.start)
+    free = max(run.start, max(earlier, default=run.start))
     waits = result.waits[::-1]
     wait, lead, launches = None, 0.0, 0
     for index in run.work:
@@ -162,9 +165,7 @@ def _explain_gaps(run: Run, result: Breakdown, host: dict[str, Cover]) -> None:
             idle = unexplained(free, start)
             if index == run.all_work[0]:
                 cause = START_UP
-            elif calls.end[call] <= free if call >= 0 else idle <= _QUEUED_GAP_US:
-                cause = QUEUED
-            elif call >= 0 and calls.start[call] < free and _is_graph(run, call):
+            elif _was_queued(run, call, free) if call >= 0 else idle <= _QUEUED_GAP_US:
                 cause = QUEUED
             else:
                 cause = LAUNCH if idle <= LONGEST_LAUNCH_US else HOST
@@ -180,6 +181,11 @@ def _explain_gaps(run: Run, result: Breakdown, host: dict[str, Cover]) -> None:
                     result.late["graph" if _is_graph(run, call) else "launch"] += 1
             time[cause] += idle
         free = max(free, work.end[index])
+
+
+def _was_queued(run: Run, call: int, time: float) -> bool:
+    calls = run.timeline.calls
+    return (calls.start[call] if _is_graph(run, call) else calls.end[call]) <= time
 
 
 def _is_graph(run: Run, call: int) -> bool:

@@ -146,8 +146,9 @@ def _groups(steps: tuple[tuple[str, Operands], ...]) -> list[list[Value]]:
 
 def _count(piece: list[_Link], found: Chains, owners: dict[int, Chain]) -> None:
     groups: list[tuple[list[_Link], list[Value] | None]] = [(piece, None)]
-    if all(link.operands and all(t.dtype for t in _tensors(link)) for link in piece):
-        connected = _groups(tuple((link.name, link.operands) for link in piece))
+    if any(map(_typed, piece)):
+        # An op whose operands could not be read fits nothing, so it drops out of every group.
+        connected = _groups(tuple((link.name, _typed(link)) for link in piece))
         groups = [([piece[value.place] for value in group], group) for group in connected]
     for links, values in groups:
         names = tuple(link.name for link in links)
@@ -164,6 +165,10 @@ def _count(piece: list[_Link], found: Chains, owners: dict[int, Chain]) -> None:
         chain.time += sum(link.time for link in links)
         chain.longest += max(link.time for link in links)
         owners.update((link.sequence, chain) for link in links if link.sequence != NO_LINK)
+
+
+def _typed(link: _Link) -> Operands:
+    return link.operands if link.operands and all(t.dtype for t in _tensors(link)) else ()
 
 
 def _tensors(link: _Link) -> list[Tensor]:

@@ -52,6 +52,8 @@ def connect(steps: Sequence[Step]) -> list[list[Value]]:
 def _tensors(step: Step) -> list[int]:
     """Which operands the op reads. A copy's first is where it writes."""
     op, operands = step
+    if op not in OPS:
+        return []
     read = range(op == "copy", min(OPS[op].operands, len(operands)))
     return [index for index in read if isinstance(operands[index], Tensor)]
 
@@ -151,9 +153,11 @@ def _follow(
 def _value(step: Step, operands: list[Value | Operand], place: int) -> Value | None:
     """None if the operands are not what the op takes."""
     name, recorded = step
+    if not _tensors(step):
+        return None
     op = OPS[name]
     tensors = [item for item in recorded[: op.operands] if isinstance(item, Tensor)]
-    if len(recorded) < op.operands or not _tensors(step):
+    if len(recorded) < op.operands:
         return None
     shape, dtype = _broadcast(tensors), _promoted(tensors)
     if op.result in ("first", "reduced"):

@@ -146,6 +146,8 @@ def _notes(run: Run, parts: Breakdown) -> list[str]:
             + (f", with {duration(loading)} of module loading," if loading else "")
             + " and are left out."
         )
+    if run.last - run.end > 1000:
+        notes.append(f"the {duration(run.last - run.end)} after its loop are left out.")
     return notes
 
 

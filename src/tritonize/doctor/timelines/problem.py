@@ -16,6 +16,11 @@ def inputs(chain: list[Value]) -> list[Value]:
 
 def outputs(chain: list[Value]) -> list[Value]:
     used = {source for value in chain for source in value.sources}
+    # A sum that is then normalised is a residual, which the next layer needs too.
+    first = chain[0]
+    residual = first.op == "add" and not first.idiom and len(first.sources) == 2
+    if residual and any(value.idiom.endswith("Norm") for value in chain):
+        used.discard(first)
     return [value for value in chain if value not in used]
 
 
@@ -45,11 +50,13 @@ def problem_text(chain: list[Value]) -> str:
         names[value] = f"{'cast' if value.op == 'copy' else value.op}_{taken + 1}"
         lines.append(f"    {names[value]} = {expression}")
     positive = any(
-        (value.op in _NEED_POSITIVE and not value.idiom and _is_tensor(value.operands[-1]))
+        (value.op in _NEED_POSITIVE and not value.idiom and isinstance(value.operands[-1], Value))
         or (value.op == "pow" and value.operands[1] not in (2, 3, 4))
         for value in chain
     )
-    examples = [_example(value.tensor, positive) for value in given] + list(scalars.values())
+    masks = {source for value in chain if value.op in ("eq", "ne") for source in value.sources}
+    examples = [_example(value.tensor, positive, value in masks) for value in given]
+    examples += scalars.values()
     return "\n".join(
         [
             _docstring(chain, list(scalars)),
@@ -62,10 +69,6 @@ def problem_text(chain: list[Value]) -> str:
             "    ]\n",
         ]
     )
-
-
-def _is_tensor(operand: Value | Operand) -> bool:
-    return isinstance(operand, Value)
 
 
 def _expression(value: Value, texts: list[str]) -> str:
@@ -82,10 +85,12 @@ def _expression(value: Value, texts: list[str]) -> str:
     return OPS[value.op].form.format(*texts, over=", ".join(over), dtype=value.tensor.dtype)
 
 
-def _example(tensor: Tensor, positive: bool) -> str:
+def _example(tensor: Tensor, positive: bool, mask: bool) -> str:
     shape, dtype = tensor.shape, f"dtype=torch.{tensor.dtype}"
     if tensor.dtype == "bool":
         return f"torch.rand({shape}) < 0.25"
+    if mask:
+        return f"torch.randint(0, 4, {shape}).to(torch.{tensor.dtype})"
     if "float" not in tensor.dtype:
         return f"torch.randint(1, 100, {shape}, {dtype})"
     return f"torch.rand({shape}, {dtype}) + 0.5" if positive else f"torch.randn({shape}, {dtype})"

@@ -16,6 +16,11 @@ LEAST_SHARE = 0.10
 _LEAST_US = 100
 _LEAST_LATE_LAUNCHES = 16
 _LEAST_LOADING_US = 5000
+_SLOW_START_US = 1e6
+_START_SOONER = (
+    "Check that CUDA_MODULE_LOADING is not EAGER, and that the libraries hold cubins for this GPU, "
+    "so that the driver compiles no PTX."
+)
 _SECOND_STREAM = (
     "Copy the next batch on a second stream while this one computes: `with torch.cuda.stream(side):"
     " batch = batch.to(device, non_blocking=True)`, then `wait_stream(side)` and `record_stream` "
@@ -174,9 +179,7 @@ def data_loading(run: Run, parts: Breakdown) -> Iterator[Found]:
             "GPU."
         )
     else:
-        advice = (
-            "Make batches ahead of time in other processes, as `DataLoader(num_workers=4)` does."
-        )
+        advice = "Make batches ahead in other processes, as `DataLoader(num_workers=4)` does."
     pageable = any("HtoD" in run.timeline.work.name[i] for i in _work(run, "pageable"))
     if pageable:
         advice += f" Batches arrive in pageable memory: use {_PIN}."
@@ -205,7 +208,7 @@ def exposed_communication(run: Run, parts: Breakdown) -> Iterator[Found]:
         f"{_of(exposed, parts)} nothing else did. That includes waiting for other ranks.",
         "Compare the ranks first: the one with the shortest collectives is the one that the others "
         "wait for. Then overlap: `async_op=True` with a late `wait()`, DDP's `bucket_cap_mb`, or "
-        "FSDP's prefetching. Send less with `no_sync()` while accumulating, or a bf16 gradient hook.",
+        "FSDP's prefetching. Send less: `no_sync()` while accumulating, or a bf16 gradient hook.",
         exposed,
         run.location(call),
     )
@@ -229,8 +232,13 @@ def page_faults(run: Run, parts: Breakdown) -> Iterator[Found]:
 
 def module_loading(run: Run, parts: Breakdown) -> Iterator[Found]:
     idle, calls = parts.time[causes.MODULES], run.timeline.calls
-    loads = run.since_start(calls, run.calls["load"])
+    loads = run.judged(calls, run.calls["load"])
     if not loads or idle < _LEAST_LOADING_US or not _matters(idle, parts):
+        early = parts.covers[causes.MODULES].within(run.first, run.start)
+        if early > _SLOW_START_US:
+            name = short(calls.name[max(run.calls["load"], key=calls.length)])
+            evidence = f"Loading GPU code takes {duration(early)}, but only once, at start-up."
+            yield Found(name, evidence, _START_SOONER, None)
         return
     longest = max(loads, key=calls.length)
     yield Found(

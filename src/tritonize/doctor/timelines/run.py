@@ -1,7 +1,7 @@
 """A timeline, indexed: who launched what and from where, and when its steady state begins."""
 
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -13,7 +13,10 @@ from tritonize.doctor.timelines.record import NO_LINK, Spans, Timeline
 
 # Start-up is set aside only where it would distort the picture.
 _SLOWER = 2
+_NOTICEABLE = 0.05
 _LEAST_START_UP_US = 5000
+_CLOSING_KERNELS = 32
+"""A few new kernels after the loop report its result, and load modules as a start-up does."""
 
 
 class Run:
@@ -31,13 +34,15 @@ class Run:
         spans = [s for s in (work, calls, timeline.ops, timeline.ranges) if s]
         self.first = min(min(s.start) for s in spans)
         # What follows the last work, such as a closing synchronize, keeps no GPU waiting.
-        self.end = max(work.end) if work else max(max(s.end) for s in spans)
-        self.start = self._steady_start()
+        self.last = max(work.end) if work else max(max(s.end) for s in spans)
+        self.start, self.end = self._steady_state() or (self.first, self.last)
         """Of the part that is judged."""
-        self.work = self.since_start(work, self.all_work)
+        self.work = self.judged(work, self.all_work)
 
-    def since_start(self, spans: Spans, ordered: Sequence[int]) -> Sequence[int]:
-        return ordered[bisect_left(ordered, self.start, key=spans.start.__getitem__) :]
+    def judged(self, spans: Spans, ordered: Sequence[int]) -> Sequence[int]:
+        key = spans.start.__getitem__
+        first = bisect_left(ordered, self.start, key=key)
+        return ordered[first : bisect_right(ordered, self.end, key=key)]
 
     @cached_property
     def steps(self) -> int | None:
@@ -64,42 +69,51 @@ class Run:
         frames = self._frames.around(calls.lane[call], calls.start[call]) if call >= 0 else []
         return self.timeline.frames.name[frames[0]] if frames else None
 
-    def _steady_start(self) -> float:
-        """The end of a first part that allocates memory and is much slower than the rest."""
-        work, calls = self.timeline.work, self.timeline.calls
+    def _steady_state(self) -> tuple[float, float] | None:
+        """The program's loop, if a start-up that allocates memory and is slow comes before it."""
+        work, calls, ranges = self.timeline.work, self.timeline.calls, self.timeline.ranges
         if any(work_kind(name) == "fault" for name in set(work.name)):
-            return self.first  # First touches are the very thing that a prefetch cures.
+            return None  # First touches are the very thing that a prefetch cures.
         kernels = [i for i in self.all_work if not work.name[i].startswith(("Memcpy", "Memset"))]
-        settled = _settled([work.name[index] for index in kernels])
+        settled, finished = _loop([work.name[index] for index in kernels])
         if not settled:
-            return self.first
-        cut = work.end[kernels[settled - 1]]
+            return None
+        start, end = work.end[kernels[settled - 1]], self.last
+        if len(kernels) - _CLOSING_KERNELS <= finished < len(kernels):
+            end = work.end[kernels[finished - 1]]
         allocations = self.calls["allocate"]
-        if calls and not (allocations and calls.start[allocations[0]] < cut):
-            return self.first
-        head = cut - self.first - cover(self.timeline.overhead).within(self.first, cut)
-        expected = (self.end - cut) * settled / (len(kernels) - settled)
-        if head < max(_SLOWER * expected, _LEAST_START_UP_US):
-            return self.first
-        marks = [self.timeline.ranges.start[index] for index in self.ranges["step"]]
-        later = [mark for mark in marks if cut <= mark < work.start[kernels[-1]]]
-        return later[0] if later else cut
+        if start >= end or (calls and not (allocations and calls.start[allocations[0]] < start)):
+            return None
+        head = start - self.first - cover(self.timeline.overhead).within(self.first, start)
+        expected = (end - start) * settled / (finished - settled)
+        once = cover(calls, allocations + self.calls["load"]).within(self.first, start)
+        slow = head > _SLOWER * expected or once > _NOTICEABLE * (end - self.first)
+        if head < _LEAST_START_UP_US or not slow:
+            return None
+        marks = (ranges.start[index] for index in self.ranges["step"])
+        final = work.start[kernels[finished - 1]]
+        return next((mark for mark in marks if start <= mark < final), start), end
 
 
-def _settled(names: list[str]) -> int:
-    """How many launches come before the program repeats itself; 0 if it never does.
+def _loop(names: list[str]) -> tuple[int, int]:
+    """The launches at which the program starts and stops repeating itself; zeros if it never does.
 
     Initialisation and autotuning launch kernels that never return, and a first step launches each
     of its kernels for the first time. So the loop is the stretch with the most kinds of kernel in
-    which none appears for the first or for the last time.
+    which none appears for the first or for the last time; above all one that lasts to the end.
     """
     last = {name: place for place, name in enumerate(names)}
     first = {names[place]: place for place in reversed(range(len(names)))}
     changes = sorted({*first.values(), *last.values()})
-    stretches = [(len(set(names[a + 1 : b])), b - a, a + 1) for a, b in pairwise(changes)]
-    kinds, _, start = max(stretches, default=(0, 0, 0))
+    stretches = []
+    for before, after in pairwise(changes):
+        if kinds := set(names[before + 1 : after]):
+            length, finished = after - before - 1, max(map(last.__getitem__, kinds)) + 1
+            lasting = finished >= len(names) - _CLOSING_KERNELS and 10 * length >= len(names)
+            stretches.append((lasting, len(kinds), length, before + 1, finished))
+    _, _, length, start, finished = max(stretches, default=(False, 0, 0, 0, 0))
     returning = sum(place >= start for place in last.values())
-    return start if kinds and 3 * returning >= len(last) else 0
+    return (start, finished) if 3 * returning >= len(last) or 3 * length >= len(names) else (0, 0)
 
 
 def _by_kind(spans: Spans, kind_of: Callable[[str], str]) -> dict[str, list[int]]:

@@ -9,7 +9,7 @@ GRAPH_IT = (
 )
 KEEP_ON_GPU = (
     "Keep values on the GPU: accumulate in a tensor (`total += loss.detach()`), choose with "
-    "`torch.where` instead of `if`, and read the result once, after the loop or every so many steps."
+    "`torch.where` instead of `if`, and read the result once, after the loop or every few steps."
 )
 PREFETCH_PAGES = (
     "Call cudaMemPrefetchAsync on each managed buffer before the kernel that uses it, and back to "
