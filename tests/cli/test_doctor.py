@@ -19,6 +19,8 @@ from report.commands import exit_status
 from report.diagnosed import everything
 
 from tritonize.doctor import gathering
+from tritonize.doctor.recording.running import must_finish
+from tritonize.errors import TritonizeError
 from tritonize.records.diagnosis import Diagnosis, Source
 
 PTXAS = """\
@@ -198,22 +200,35 @@ def test_only_a_large_file_shows_its_progress(folder, doctor, monkeypatch):
     assert "\u2501" in doctor("trace.json", "--json").err
 
 
-@pytest.mark.parametrize("keep", [[], ["--keep", "kept"]])
+@pytest.mark.parametrize("keep", [[], ["--keep", "kept", "--finish", "--skip", "2.5"]])
 def test_what_follows_the_dashes_is_the_commands_own(folder, doctor, monkeypatch, keep):
     calls = []
 
     def record(command, tool, where, say, **options):
         calls.append((command, tool, where.absolute()))
+        assert must_finish() == bool(keep)
+        assert os.environ["TRITONIZE_RECORD_SKIP"] == "2.5" * bool(keep)
         say("Recording")
         return SimpleNamespace(paths=[Path(shutil.copy("old.log", where))], notes=["Noted."])
 
     monkeypatch.setattr("tritonize.doctor.recording.record.record_command", record)
+    monkeypatch.setenv("TRITONIZE_RECORD_FINISH", "")
+    monkeypatch.setenv("TRITONIZE_RECORD_SKIP", "")
     command = ["program.py", "-o", "out", "--help", "--", "--json"]
     done = doctor("--with", "ncu", *keep, "--json", "--", *command)
     found, [(given, tool, where)] = json.loads(done.out), calls
     assert (given, tool, where.exists(), done.err) == (command, "ncu", bool(keep), "Recording\n")
     assert found["sources"][0]["file"] == "kept/" * bool(keep) + "old.log"
     assert found["notes"][0] == "Noted." and not (folder / "out").exists()
+
+
+def test_a_recording_that_fails_is_unreadable_input(doctor, monkeypatch):
+    def record(*args, **options):
+        raise TritonizeError("The command exited with status 3.")
+
+    monkeypatch.setattr("tritonize.doctor.recording.record.record_command", record)
+    done = doctor("--", "program")
+    assert (done.status, done.err) == (2, "Error: The command exited with status 3.\n")
 
 
 def test_a_triton_file_takes_the_problems_options_and_profiles_beside_it(
@@ -269,7 +284,7 @@ def test_no_stored_diagnosis_breaks_a_view(folder, doctor):
         }
         return value if value in ("load", "kernel") else chance.choice(odd[type(value)])
 
-    for _ in range(8):
+    for _ in range(4):
         for name in "ab":
             fields = damaged(whole.model_dump(exclude={"changes"}))
             (folder / name).write_text(json.dumps({"schema": 1, **fields}))

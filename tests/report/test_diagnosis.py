@@ -70,12 +70,18 @@ def test_no_color_is_obeyed(screen, monkeypatch):
 @pytest.mark.parametrize(
     "name, brief",
     [
+        ("std::enable_if<!T7, void>::type gemv<int, 8>(T13)", "gemv<int, 8>"),
         ("aten::item", "aten::item"),
         ("transpose(float const*, float*, int, int, unsigned long, unsigned long)", "transpose"),
         (
             "void at::native::vectorized_elementwise_kernel<4, at::native::GeluImpl(at::Iterator&)"
             "::{lambda()#1}::operator()() const::{lambda(float)#1}, std::array<char*, 2ul> >(int)",
-            "vectorized_elementwise_kernel<4, GeluImpl, array>",
+            "vectorized_elementwise_kernel<GeluImpl>",
+        ),
+        (
+            "void at::elementwise_kernel<4, at::Binary<float, float, at::MulFunctor<float> >, "
+            "at::detail::Array<char*, 3> >(int)",
+            "elementwise_kernel<Binary<MulFunctor>>",
         ),
         (
             "void (anonymous namespace)::softmax<float, (int)10, (bool)0>(float*, float const*)",

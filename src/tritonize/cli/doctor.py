@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from tritonize.cli import options
-from tritonize.errors import InputError
+from tritonize.errors import InputError, TritonizeError
 from tritonize.problem.spec import ProblemSpec
 from tritonize.targets import Target, target_named
 
@@ -75,6 +75,13 @@ def doctor(
     keep: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the recording of COMMAND there.")
     ] = None,
+    skip: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="Leave out this much of COMMAND's start."),
+    ] = None,
+    finish: Annotated[
+        bool, typer.Option("--finish", help="Let COMMAND run to its end once enough is recorded.")
+    ] = False,
     inputs: options.Inputs = None,
     target: Annotated[
         str | None, typer.Option(metavar="GPU", help="What to compile a Triton file for.")
@@ -111,19 +118,30 @@ def doctor(
         if _PYTHON_FILE.fullmatch(name) and not os.path.isdir(name)
     }
     if not command:
-        _refuse({"--with": tool, "--keep": keep}, "a command after --")
+        _refuse(
+            {"--with": tool, "--keep": keep, "--skip": skip, "--finish": finish},
+            "a command after --",
+        )
     if not specs:
         given = {"--input": inputs, "--target": target, "--tf32": tf32, "--autocast": autocast}
         _refuse({**given, "--eval": evaluating, "--no-counters": no_counters}, "a Triton file")
     if output:
         _require_page(output, files + before)
+    # The recorder takes these from the environment, which reaches its hook inside the command.
+    if skip is not None:
+        os.environ["TRITONIZE_RECORD_SKIP"] = str(skip)
+    if finish:
+        os.environ["TRITONIZE_RECORD_FINISH"] = "1"
     gpu = target_named(target) if target else None
 
-    # What is there already is read first: a recording takes long, and may replace it.
-    earlier = _diagnosed(before, specs, gpu, not no_counters) if before else None
-    found = _diagnosed(files, specs, gpu, not no_counters)
-    if command:
-        found = joined([found, _recorded(command, tool, keep)])
+    try:
+        # What is there already is read first: a recording takes long, and may replace it.
+        earlier = _diagnosed(before, specs, gpu, not no_counters) if before else None
+        found = _diagnosed(files, specs, gpu, not no_counters)
+        if command:
+            found = joined([found, _recorded(command, tool, keep)])
+    except TritonizeError as error:
+        raise InputError(str(error)) from None  # status 1 means "no", which doctor never says
     if earlier:
         found = with_changes(earlier, found)
     found = with_problem_files(found, problems or Path(), everything)

@@ -11,8 +11,8 @@ from tritonize.records.diagnosis import Diagnosis
 
 SCHEMA = 1
 
-# Progress lines come first after `2>&1`, and `accesses` after a tool has sorted the keys.
-_OPENING = re.compile(r'^\{\s*"(?:schema|accesses)"\s*:', re.MULTILINE)
+# Progress lines come first after `2>&1`, and any key may, once another tool has saved it.
+_OPENING = re.compile(rf'^\{{\s*"(?:schema|{"|".join(Diagnosis.model_fields)})"\s*:', re.MULTILINE)
 
 
 def is_stored(opened: Opened) -> bool:

@@ -18,6 +18,7 @@ from tritonize.report.wording import byte_size, counted, percent, printable, sho
 EXPLAINED = 3
 """Findings that get their evidence and advice, unless all are asked for."""
 ROWS = 5
+CPU_RUNS = 3
 _WIDEST = 110
 _SUBJECTS = {"finding": "{rule} ({subject})", "time": "{subject}", "kernel": "kernel {subject}"}
 _STYLES = {"gone": "green", "better": "green", "new": "red", "worse": "red", "unknown": "yellow"}
@@ -66,7 +67,7 @@ def diagnosis_report(found: Diagnosis, everything: bool = False) -> Iterator[Ren
         *(_timeline(t, len(files) > 1) for t in timelines[: rows if everything else 1]),
         _kernels(kernels, rows) if everything or not found.timelines else [],
         _accesses(found.accesses, rows) if everything or not found.findings else [],
-        *(_cpu(run, rows) for run in found.cpu[: rows if everything else 2]),
+        *(_cpu(run, rows) for run in found.cpu[: rows if everything else CPU_RUNS]),
         _gaps(found, rows),
         _changes(found.changes, rows) if found.changes is not None else [],
         _closing(found, everything),
@@ -135,8 +136,9 @@ def _kernels(kernels: Sequence[Kernel], rows: int) -> Iterator[RenderableType]:
     if columns:
         corner = f"{len(shown)} of {len(kernels):,} kernels" if kernels[rows:] else "kernel"
         table = Columns(corner, list(columns))
+        room = 80 - sum(2 + max(map(len, [title, *cells])) for title, cells in columns.items())
         for kernel, *cells in zip(shown, *columns.values(), strict=True):
-            table.add(say.brief_name(kernel.name, 80 - 9 * len(columns)), *cells)
+            table.add(say.brief_name(kernel.name, max(room, 20)), *cells)
         yield table
 
 
@@ -186,7 +188,7 @@ def _changes(changes: Sequence[Change], rows: int) -> Iterator[RenderableType]:
     for kind in _SUBJECTS:
         own = [change for change in moved if change.kind == kind]
         for change in own[:rows]:
-            subject = say.brief_name(change.subject, 44)
+            subject = say.brief_name(change.subject, 60 if rows > ROWS else 30)
             what = _SUBJECTS[kind].format(rule=change.rule, subject=subject)
             words = ": ".join(filter(None, [what, say.movement(change)]))
             # A kernel that comes or goes is neither good nor bad.
@@ -200,7 +202,11 @@ def _changes(changes: Sequence[Change], rows: int) -> Iterator[RenderableType]:
 def _closing(found: Diagnosis, everything: bool) -> Iterator[RenderableType]:
     notes = found.notes if everything else found.notes[:ROWS]
     yield from (_words("Note: ", note) for note in notes)
-    unseen = {"note": len(found.notes) - len(notes), "other timeline": len(found.timelines) - 1}
+    unseen = {
+        "other note": len(found.notes) - len(notes),
+        "other timeline": len(found.timelines) - 1,
+        "other CPU run": len(found.cpu) - CPU_RUNS,
+    }
     left = [counted(count, noun) for noun, count in unseen.items() if count > 0]
     if left and not everything:
         yield _words("", f"--all also shows {' and '.join(left)}.", "dim")

@@ -9,18 +9,23 @@ from tritonize.report.wording import counted, percent, shortened
 
 _LONGEST_NAME = 4000
 _CLUTTER = re.compile(
-    r"^void |\(anonymous namespace\)::|<unnamed>::|::operator ?\(\)(?:\(\))?(?: const)?"
+    r"^void |^(?:std::)?enable_if<.*?>::type |\(anonymous namespace\)::|<unnamed>::"
+    r"|::operator ?\(\)(?:\(\))?(?: const)?"
     r"|(?:::)?\{lambda[^{}]*\}|(?:::)?\[lambda[^\[\]]*\]"
 )
 _SIGNATURE = re.compile(r"void |(?:\(anonymous namespace\)|<unnamed>|[\w:])+(?:<.*>|\(.*\)$)")
 _NAMESPACE = re.compile(r"\b\w+::")
+_PLAIN_ARGUMENTS = re.compile(
+    r"(?:, |(?<=<))(?:-?\d+\w*|true|false|bool|int|long|float|double|unsigned \w+|[aA]rray<[^<>]*>)"
+    r" ?(?=[,>])"
+)
 _CASTS_AND_ARGUMENTS = re.compile(r"\([^()]*\)")
 
 
 def brief_name(name: str, width: int) -> str:
     """A C++ name loses its arguments; if long, its namespaces and innermost templates too.
 
-    The outer templates stay, since that is where PyTorch's kernels say what they compute.
+    Named template arguments stay longest: there PyTorch's kernels say what they compute.
     """
     name = shortened(name, _LONGEST_NAME)
     if not _SIGNATURE.match(name):
@@ -30,6 +35,8 @@ def brief_name(name: str, width: int) -> str:
         name, removed = _CASTS_AND_ARGUMENTS.subn("", name)
     if len(name) > width:
         name = _NAMESPACE.sub("", name)
+    if len(name) > width and _to_depth(name, 1) != name:
+        name = _PLAIN_ARGUMENTS.sub("", name).replace("<, ", "<").replace("<>", "")
     for depth in (3, 2, 1):
         if len(name) > width:
             name = _to_depth(name, depth)
