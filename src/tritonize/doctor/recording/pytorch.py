@@ -124,7 +124,7 @@ def _finish(source: Path, about: dict[str, Any], path: Path) -> str:
     ops = steady.outermost_ops(events)
     notes = [((when - base_ns) / 1e3, frame) for when, frame in about["lines"]]
     events += steady.line_events([op for op in ops if op["tid"] == op["pid"]], notes)
-    loop = None if about["warm"] else steady.loop_start(ops)
+    loop = steady.loop_start(ops)
     start = first if loop is None else loop
     trace["traceEvents"] = events if loop is None else steady.between(events, start, end)
     if about["rank"] is not None:

@@ -74,7 +74,8 @@ def line_events(ops: Sequence[Event], notes: Sequence[tuple[float, str | None]])
     kinds = tuple(numbers.setdefault(_kind(op), len(numbers)) for op in ops)
     frames = list(seen)
     for width in _CONTEXTS:
-        contexts = [kinds[max(0, at - width) : at + width + 1] for at in range(len(ops))]
+        padded = (-1,) * width + kinds
+        contexts = [padded[at : at + 2 * width + 1] for at in range(len(ops))]
         votes: dict[Hashable, Counter[str]] = defaultdict(Counter)
         for context, frame in zip(contexts, seen, strict=True):
             if frame:

@@ -21,7 +21,6 @@ from .windows import LONGEST_SECONDS, REST_SECONDS, Shelf, Window, rank
 
 SIGNAL = getattr(signal, "SIGRTMAX", signal.SIGVTALRM + 3) - 3
 TICK_SECONDS = 0.01
-SKIP_SECONDS = 5.0
 
 _GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 
@@ -29,7 +28,7 @@ _GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 class Recorder:
     def __init__(self, torch: Any, folder: str, main: int) -> None:
         self._torch, self.main, self._pid = torch, main, os.getpid()
-        self.shelf = Shelf(folder, float(os.environ.get("TRITONIZE_RECORD_SKIP") or SKIP_SECONDS))
+        self.shelf = Shelf(folder)
         self.window: Window | None = None
         self.busy = self.ever_opened = self._over = False
         self.aside = 0
@@ -169,7 +168,8 @@ class Recorder:
                 self._look(sys._current_frames().get(self.main))
 
     def _look(self, frame: FrameType | None) -> None:
-        window, starting = self.window, stacks.is_starting_up(frame)
+        window = self.window
+        starting = window is not None and stacks.is_starting_up(frame)
         rank()
         if window:
             window.samples += 1

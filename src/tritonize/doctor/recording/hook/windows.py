@@ -18,6 +18,8 @@ from typing import Any
 from .lines import Lines
 
 FIRST_SECONDS, SHORTEST_SECONDS, LONGEST_SECONDS = 1.0, 0.25, 8.0
+SKIP_SECONDS = 5.0
+"""No window that starts sooner is the last."""
 TARGET_BYTES = 16 << 20
 MAX_GROWTH_BYTES = 256 << 20
 """A long window ends early if the process grows by this: it may have met a much faster loop."""
@@ -61,13 +63,15 @@ class Window:
 class Shelf:
     """The best trace of this process, and the plan for its next window."""
 
-    def __init__(self, folder: str, skip_seconds: float) -> None:
-        self._folder, self._skip_seconds = folder, skip_seconds
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._skip_seconds = float(os.environ.get("TRITONIZE_RECORD_SKIP") or SKIP_SECONDS)
         self._stem = os.path.join(folder, str(os.getpid()))
         self.scratch = self._stem + ".scratch"
         self.next_start, self.next_seconds = 0.0, FIRST_SECONDS
         self._first = self._score = 0.0
         self._loops = self._meetings = 0
+        self._skipped = False
         self.state: dict[str, Any] = {"done": False}
         self.write()
 
@@ -84,6 +88,8 @@ class Shelf:
         size, seconds = os.path.getsize(self.scratch), window.ended - window.began
         after = window.began - self._first
         starting = window.starting_samples > 0.1 * window.samples
+        if SKIP_SECONDS < self._skip_seconds <= after and not self._skipped:
+            self._skipped, self._score = True, 0.0  # The user says that what came before is set-up.
         events = self._offer(
             0.1 if starting else 1.0,
             lines=window.lines.notes(),
@@ -102,8 +108,11 @@ class Shelf:
         fitting = seconds * TARGET_BYTES / max(size, 1)
         longest = min(4 * seconds, LONGEST_SECONDS) if events else FIRST_SECONDS
         self.next_seconds = max(SHORTEST_SECONDS, min(fitting, longest))
-        rest = REST_SECONDS if looping else 0.0
-        if looping and self._loops > 1:
+        # No longer than needed: a short program could run its whole loop in the gap.
+        stall = time.time() - window.ended
+        rest = min(stall, REST_SECONDS) if rank() is None else REST_SECONDS
+        rest = rest if looping else 0.0
+        if self._skip_seconds > SKIP_SECONDS:
             rest = max(rest, self._first + self._skip_seconds - time.time())
         self.next_start = time.time() + rest
         if whole and rank() is not None:
