@@ -84,6 +84,8 @@ def program_runner(
     observer: Observer,
 ) -> Callable[[Program], None]:
     """A function that runs one program. `address_of(parameter, tensor)` places each tensor."""
+    if kernel.is_gluon():
+        raise NotImplementedError("it is written in Gluon")
     _interpret_everything()
     _report_to(observer)
     given = {}
@@ -131,8 +133,7 @@ def _interpret_everything() -> None:
     for mend in (triton_executor, triton_syntax, triton_arithmetic, triton_libdevice):
         mend.install()
     triton_reductions.install()
-    rewritten = functools.cache(lambda fn: interpreter.FunctionRewriter(fn).rewrite_ast())
-    jit.JITFunction.__call__ = lambda self, *args, **kwargs: rewritten(self.fn)(*args, **kwargs)
+    jit.JITFunction.__call__ = lambda self, *args, **kwargs: _rewritten(self.fn)(*args, **kwargs)
     jit.JITFunction.__get__ = lambda self, owner, _: (
         self if owner is None else MethodType(self, owner)
     )
@@ -140,6 +141,16 @@ def _interpret_everything() -> None:
     tl.multiple_of = tl.core.multiple_of = lambda input, values, **_: input
     builder = interpreter.interpreter_builder
     builder.create_assume = builder.create_assert = builder.create_print = lambda *args: None
+
+
+@functools.cache
+def _rewritten(function: Any) -> Any:
+    # What was imported by name, as from libdevice, is still the compiler's.
+    for name, value in list(function.__globals__.items()):
+        if inspect.isfunction(value) and value.__module__.startswith("triton.language"):
+            module = sys.modules[value.__module__]
+            function.__globals__[name] = getattr(module, value.__name__, value)
+    return interpreter.FunctionRewriter(function).rewrite_ast()
 
 
 def _report_to(observer: Observer) -> None:
@@ -227,7 +238,7 @@ _EVERY_STEP = triton_syntax._Meaning.steps
 def _inline_assembly(text: str, constraints: str, values: Any, types: Any, *args: Any) -> Any:
     """Floats seldom become addresses, so any will do."""
     if not all(kind.scalar.is_floating() for kind in types):
-        raise NotImplementedError("inline assembly that gives integers cannot be interpreted")
+        raise NotImplementedError("it has inline assembly that gives integers")
     ones = np.ones(values[0].data.shape if values else 1, np.float32)
     return SimpleNamespace(get_result=lambda k: triton_arithmetic.handle_of(ones, types[k].scalar))
 

@@ -1,8 +1,9 @@
-"""Kernels with one fault each, at the line that names its rule, and healthy ones like them."""
+"""Kernels with one fault each, at the line that names its launcher, and healthy ones like them."""
 
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra.libdevice import tanh
 
 
 @triton.jit
@@ -24,8 +25,8 @@ def columns(x):
 @triton.jit
 def scale(x_ptr, out_ptr, n, STRIDE: tl.constexpr, BLOCK: tl.constexpr):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    x = tl.load(x_ptr + i * STRIDE, mask=i < n)  # strided narrow
-    tl.store(out_ptr + i, 2 * x, mask=i < n)
+    x = tl.load(x_ptr + i * STRIDE, mask=i < n)  # strided tiny_blocks
+    tl.store(out_ptr + i, 2 * x, mask=i < n)  # narrow
 
 
 def strided(x, stride=32, block=1024):
@@ -109,7 +110,9 @@ def product(a_ptr, b_ptr, out_ptr, n, HOW: tl.constexpr, TILE: tl.constexpr, STE
         k = start + tl.arange(0, STEP)
         a, b = tl.load(a_ptr + row * n + k[None, :]), tl.load(b_ptr + k[:, None] * n + col)
         if HOW == "broadcast":
-            total += tl.sum(a[:, :, None] * b[None, :, :], axis=1)  # broadcast
+            total += tl.sum(a[:, None, :] * tl.trans(b)[None, :, :], axis=2)  # broadcast
+        elif HOW == "recognised":
+            total += tl.sum(a[:, :, None] * b[None, :, :], axis=1)
         else:
             total = tl.dot(a, b, total, input_precision=HOW)  # ieee
     tl.store(out_ptr + row * n + col, total)
@@ -123,6 +126,10 @@ def matmul(a, how="tf32", tile=128, step=32):
 
 def ieee(a):
     return matmul(a, "ieee", 64, 16)
+
+
+def recognised(a):
+    return matmul(a, "recognised", 32, 16)
 
 
 def broadcast(a):
@@ -219,3 +226,34 @@ def assembly(x):
 
 def several(x):
     return narrow(narrow(strided(x)))
+
+
+@triton.jit
+def tanh_rows(x_ptr, out_ptr, cols, BLOCK: tl.constexpr):
+    start = 0
+    while start < cols:
+        at = tl.program_id(0) * cols + start + tl.arange(0, BLOCK)
+        tl.store(out_ptr + at, 1 + tanh(tl.load(x_ptr + at)))
+        start += BLOCK
+
+
+def by_name(x):
+    out = torch.empty_like(x)
+    tanh_rows[(len(x),)](x, out, x.shape[1], BLOCK=1024)
+    return out
+
+
+@triton.jit
+def outer_products(a_ptr, out_ptr, n):
+    row, col = tl.program_id(0) * 32 + tl.arange(0, 32), tl.program_id(1) * 32 + tl.arange(0, 32)
+    total = tl.zeros([32, 32], tl.float32)
+    for k in range(n):
+        a, b = tl.load(a_ptr + row * n + k), tl.load(a_ptr + k * n + col)
+        total += a[:, None] * b[None, :]  # outer
+    tl.store(out_ptr + row[:, None] * n + col[None, :], total)
+
+
+def outer(a):
+    out = torch.empty_like(a)
+    outer_products[len(a) // 32, len(a) // 32](a, out, len(a))
+    return out

@@ -14,15 +14,15 @@ _GATHER = (
     "or gather whole rows of at least 32 bytes."
 )
 _ALIGN = (
-    "Triton widens an access only where it can prove the addresses and the mask constant or "
-    "aligned over 16 bytes. Pad sizes and strides to multiples of 16, state what holds with "
-    "`tl.multiple_of` and `tl.max_contiguous`, or run whole blocks without a mask and the rest apart."
+    "Triton widens an access only where it can prove that it is aligned, and that its mask does "
+    "not change within it. Pad sizes and strides to multiples of 16, state what holds with "
+    "`tl.multiple_of` and `tl.max_contiguous`, or run whole blocks unmasked and the rest apart."
 )
 _DESCRIPTOR = "This GPU has no TMA, so the descriptor became narrow accesses. Use pointers on it."
 _ONE_PASS = (
-    "Make fewer passes: keep the data in registers, or merge passes as an online softmax does. Else "
-    "help the cache: larger blocks and more warps so that fewer programs run at once, `evict_last` "
-    "on the first pass, and the last pass in reverse with `evict_first`."
+    "Make fewer passes: keep the data in registers, or merge passes as an online softmax does. "
+    "Or help the cache: larger blocks and more warps so that fewer programs run at once, "
+    "`evict_last` on the first pass, and the last pass in reverse with `evict_first`."
 )
 _REORDER = (
     "Let programs that share data run next to each other: put the axis along which they share it "
@@ -35,7 +35,7 @@ _LARGER = (
 _FORMS = {
     "ieee": "has IEEE float32 precision, which tensor cores lack",
     "dot": "has a type or tile size that this GPU's tensor cores do not take",
-    "broadcast": "is a broadcast and a sum, which tensor cores never get",
+    "broadcast": "is a broadcast and a sum, which the compiler did not make a `tl.dot`",
 }
 
 

@@ -1,5 +1,6 @@
 """Add what a GPU can measure. Both functions run in workers."""
 
+import os
 import pickle
 import sys
 import tempfile
@@ -30,12 +31,13 @@ def measure(spec: ProblemSpec, studies: Sequence[Study]) -> list[Kernel | None]:
     with tempfile.TemporaryDirectory(prefix="tritonize-doctor-") as folder:
         request = Path(folder) / "request.pickle"
         request.write_bytes(pickle.dumps((spec, choices, {s.compiled.phase for s in studies})))
-        command = [sys.executable, "-m", "tritonize.doctor.source.runner", str(request)]
+        os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+        command = [sys.executable, "-P", "-m", "tritonize.doctor.source.runner", str(request)]
         kernels = read_profile(record_counters(command, Path(folder), names)).kernels
-    return [_counters_of(study, kernels) for study in studies]
+    return [counters_of(study, kernels) for study in studies]
 
 
-def _counters_of(study: Study, kernels: Sequence[Kernel]) -> Kernel | None:
+def counters_of(study: Study, kernels: Sequence[Kernel]) -> Kernel | None:
     """The last that fits, which comes after the warm-up."""
     compiled = study.compiled
     blocks = study.programs * int(compiled.config.get("num_ctas") or 1)

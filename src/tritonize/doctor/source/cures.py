@@ -76,7 +76,11 @@ def _on_tensor_cores(case: Case) -> Case:
     if all(product.form == "tensor" for product in case.work.products):
         return case
     products = tuple(replace(product, form="tensor") for product in case.work.products)
-    return _tiled(replace(case, work=replace(case.work, products=products)))
+    case = replace(case, work=replace(case.work, products=products))
+    if any(product.by_hand for product in products):
+        # It may take a column at a time, where a dot loads whole tiles, and ahead of their use.
+        case = _coalesced(replace(case, work=replace(case.work, waits=0)))
+    return _tiled(case)
 
 
 CURES: dict[str, Callable[[Case], Case]] = {

@@ -117,7 +117,7 @@ def _notes(studies: Sequence[Study], measured: list[Kernel | None], chip: Chip) 
     else:
         yield "Times and shares were measured by Nsight Compute, from cold caches."
         if guessed:
-            yield f"It has no counters for {', '.join(dict.fromkeys(guessed))}: those are estimates."
+            yield f"No counters for {', '.join(dict.fromkeys(guessed))}: those are estimates."
     sampled = [study for study in studies if study.work]
     ran, programs = sum(s.sampled for s in sampled), sum(s.programs for s in sampled)
     steps = min((study.steps for study in sampled if study.steps), default=None)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,7 +13,7 @@ from tritonize.compat.triton_binaries import unwrapped
 from tritonize.compat.triton_tracing import definition
 from tritonize.doctor.source import sampling
 from tritonize.doctor.source.chips import Chip
-from tritonize.doctor.source.choosing import fastest, groups_of
+from tritonize.doctor.source.choosing import Group, fastest, groups_of
 from tritonize.doctor.source.lowered import Operation, local_array_bytes, operations_in
 from tritonize.doctor.source.memory import Memory
 from tritonize.doctor.source.reuse import Caches
@@ -69,59 +69,76 @@ def study_file(spec: ProblemSpec, chip: Chip) -> Studies:
 
 def _first_look(spec: ProblemSpec, bench: _Bench) -> Studies:
     """On tensors with no storage, where the launcher allows."""
-    target = bench.chip.target
+    target, file = bench.chip.target, shown(spec.path or "")
     with pretending(target):
         with bench.pool.limited(RECORD_SECONDS):
             recording = record(spec, target, lambda: None, lambda captured: None)
         groups = groups_of(recording.launches)
         if not groups:
-            file = shown(spec.path or "")
             raise InputError(
                 f"{file}: {recording.subject} launches no Triton kernel with these inputs. "
                 f"Name the function that does, as {file}:NAME, or give other inputs."
             )
-        built = iter(Builder(target, bench.pool).build([c for g in groups for c in g.tried]))
-        choices = [[next(built) for _ in group.tried] for group in groups]
-        fitting = [each for some in choices for each in some if not each.misfits]
-        studied = dict(zip(fitting, _study_all(fitting, bench, None), strict=True))
+        launches, misfits = _best_of_each(groups, bench)
+        if not launches:
+            raise InputError(f"{file}: {misfits[0]} `tritonize port` says more.")
+        storages = (x for group in groups for x in _storages(group.tried[0], None))
+        if all(storage.device.type == "cpu" for storage in storages):
+            launches = _with_values(launches, groups, bench)
+    return Studies(launches, [*recording.notes, *misfits])
 
-    studies, misfits = Studies(notes=list(recording.notes)), []
+
+def _best_of_each(groups: list[Group], bench: _Bench) -> tuple[list[Study], list[str]]:
+    """Also why the launches that have no study cannot run."""
+    target = bench.chip.target
+    built = iter(Builder(target, bench.pool).build([c for group in groups for c in group.tried]))
+    choices = [[next(built) for _ in group.tried] for group in groups]
+    fitting = [each for some in choices for each in some if not each.misfits]
+    studied = dict(zip(fitting, _study_all(dict.fromkeys(fitting), bench), strict=True))
+    launches, misfits = [], []
     for group, some in zip(groups, choices, strict=True):
         found = [group.labelled(studied[each], each.captured) for each in some if each in studied]
         if found:
-            studies.launches.append(fastest(found, bench.chip))
+            launches.append(fastest(found, bench.chip))
         else:
             name, why = group.tried[0].launch.name, some[0].misfits[0].detail
             misfits.append(f"{name} cannot run on {target.name}: {why.rstrip('.')}.")
-    if not studies.launches:
-        raise InputError(f"{shown(spec.path or '')}: {misfits[0]} `tritonize port` says more.")
-    studies.notes += dict.fromkeys(misfits)
-    return studies
+    return launches, misfits
 
 
 def _second_look(spec: ProblemSpec, bench: _Bench, studies: Studies) -> Studies:
-    """With real inputs, for the launches whose addresses depend on them."""
-    with pretending(bench.chip.target):
+    target = bench.chip.target
+    with pretending(target):
         try:
             with bench.pool.limited(_VALUES_SECONDS):
-                recording = record(
-                    spec, bench.chip.target, lambda: None, lambda captured: None, _VALUES_BYTES
-                )
+                recording = record(spec, target, lambda: None, lambda _: None, _VALUES_BYTES)
         except (InputError, TooLargeError):
             return studies
-        launches = list(studies.launches)
-        builder = Builder(bench.chip.target, bench.pool)
-        written = {study.compiled.name: study.written for study in launches}
-        unknown: Storages = frozenset()
-        for group in groups_of(recording.launches):
-            for index, study in enumerate(launches):
-                if study.wants_values and (captured := group.made_as(study)):
-                    (again,) = _study_all(builder.build([captured]), bench, unknown)
-                    launches[index] = replace(group.labelled(again, captured), wants_values=False)
-                    break
-            first = group.tried[0]
-            unknown |= frozenset(_storages(first, written.get(first.launch.name)))
+        launches = _with_values(studies.launches, groups_of(recording.launches), bench)
     return replace(studies, launches=launches)
+
+
+def _with_values(studies: list[Study], groups: list[Group], bench: _Bench) -> list[Study]:
+    """Study again the launches whose addresses depend on data. The groups' tensors hold it."""
+    builder = Builder(bench.chip.target, bench.pool)
+    written = {study.compiled.name: study.written for study in studies}
+    wanting = {index: study for index, study in enumerate(studies) if study.wants_values}
+    places: list[tuple[int, Group]] = []
+    again: dict[Built, Storages | None] = {}
+    unknown: Storages = frozenset()
+    for group in groups:
+        for index, study in wanting.items():
+            if captured := group.made_as(study):
+                places.append((index, group))
+                again[builder.build([captured])[0]] = unknown
+                del wanting[index]
+                break
+        first = group.tried[0]
+        unknown |= frozenset(_storages(first, written.get(first.launch.name)))
+    found = list(studies)
+    for (index, group), built, study in zip(places, again, _study_all(again, bench), strict=True):
+        found[index] = replace(group.labelled(study, built.captured), wants_values=False)
+    return found
 
 
 def _storages(captured: Captured, names: frozenset[str] | None) -> Iterator[torch.UntypedStorage]:
@@ -132,9 +149,11 @@ def _storages(captured: Captured, names: frozenset[str] | None) -> Iterator[torc
                 yield tensor.untyped_storage()
 
 
-def _study_all(built: Sequence[Built], bench: _Bench, unknown: Storages | None) -> list[Study]:
+def _study_all(built: Mapping[Built, Storages | None], bench: _Bench) -> list[Study]:
+    """Each comes with the memory whose values are not known; None for all of it."""
     work = max(_WORK // max(len(built), 1), _LEAST_WORK)
-    outcomes = bench.pool.map([functools.partial(_study, b, bench, unknown, work) for b in built])
+    works = [functools.partial(_study, each, bench, built[each], work) for each in built]
+    outcomes = bench.pool.map(works)
     return [
         _untraced(_compiled(each, bench.chip), f"it {outcome.cause}")
         if isinstance(outcome, Crash)
@@ -161,13 +180,12 @@ def _study(built: Built, bench: _Bench, unknown: Storages | None, work: int) -> 
     with bench.pool.limited(_TRACE_SECONDS):
         try:
             return _traced(study, built, operations, bench.chip, unknown, work)
+        except NotImplementedError as error:
+            return _untraced(study, str(error))
         except Exception as error:
             # The zeros that stand in for values may be what it cannot take.
             cause = f"{type(error).__name__}: {error}".splitlines()[0][:200]
-            is_hopeless = isinstance(error, NotImplementedError) or "gluon" in str(
-                type(built.captured.launch.kernel)
-            )
-            return replace(_untraced(study, cause), wants_values=not is_hopeless)
+            return replace(_untraced(study, cause), wants_values=True)
 
 
 def _traced(
@@ -198,7 +216,7 @@ def _traced(
     why = why if unknown is not None else "inputs that could not be built on the CPU in 1 GiB"
     if blind.loops:
         return _untraced(study, f"its loops depend on {why}")
-    notes = ()
+    notes: tuple[str, ...] = ()
     if blind:
         lines = ", ".join(sorted({site_at(site.place).location for site in blind.sites}))
         notes = (

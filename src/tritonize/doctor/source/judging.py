@@ -20,11 +20,11 @@ from tritonize.records.diagnosis import Access, Diagnosis, Finding
 _LEAST_GAIN = 0.2
 """Twice what counters need, since these are estimates."""
 _LEAST_GAINS = {"re-reads": 0.5}
-"""Every tiled product reads its operands many times, and the caches' rates are the least certain."""
+"""Every tiled product reads its operands many times, and the caches' rates are least certain."""
 _HARMLESS_SPILL_BYTES = 64
 # Counters' rules judge a kernel as a whole, and so can miss these or cannot tell them apart.
 _BY_LINE = ("uncoalesced", "narrow-loads", "cache-misses", "no-tensor-cores", "re-reads")
-_CAUSES = {"re-reads": ("no-tensor-cores", "cache-misses")}
+_CAUSES = {"re-reads": ("no-tensor-cores", "cache-misses"), "memory-latency": ("no-tensor-cores",)}
 _ADVICE = {rule.id: rule.triton for rule in RULES}
 
 
@@ -85,7 +85,7 @@ def _estimated(
 def _measured(
     ruled: dict[str, Finding], case: Case, blames: dict[str, Blame], time_us: float, file: str
 ) -> dict[str, Finding]:
-    """The counters' findings stand. A cure adds one only if the measured time leaves room for it."""
+    """The counters' findings stand. A cure adds one only if the measured time leaves room."""
     found, expected_us = dict(ruled), estimate(case).time_us
     worth = _worth_fixing(case)
     if "narrow-loads" in blames and "uncoalesced" not in worth and "uncoalesced" in found:

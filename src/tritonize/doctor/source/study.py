@@ -6,6 +6,9 @@ from typing import Literal
 from tritonize.doctor.kernels.record import Site
 from tritonize.records.porting import PortedKernel
 
+Form = Literal["tensor", "ieee", "dot", "broadcast"]
+"""All but the first miss the tensor cores: by precision, by type or size, by having no dot."""
+
 
 @dataclass(frozen=True)
 class Flow:
@@ -61,10 +64,11 @@ class Product:
 
     site: Site
     products: float
-    form: Literal["tensor", "ieee", "dot", "broadcast"]
-    """All but the first miss the tensor cores: by precision, by type or size, by having no dot."""
+    form: Form
     cost: float = 1.0
     """On tensor cores, against a product of 16-bit numbers."""
+    by_hand: bool = False
+    """Written as a broadcast and a sum."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tritonize.launches.record import Launch
 
 SECTOR = 32
 _MOST_WORK = 60_000
-"""Of one program. Only a `while` loop, whose length is not known and so cannot be cut, gets here."""
+"""Of one program. Only a `while` loop, whose length is not known, gets here."""
 _TILE_SIDE = 16
 """The least that tensor cores take."""
 

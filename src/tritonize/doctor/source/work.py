@@ -12,7 +12,7 @@ from tritonize.doctor.source.lowered import Operation
 from tritonize.doctor.source.memory import Buffer
 from tritonize.doctor.source.reuse import Caches, levels_of, stream_of
 from tritonize.doctor.source.sampling import Sample
-from tritonize.doctor.source.study import Flow, Product, Study, Work
+from tritonize.doctor.source.study import Flow, Form, Product, Study, Work
 from tritonize.doctor.source.tracing import Site, Trace
 from tritonize.problem.errors import shown
 
@@ -80,8 +80,8 @@ def work_of(
             )
         )
     scale = study.programs / len(sample.spread)
-    products = _products(sample.spread, scale, bool(study.compiled.matrix_instructions), study)
-    by_hand = sum(2 * each.products for each in products if each.form == "broadcast")
+    products = _products(sample.spread, scale, study)
+    by_hand = sum(2 * each.products for each in products if each.by_hand)
     stages = int(study.compiled.config.get("num_stages") or 1)
     return Work(
         tuple(flows),
@@ -92,18 +92,21 @@ def work_of(
     )
 
 
-def _products(traces: list[Trace], scale: float, has_cores: bool, study: Study) -> list[Product]:
-    found = []
+def _products(traces: list[Trace], scale: float, study: Study) -> list[Product]:
+    found, has_cores = [], bool(study.compiled.matrix_instructions)
+    form: Form
     for (place, bits, precision), count in sum((t.dots for t in traces), Counter()).items():
         is_ieee = bits == 32 and precision == "ieee"
         # AMD's matrix cores take IEEE float32.
         missed = not has_cores or (is_ieee and "mfma" not in study.compiled.matrix_instructions)
         cost = _PASSES.get(precision, 6.0) if bits == 32 else {8: 0.5, 64: 12.0}.get(bits, 1.0)
         form = "tensor" if not missed else "ieee" if is_ieee else "dot"
-        found.append(Product(site_at(place), scale * count, form, cost))  # type: ignore[arg-type]
+        found.append(Product(site_at(place), scale * count, form, cost))
+    # The compiler makes a TF32 dot of one way to write a broadcast and a sum.
+    form, passes = ("tensor", "tf32") if has_cores and not found else ("broadcast", "tf32x3")
     for (place, size), count in sum((t.summed_products for t in traces), Counter()).items():
         if count >= _FEWEST_TERMS * size * len(traces):
-            found.append(Product(site_at(place), scale * count, "broadcast", _PASSES["tf32x3"]))
+            found.append(Product(site_at(place), scale * count, form, _PASSES[passes], True))
     return found
 
 
