@@ -201,6 +201,15 @@ def test_hoppers_kernels_agree_with_the_portable_ones(size, length, options, mon
 
 
 @pytest.mark.gpu
+def test_a_repeated_launch_reads_its_own_tensors():
+    batches = [[randn(9, 31, 700, 64, dtype=torch.float16) for _ in range(3)] for _ in range(3)]
+    results = [ops.attention(*inputs, is_causal=True) for inputs in batches]
+    assert kernels.ATTENTION_HOPPER["wanted"]
+    for inputs, result in zip(batches, results, strict=True):
+        torch.testing.assert_close(result, sdpa(*inputs, is_causal=True), rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.gpu
 def test_paged_in_a_cuda_graph():
     (q, *rest), _ = paged([70, 0, 1], 16, 128, torch.bfloat16)
     result = replayed(lambda q: ops.paged_attention(q, *rest), q)

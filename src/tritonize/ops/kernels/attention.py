@@ -68,9 +68,12 @@ def attention_entry(kernel: str, q: torch.Tensor, dim: int) -> dict[str, int]:
     return {}
 
 
+def attention_dim(q: torch.Tensor, v: torch.Tensor) -> int:
+    return 1 << (max(q.shape[3], v.shape[3], 16) - 1).bit_length()
+
+
 def attention_config(q: torch.Tensor, v: torch.Tensor, backward: bool) -> dict[str, Any]:
-    generation = attention_generation(q.device)
-    dim = max(triton.next_power_of_2(max(q.shape[3], v.shape[3])), 16)
+    generation, dim = attention_generation(q.device), attention_dim(q, v)
     # float32 is multiplied as three TF32 products, whose parts take as much room again.
     width = dim * (8 if q.dtype == torch.float32 else 2)
     table = ATTENTION_CONFIGS.get(generation, ATTENTION_CONFIGS["any"])
@@ -83,13 +86,18 @@ def attention_config(q: torch.Tensor, v: torch.Tensor, backward: bool) -> dict[s
 
 def attention_strides(x: torch.Tensor) -> list[int] | None:
     """For a tensor descriptor; None on GPUs that gain nothing by one, or if none can show `x`."""
-    if attention_generation(x.device) not in ("sm_90", "sm_100") or not x.numel():
+    if attention_generation(x.device) not in ("sm_90", "sm_100") or x.data_ptr() % 16:
         return None
-    strides = [step if size > 1 else 16 for size, step in zip(x.shape, x.stride(), strict=True)]
-    aligned = all(step > 0 and step * x.itemsize % 16 == 0 for step in strides[:-1])
+    return attention_aligned(x.shape, x.stride(), x.itemsize)
+
+
+@functools.lru_cache(4096)
+def attention_aligned(shape: tuple, steps: tuple, itemsize: int) -> list[int] | None:
+    strides = [step if size > 1 else 16 for size, step in zip(shape, steps, strict=True)]
+    aligned = all(step > 0 and step * itemsize % 16 == 0 for step in strides[:-1])
     # A store writes whole pieces of 16 bytes, past the end of a row if need be.
-    aligned &= x.ndim == 2 or x.shape[-1] * x.itemsize % 16 == 0
-    return [*strides[:-1], 1] if aligned and x.stride(-1) == 1 and x.data_ptr() % 16 == 0 else None
+    aligned &= len(shape) == 2 or shape[-1] * itemsize % 16 == 0
+    return [*strides[:-1], 1] if aligned and steps[-1] == 1 and all(shape) else None
 
 
 def attention_view(x: torch.Tensor, *block: int) -> Any:
@@ -141,11 +149,12 @@ def attention_launch(
         return
     batch, heads, queries, _ = q.shape
     sizes = (batch * heads, heads, heads // k.shape[1], queries, k.shape[2], *numbers)
-    config = attention_config(q, v, backward=False)
-    rows, keys, dim = config["ROWS"], config["KEYS"], config["DIM"]
+    dim = attention_dim(q, v)
     with torch.cuda.device(q.device.index if q.is_cuda else -1):
         if spans is None and faster and faster(tensors, log_sums, sizes, dim):
             return
+        config = attention_config(q, v, backward=False)
+        rows, keys = config["ROWS"], config["KEYS"]
         blocks = ((q, rows), (k, keys), (v, keys), (out, rows))
         attention_forward[(batch * heads * triton.cdiv(queries, rows),)](
             *(attention_view(x, length, dim) for x, length in blocks),

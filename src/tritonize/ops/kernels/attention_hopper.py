@@ -20,24 +20,31 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonView
 
 from tritonize.ops.kernels.attention_device import ATTENTION_LOG2E, attention_blocks, attention_span
+from tritonize.runtime.launcher import DIRECT_LAUNCH, LAUNCHES
 
 
 @gluon.jit
 def hopper_tile(turn, sizes, ROWS: gl.constexpr, KEYS: gl.constexpr):
-    """A program's next tile. With `paired` 2, a long block is followed by a short one."""
-    sequences, heads, _, queries, keys, low, high, _, paired = sizes
-    blocks = gl.cdiv(queries, ROWS)
-    index, pairs = turn // paired * gl.num_programs(0) + gl.program_id(0), gl.cdiv(blocks, paired)
-    sequence, long, short = index // pairs, blocks - 1 - index % pairs, index % pairs
-    exists = (sequence < sequences) & ((turn % paired == 0) | (short < long))
-    top = gl.where(turn % paired == 0, long, short) * ROWS
+    """A program's next tile. Under a causal mask, every program must get equal work.
+
+    So the tiles of each `band` of sequences are in order of length, falling in the last band
+    and in every second one before it; and they are dealt out forwards and backwards in turn.
+    """
+    sequences, heads, _, queries, keys, low, high, _, band = sizes
+    blocks, programs, own = gl.cdiv(queries, ROWS), gl.num_programs(0), gl.program_id(0)
+    index = turn * programs + gl.where(turn % 2 == 0, own, programs - 1 - own)
+    before, within = index // (band * blocks) * band, index % (band * blocks)
+    together = gl.maximum(gl.minimum(sequences - before, band), 1)
+    sequence, block = before + within % together, within // together
+    falling = (sequences - 1 - before) // band % 2 == 0
+    top = gl.where(falling, blocks - 1 - block, block) * ROWS
     first, first_whole, end_whole, end = attention_blocks(
         attention_span(0, top, queries, keys, low, high, False),
         attention_span(0, top + ROWS - 1, queries, keys, low, high, False),
         KEYS,
     )
     blocks_seen = first, first_whole, end_whole, gl.maximum(end, first + 1)
-    return exists, sequence // heads, sequence % heads, top, blocks_seen
+    return index < sequences * blocks, sequence // heads, sequence % heads, top, blocks_seen
 
 
 @gluon.jit
@@ -85,8 +92,12 @@ def hopper_load(q_desc, k_desc, v_desc, qs, ks, vs, sizes, rounds):
 def hopper_softmax(scores, peak, total, block, blocks, span, scale):
     if (block < blocks[1]) | (block >= blocks[2]):
         key = gl.arange(0, scores.shape[1], gl.SliceLayout(0, scores.type.layout))[None, :]
-        start, stop = span[0] - block * scores.shape[1], span[1] - block * scores.shape[1]
-        scores = gl.where((key >= start[:, None]) & (key < stop[:, None]), scores, -float("inf"))
+        # Only two bits of `key` differ by thread. The rest then need no registers.
+        left = block * scores.shape[1] + (key & 6)
+        start, stop, key = span[0][:, None] - left, span[1][:, None] - left, key & -7
+        scores = gl.where(key < stop, scores, -float("inf"))
+        if block < blocks[1]:
+            scores = gl.where(key >= start, scores, -float("inf"))
     new_peak = gl.maximum(peak, gl.max(scores, 1) * scale)
     weights, fade = gl.exp2(scores * scale - new_peak[:, None]), gl.exp2(peak - new_peak)
     return weights, new_peak, total * fade + gl.sum(weights, 1), fade
@@ -187,7 +198,7 @@ def hopper_ring(descriptor, SLOTS: gl.constexpr, READERS: gl.constexpr):
 
 
 @gluon.jit(
-    do_not_specialize=["sequences", "heads", "group", "queries", "keys", "low", "high", "paired"]
+    do_not_specialize=["sequences", "heads", "group", "queries", "keys", "low", "high", "band"]
 )
 def hopper_forward(
     q_desc,
@@ -204,7 +215,7 @@ def hopper_forward(
     low,
     high,
     scale,
-    paired,
+    band,
     GROUPS: gl.constexpr,
 ):
     """A program stays on each multiprocessor, so a tile loads while the last one ends."""
@@ -218,10 +229,8 @@ def hopper_forward(
     )
     results, rings = (out_desc, outs, log_sums_ptr, log_sums_stride), (qs, ks, vs)
     batons = hopper_barriers(GROUPS, 1)
-    sizes = sequences, heads, group, queries, keys, low, high, scale, paired
-    rounds = paired * gl.cdiv(
-        sequences * gl.cdiv(queries, 64 * GROUPS * paired), gl.num_programs(0)
-    )
+    sizes = sequences, heads, group, queries, keys, low, high, scale, band
+    rounds = gl.cdiv(sequences * gl.cdiv(queries, 64 * GROUPS), gl.num_programs(0))
     if GROUPS == 2:
         gl.warp_specialize(
             [
@@ -249,24 +258,34 @@ def hopper_launch(
     views: list[tuple[torch.Tensor, list[int]]], log_sums: torch.Tensor, sizes: tuple, dim: int
 ) -> None:
     """`views` are q, k, v and the result with strides; `sizes` as `attention_forward`'s."""
+    key = (log_sums.device, views[0][0].dtype, sizes, *((x.shape, x.stride()) for x, _ in views))
+    if known := LAUNCHES.get(key):  # Checking and hashing descriptors is most of a launch.
+        run, fields, numbers = known
+        descriptors = [object.__new__(GluonView) for _ in views]
+        for descriptor, own, (x, _) in zip(descriptors, fields, views, strict=True):
+            vars(descriptor).update(own, base=x)
+        run(*descriptors, log_sums, *numbers)
+        return
+
     sequences, _, _, queries, keys, low, high, _ = sizes
     processors = torch.cuda.get_device_properties(log_sums.device.index).multi_processor_count
     sloped = low <= -queries and high < keys
     # A third group hides more softmax, but wastes more work along a short diagonal.
     groups = 3 if dim == 64 and queries > (4096 if sloped else 1024) else 2
-    tiles = sequences * triton.cdiv(queries, 64 * groups)
+    blocks = triton.cdiv(queries, 64 * groups)
     layout = gl.NVMMASharedLayout(128, 16, 4)
     descriptors = [
         GluonView(x, list(x.shape), strides, [1, 1, rows, dim], layout)
         for (x, strides), rows in zip(views, (64, 128, 128, 64), strict=True)
     ]
-    hopper_forward[(min(tiles, processors),)](
-        *descriptors,
-        log_sums,
-        log_sums.stride(0),
-        *sizes,
-        2 if sloped and tiles >= 2 * processors else 1,
-        GROUPS=groups,
-        num_warps=4,
-        maxnreg=168 if groups == 2 else 128,
+    band = triton.cdiv(4 * processors, blocks) if sloped else 1
+    grid = (min(sequences * blocks, processors), 1, 1)
+    numbers = (log_sums.stride(0), *sizes, band, groups)
+    compiled = hopper_forward[grid](
+        *descriptors, log_sums, *numbers, num_warps=4, maxnreg=168 if groups == 2 else 128
     )
+    if DIRECT_LAUNCH and hasattr(compiled, "packed_metadata"):
+        if len(LAUNCHES) >= 4096:
+            LAUNCHES.clear()
+        fields = [vars(descriptor) | {"base": None} for descriptor in descriptors]
+        LAUNCHES[key] = compiled[grid], fields, numbers
