@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -63,7 +64,9 @@ STYLES = {
     "spaces": lambda counts: localised(plain(counts), " "),
     "among output": lambda counts: f"12 cycles\n{plain(counts)}3 instructions\n",
     "user mode": lambda counts: plain({f"{event}:u": value for event, value in counts.items()}),
+    "from a web page": lambda counts: plain(counts).replace(" ", "\u00a0"),
     "csv": separated,
+    "spreadsheet": lambda counts: separated({e: f'"{v:,}"' for e, v in counts.items()}),
     "tabs": lambda counts: separated(counts, "\t"),
     "German semicolons": lambda counts: localised(separated(counts, ";")),
     "German commas": lambda counts: re.sub(r"(\d)\.(\d\d),", r"\1,\2,", separated(counts)).replace(
@@ -242,8 +245,11 @@ def test_a_vtune_summary_as_csv(read):
     assert (profile.cpu[0].wall_us, rules(profile)) == (2.5e6, {"branch-misses"})
 
 
-def test_vtune_functions_are_judged_one_by_one(read):
-    found = examine_cpu([read(FUNCTIONS)])
+@pytest.mark.parametrize(
+    "text", [FUNCTIONS, FUNCTIONS.replace("0.010000", "1.0E-02") + "Total,10.0,,,\n"]
+)
+def test_vtune_functions_are_judged_one_by_one(read, text):
+    found = examine_cpu([read(text)])
     assert {(f.rule, f.subject, round(f.saving_share, 2)) for f in found.findings} == {
         ("cpu-cache", "walk<int, 2>", 0.2),
         ("branch-misses", "pick", 0.07),
@@ -271,6 +277,12 @@ def test_public_files_read_and_are_healthy():
         assert profile.cpu[0].cpu_us and not rules(profile), path
     assert read_profile(PUBLIC / "perf_stat/csv_de_DE.csv").cpu[0].cpu_us == 210_010
     assert len(read_profile(PUBLIC / "perf_stat/two_sum.txt").cpu) == 3
+
+
+def test_long_runs_of_digits_do_not_stall_the_reader(read):
+    start = time.process_time()
+    assert len(read(plain({}) + ("1" * 990 + "%\n") * 300).cpu) == 1
+    assert time.process_time() - start < 2
 
 
 def test_damaged_files_are_read_or_refused(read):

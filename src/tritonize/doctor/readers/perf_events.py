@@ -137,7 +137,7 @@ def _wall_us(counts: Sequence[Count], totals: dict[str, float]) -> float | None:
         return totals["duration_time"]
     clocks = [count for count in counts if count.value and (count.cpus_used or 0) >= 0.01]
     busiest = max(clocks, key=lambda count: count.cpus_used or 0, default=None)
-    return busiest and ratio(_value(busiest, _named(busiest)[1]), busiest.cpus_used)
+    return ratio(_value(busiest, _named(busiest)[1]), busiest.cpus_used) if busiest else None
 
 
 def _fill_top_down(run: CpuRun, totals: dict[str, float], metrics: dict[str, float]) -> None:

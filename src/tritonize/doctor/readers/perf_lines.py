@@ -26,7 +26,7 @@ class Count:
 
 
 _ABSENT = r"<not (?:supported|counted)>"
-_NUMBER = r"\d[\d.,'\u2019\u00a0\u202f\ufffd]*(?: \d{3}(?!\d)[\d.,]*)*"
+_NUMBER = r"\d[\d.,'\u2019\u202f\ufffd]*(?: \d{3}(?!\d)[\d.,]*)*"
 _GROUP = r"(?:S\d+(?:-[A-Z]+\d+)*|N\d+)"
 _UNIT = r"(?:msec|ns|us|Joules|MiB|MB|Bytes)"
 _EVENT = r"[A-Za-z][\w.:/=,@-]*"
@@ -38,8 +38,10 @@ _PLAIN = re.compile(
 )
 _RUNNING = re.compile(r"[(\[] ?(\d+[.,]\d+)%[)\]]\s*$")
 _PAIR = re.compile(r'"([\w -]+)"\s*:\s*(?:"([^"]*)"|(-?\d+(?:[.,]\d+)?))')
-_TOP_DOWN = re.compile(r"(-?\d+(?:[.,]\d+)?) +%\s+(?:tma_)?([a-z_0-9]+)")
+_TOP_DOWN = re.compile(r"(?<![\d.,])(-?\d{1,3}(?:[.,]\d+)?) +%\s+(?:tma_)?([a-z_0-9]+)")
 _DECIMAL = re.compile(r"\d+(?:[.,]\d+)?(?:[eE][+-]?\d{1,2})?")
+# A spreadsheet may have grouped its digits.
+_CELL = re.compile(rf"{_NUMBER}(?:[eE][+-]?\d{{1,2}})?")
 _DELIMITERS = ";\t|,"
 
 
@@ -84,7 +86,7 @@ def csv_count(line: str) -> Count | None:
     cells, delimiter = _cells(line)
     for at in range(2, min(len(cells) - 2, 8)):
         value, unit, event = cells[at - 2 : at + 1]
-        is_value = _DECIMAL.fullmatch(value) or re.fullmatch(_ABSENT, value)
+        is_value = _CELL.fullmatch(value) or re.fullmatch(_ABSENT, value)
         if is_value and re.fullmatch(f"{_UNIT}?", unit) and re.fullmatch(_EVENT, event):
             break
     else:
@@ -92,7 +94,7 @@ def csv_count(line: str) -> Count | None:
     head, tail = cells[: at - 1], cells[at + 1 :]
     variance = next((at for at, cell in enumerate(tail[:3]) if cell.endswith("%")), -1)
     tail = tail[variance + 1 :]
-    while tail and not _DECIMAL.fullmatch(tail[0]):  # A cgroup, or more of a raw event's name.
+    while tail and not _CELL.fullmatch(tail[0]):  # A cgroup, or more of a raw event's name.
         tail = tail[1:]
     if len(tail) < 2:
         return None
@@ -109,7 +111,7 @@ def csv_count(line: str) -> Count | None:
     used = not split and len(tail) > 3 and "CPUs" in tail[3]
     return Count(
         event,
-        decimal(value),
+        parse_number(value, whole=True),
         unit,
         head[0] if head else "",
         time,

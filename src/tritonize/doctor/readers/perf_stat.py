@@ -34,7 +34,8 @@ class _Block:
 
 
 def recognises(opened: Opened) -> bool:
-    return _TITLE in opened.head_text or _style(opened.head_text) is not None
+    text = opened.head_text
+    return _TITLE in text.replace("\u00a0", " ") or _style(text) is not None
 
 
 def read(opened: Opened) -> Profile:
@@ -81,7 +82,7 @@ def read(opened: Opened) -> Profile:
 
 
 def _lines(text: str) -> Iterator[str]:
-    for line in _COLOURS.sub("", text).splitlines():
+    for line in _COLOURS.sub("", text).replace("\u00a0", " ").splitlines():
         # Tabs may be the delimiters of empty cells.
         line = line[: perf_lines.LONGEST_LINE].strip(" \ufeff")
         if line.strip():

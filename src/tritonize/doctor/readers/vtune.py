@@ -47,7 +47,7 @@ class _Summary:
 
 def recognises(opened: Opened) -> bool:
     text = opened.head_text
-    if "Elapsed Time" not in text and "CPU Time" not in text and "Clockticks" not in text:
+    if not any(word in text.lower() for word in ("elapsed time", "cpu time", "clockticks")):
         return "vtune: Executing actions" in text
     if _ELAPSED.search(text) and _SIGNS.search(text):
         return True
@@ -127,7 +127,7 @@ def _tables(text: str) -> Iterator[Rows]:
 
 def _is_header(cells: list[str]) -> bool:
     labels = [_column_label(cell) for cell in cells]
-    return any(label in _SUBJECTS for label in labels[:2]) and bool(
+    return any(label in _SUBJECTS for label in labels) and bool(
         {"cpu time", "clockticks"} & set(labels)
     )
 
@@ -154,9 +154,10 @@ def _column_label(header: str) -> str:
 def _table_runs(table: Rows) -> list[CpuRun]:
     header, *rows = table
     labels = [_column_label(cell) for cell in header]
-    subject = next(at for at, label in enumerate(labels) if label in _SUBJECTS)
+    subject = next(labels.index(label) for label in _SUBJECTS if label in labels)
     columns = {label: labels.index(label) for label in labels if label in LABELS}
     rows = [row for row in rows if len(row) > max(subject, *columns.values())]
+    rows = [row for row in rows if not {"Total", "TOTAL"} & {row[0], row[subject]}]
     texts = [{label: _number_text(row[at]) for label, at in columns.items()} for row in rows]
     times = (row.get("cpu time", "") for row in texts)
     # Text reports give times to three places, which alone would not show the mark.
@@ -211,7 +212,9 @@ def _merged(rows: list[dict[str, float]], weight: str) -> dict[str, float]:
 
 def _number_text(text: str) -> str:
     match = _VALUE.fullmatch(text.strip()[:200])
-    return match[1] if match else text.strip() if re.fullmatch(r"[\d.,]+[eE]\+?\d\d?", text) else ""
+    return (
+        match[1] if match else text.strip() if re.fullmatch(r"[\d.,]+[eE][+-]?\d\d?", text) else ""
+    )
 
 
 def _numbers(texts: dict[str, str], mark: str | None) -> dict[str, float]:

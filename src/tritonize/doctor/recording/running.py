@@ -46,7 +46,8 @@ class Ending:
             return f"The command was stopped after {self.seconds:.0f} s, with enough recorded."
         if self.status < 0:
             return f"The command died of signal {-self.status} ({signal.strsignal(-self.status)})."
-        return f"The command exited with status {self.status}."
+        hint = f" ({signal.strsignal(self.status - 128)})" if 128 < self.status < 160 else ""
+        return f"The command exited with status {self.status}{hint}."
 
     def notes(self) -> list[str]:
         """Nothing for an ordinary end."""
