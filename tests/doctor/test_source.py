@@ -33,6 +33,7 @@ FAULTS = [
     ("thrice", ["f32[4096,131072]"], "cache-misses"),
     ("far_apart", [LONG], "cache-misses"),
     pytest.param("outer", ["f32[2048,2048]"], "no-tensor-cores", marks=slow),
+    ("one_warp", [LONG], "low-occupancy"),
     ("tiny_blocks", [LONG], "memory-latency"),
 ]
 HEALTHY = [
@@ -164,6 +165,12 @@ def test_an_autotuner_is_judged_by_its_best_configuration(diagnosed):
     assert any("ROWS=8, COLS=128" in note for note in found.notes)
 
 
+def test_what_is_masked_is_not_in_the_picture(diagnosed):
+    load, _ = diagnosed("narrow", ["f32[40]"]).accesses
+    assert load.offsets[1] == [*range(128, 160, 4), *[None] * 24]
+    assert load.offsets[2:] == [[None] * 32] * 14
+
+
 def test_descriptors(diagnosed):
     found = diagnosed("candidate", file=ZOO / "matmul_descriptors.py")
     assert [(access.bits, access.sector_use) for access in found.accesses] == [(None, 1)] * 3
@@ -242,7 +249,10 @@ def test_counters_from_a_stand_in_for_ncu(tmp_path, monkeypatch):
         measured = doctor.diagnose(spec)
         (tmp_path / "ncu.denied").touch()
         denied = doctor.diagnose(spec)
-    assert (measured.kernels[0].time_us, measured.kernels[0].estimated) == (47, False)
+    assert (measured.kernels[0].time_us, measured.kernels[0].estimated) == (
+        pytest.approx(47),
+        False,
+    )
     assert rules(measured) == rules(denied) == ["uncoalesced"]
     assert denied.kernels[0].estimated
     assert any("No counters" in note and "ERR_NVGPUCTRPERM" in note for note in denied.notes)

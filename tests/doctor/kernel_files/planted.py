@@ -23,7 +23,7 @@ def columns(x):
 
 
 @triton.jit
-def scale(x_ptr, out_ptr, n, STRIDE: tl.constexpr, BLOCK: tl.constexpr):
+def scale(x_ptr, out_ptr, n, STRIDE: tl.constexpr, BLOCK: tl.constexpr):  # one_warp
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x = tl.load(x_ptr + i * STRIDE, mask=i < n)  # strided tiny_blocks
     tl.store(out_ptr + i, 2 * x, mask=i < n)  # narrow
@@ -37,6 +37,12 @@ def strided(x, stride=32, block=1024):
 
 def narrow(x):
     return strided(x, 1)
+
+
+def one_warp(x):
+    out = torch.empty_like(x)
+    scale[(len(x) // 32,)](x, out, len(x), 1, 32, num_warps=1)
+    return out
 
 
 def tiny_blocks(x):

@@ -61,8 +61,9 @@ def groups_of(launches: Sequence[tuple[Phase, Captured]]) -> list[Group]:
     for phase, captured in called:
         tuning = captured.origin.tuning
         if math.prod(captured.launch.grid):
-            key = captured if tuning is None else tuning
-            tunings.setdefault(key, (phase, []))[1].append(captured)
+            tunings.setdefault(captured if tuning is None else tuning, (phase, []))[1].append(
+                captured
+            )
     # To reach a backward pass, the forward pass is recorded a second time.
     repeats = 2 if any(phase == "backward" for phase, _ in called) else 1
     groups: dict[object, Group] = {}

@@ -57,7 +57,9 @@ def requests_of(tiles: Sequence[Tile], itemsize: int, operation: Operation | Non
         count = 0 if layout is None else np.count_nonzero(rows[:, -1] >= 0)
         used, sectors = _count(rows) * itemsize, _count(rows // SECTOR)
         lines = sectors * SECTOR / LINE if layout is None else _count(rows // LINE)
-        total += count, sectors * SECTOR, used, lines, _count(np.sort(active)) * itemsize
+        total += np.array(
+            [count, sectors * SECTOR, used, lines, _count(np.sort(active)) * itemsize]
+        )
     return Requests(*(total[:4] / total[4]).tolist())
 
 
@@ -88,4 +90,4 @@ def picture(tile: Tile) -> list[list[int | None]]:
     left = int(np.argmax(mask[top])) // _PICTURE[1] * _PICTURE[1]
     corner = np.s_[top : top + _PICTURE[0], left : left + _PICTURE[1]]
     addresses, mask = addresses[corner], mask[corner]
-    return np.where(mask, addresses - addresses[mask].min(), None).tolist()  # type: ignore[call-overload]
+    return np.ma.array(addresses - addresses[mask].min(), mask=~mask).tolist()

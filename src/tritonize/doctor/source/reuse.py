@@ -80,8 +80,8 @@ def levels_of(
 
     # Programs that run at once crowd the last cache only with what they do not share.
     totals = {name: sum(vars(level)[name] for level in levels.values()) for name in vars(Levels())}
-    crowd = min(programs, caches.sms * caches.programs_per_sm)
-    crowd *= totals["dram"] / max(totals["new"], 1)
+    at_once = min(programs, caches.sms * caches.programs_per_sm)
+    crowd = at_once * totals["dram"] / max(totals["new"], 1)
     for site, distances, each in repeats:
         level = levels[site]
         has_l1 = site.kind == "load" and site not in past_l1
