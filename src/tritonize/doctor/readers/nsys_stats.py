@@ -20,8 +20,8 @@ from tritonize.doctor.timelines.record import Timeline, Total
 _HEADING = re.compile(r"(.*?)\s*(?:\(([^()]*)\))?", re.DOTALL)
 _RULE = re.compile(r" *-{2,}(?: +-{2,}){2,} *")
 _API = re.compile(r"(cu|cuda|hip)[A-Z]\w*")
-_COPY = re.compile(r"\[CUDA (?:(Unified Memory )?memcpy (Unified )?([\w-]+)|memset)\]")
-_DIRECTION = re.compile(r"([A-Z])[a-z]*?-?to-?([A-Z])[a-z]*")
+_COPY = re.compile(r"\[CUDA (?:(Unified Memory )?memcpy (Unified )?([\w-]+)|memset)\]", re.I)
+_DIRECTION = re.compile(r"([a-z])[a-z]*?-?to-?([a-z])[a-z]*")
 _COUNTS = ("instances", "num calls", "count", "calls", "operations")
 _NAMES = ("name", "operation", "range", "kernel name")
 _PREFETCHED_BYTES = 2e6
@@ -130,7 +130,9 @@ class _Rows:
                 self.count += 1
                 yield self
             elif numbers >= 2 and numbers >= len(list(filter(None, cells))) - 2:
-                raise self._opened.refusal(f"line {self.line} is cut short.")
+                raise self._opened.refusal(
+                    f"line {self.line} is cut short, or lacks a name or a time."
+                )
 
     def text(self, *names: str) -> str:
         place = next((self.columns[name][0] for name in names if name in self.columns), None)
@@ -144,7 +146,7 @@ class _Rows:
         return float(text) if text.isdecimal() else parse_number(text, mark, whole)
 
     def time(self, name: str) -> float:
-        factor, base = base_unit(self.columns[name][1] or "ns")
+        factor, base = base_unit(self.columns[name][1].lower() or "ns")
         value = self.number(name, whole=factor < 1e-8)
         if value is None or base != "s":
             raise self._opened.refusal(f"line {self.line}: `{name}` is no time.")
@@ -156,13 +158,15 @@ class _Rows:
 
 
 def _work_name(name: str, source: str = "", target: str = "", size: float | None = None) -> str:
-    if not (copy := _COPY.fullmatch(name)):
+    if not (copy := _COPY.fullmatch(" ".join(name.split()))):
         return name
     if not copy[3]:
         return "Memset"
-    direction = _DIRECTION.sub(r"\1to\2", copy[3])
+    direction = _DIRECTION.sub(
+        lambda ends: f"{ends[1].upper()}to{ends[2].upper()}", copy[3].lower()
+    )
     if not (copy[1] or copy[2]):
-        return copy_name(direction, source, target)
+        return copy_name(direction, source.title(), target.title())
     # These tables do not say why pages moved, but a prefetch moves whole blocks of 2 MiB.
     return copy_name("prefetch") if (size or 0) >= _PREFETCHED_BYTES else f"{MIGRATION} {direction}"
 

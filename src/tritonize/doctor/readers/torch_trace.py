@@ -100,13 +100,13 @@ class _Reader:
     def _work(self, start: float, length: float, name: str, lane: object, args: Any) -> None:
         if start == length == 0:
             return  # CUPTI had no time for it.
-        size = args.get("bytes")
-        size = size if type(size) is int and 0 <= size < 1 << 60 else None
         self._devices[args.get("device")] += 1
-        self.timeline.work.add(start, length, name, lane, args.get("correlation"), size)
+        self.timeline.work.add(
+            start, length, name, lane, _whole(args.get("correlation")), _whole(args.get("bytes"))
+        )
 
     def _call(self, start: float, length: float, name: str, lane: object, args: Any) -> None:
-        self.timeline.calls.add(start, length, name, lane, args.get("correlation"))
+        self.timeline.calls.add(start, length, name, lane, _whole(args.get("correlation")))
 
     def _op(self, start: float, length: float, name: str, lane: object, args: Any) -> None:
         # Before `user_annotation`, ranges were ops.
@@ -141,6 +141,13 @@ class _Reader:
             self.timeline.calls.add(start, length, name, lane)
         elif name != "Command Buffer Full":
             self.timeline.overhead.add(start, length, name, lane)
+
+
+def _whole(value: Any) -> int | None:
+    """Tools that rewrite JSON turn integers into floats, or into text."""
+    if isinstance(value, str):
+        value = int(value) if value.isdecimal() else None
+    return int(value) if isinstance(value, int | float) and 0 <= value < 1 << 60 else None
 
 
 @lru_cache(1 << 14)

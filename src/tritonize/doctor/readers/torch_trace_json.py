@@ -16,9 +16,6 @@ _CHUNK, _LOOKAHEAD = 1 << 20, 1 << 16
 
 _SPACE = re.compile(r"\s*")
 _SEPARATOR = re.compile(r"[\s,]*")
-_BETWEEN = re.compile(r"\}\s{0,99},\s{0,99}\{")
-_SINGLY = 100
-_BRACKETS = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b"[]{}"))
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _MENDS = (
     # A locale with a decimal comma. A key follows a real comma, and no key starts with a digit.
@@ -56,32 +53,8 @@ class Scanner:
     def items(self) -> Iterator[Any]:
         self._take("[")
         while self.peek(_SEPARATOR) != "]":
-            yield from self._batch() or self._singly()
-        self._place += 1
-
-    def _batch(self) -> list[Any]:
-        """Many objects in one call, which is twice as fast; none if that cannot be done.
-
-        Where an object ends is only guessed, but a wrong guess leaves no valid array.
-        """
-        ends = _BETWEEN.search(self._text, self._place + _LOOKAHEAD // 2, self._place + _LOOKAHEAD)
-        text = f"[{self._text[self._place : ends.start() + 1]}]" if ends else ""
-        if not text or _may_be_deep(text):
-            return []
-        try:
-            values, end = self._decode(text)
-        except (RecursionError, ValueError):
-            return []
-        if end < len(text):
-            return []
-        self._place += end - 2
-        return values
-
-    def _singly(self) -> Iterator[Any]:
-        for _ in range(_SINGLY):
-            if self.peek(_SEPARATOR) == "]":
-                break
             yield self.value()
+        self._place += 1
 
     def keys(self) -> Iterator[str]:
         """After each, the caller takes its value."""
@@ -135,13 +108,6 @@ class Scanner:
         if self.peek() != mark:
             raise MalformedError(f"the trace is not valid JSON: `{mark}` is missing")
         self._place += 1
-
-
-def _may_be_deep(text: str) -> bool:
-    marks = text.encode(errors="replace").translate(*_BRACKETS)
-    for _ in range(5):
-        marks = marks.replace(b"[]", b"")
-    return len(marks) > MAX_NESTING
 
 
 def _check_nesting(text: str) -> None:

@@ -197,7 +197,7 @@ def _reduction(
     dtype = "int64" if name == "sum" and "float" not in tensor.dtype else tensor.dtype
     if name in ("var", "std"):
         # The correction, or the older `unbiased`.
-        source = [*source, next((int(item) for item in recorded[2:3] if item in (0, 1)), 1)]  # type: ignore[arg-type]
+        source = [*source, next((int(item) for item in recorded[2:3] if item in (0, 1)), 1)]
     return Value(Tensor(shape, dtype), name, source, place, over=(axes, keep))
 
 

@@ -63,7 +63,8 @@ def _runs(profiles: Sequence[Profile]) -> list[tuple[str, Timeline]]:
                 fields = (field.name for field in dataclasses.fields(old))
                 both = {name: getattr(old, name) or getattr(new, name) for name in fields}
                 both["work_totals"] = _totals(old, new)
-                runs[place] = file, Timeline(**both | {"reports": old.reports | new.reports})
+                both["reports"] = old.reports | new.reports
+                runs[place] = file, Timeline(**both)
                 break
         else:
             runs.append((profile.file, new))

@@ -40,7 +40,7 @@ def problem_text(chain: list[Value]) -> str:
             return f'float("{operand}")'
         return "None" if isinstance(operand, Tensor) else repr(operand)
 
-    lines = []
+    lines: list[str] = []
     for value in chain:
         taken = sum(other.op == value.op for other in chain[: len(lines)])
         operands = value.operands

@@ -36,7 +36,7 @@ def launch_bound(timeline: Timeline) -> Iterator[Found]:
     if kernels.count < _MANY:
         return
     if not timeline.call_totals:
-        cost = _LAUNCH_US * kernels.count
+        cost: float = _LAUNCH_US * kernels.count
         said = (
             f"A launch takes about {_LAUNCH_US} us, so unless they are in a CUDA graph the GPU "
             "waits for the host; a summary cannot show that gap."
