@@ -270,8 +270,8 @@ def hopper_launch(
     sequences, _, _, queries, keys, low, high, _ = sizes
     processors = torch.cuda.get_device_properties(log_sums.device.index).multi_processor_count
     sloped = low <= -queries and high < keys
-    # A third group hides more softmax, but wastes more work along a short diagonal.
-    groups = 3 if dim == 64 and queries > (4096 if sloped else 1024) else 2
+    # A third group hides more softmax, but wastes more work at the edges of a short sequence.
+    groups = 3 if dim == 64 and queries > 1024 else 2
     blocks = triton.cdiv(queries, 64 * groups)
     layout = gl.NVMMASharedLayout(128, 16, 4)
     descriptors = [
