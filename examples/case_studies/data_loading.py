@@ -26,7 +26,7 @@ class Crops(Dataset):
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         top, left = index % 283, index % 277
-        crop = self.picture[:, top : top + 160, left : left + 160]
+        crop = self.picture[:, top : top + 112, left : left + 112]
         return (crop.flip(2) / 255 - 0.45) / 0.22, index % 10
 
 
@@ -47,12 +47,12 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--pinned", action="store_true", help="Collate into pinned memory.")
     parser.add_argument("--prefetch", action="store_true", help="Copy on a second stream.")
-    parser.add_argument("--steps", type=int, default=120)
+    parser.add_argument("--steps", type=int, default=80)
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    widths, layers = [3, 128, 256, 256, 512], []
-    for inner, outer, stride in zip(widths, widths[1:], (2, 2, 1, 2), strict=False):
+    widths, layers = [3, 128, 256, *[512] * 5], []
+    for inner, outer, stride in zip(widths, widths[1:], (2, 2, 1, 1, 1, 1, 1), strict=False):
         layers += [nn.Conv2d(inner, outer, 3, stride, 1), nn.BatchNorm2d(outer), nn.ReLU()]
     model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10))
     model = model.to("cuda", memory_format=torch.channels_last)
