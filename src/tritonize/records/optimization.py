@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from tritonize.records.timing import Timing
+from tritonize.records.generated import Generator
+from tritonize.records.timing import Estimate, Timing
 from tritonize.records.verdict import Failure, Limit, Method, Verdict
 
 Evidence = Literal["measured", "compiled only"]
@@ -40,6 +41,71 @@ class TargetFit(BaseModel):
     """Why it does not fit, or is not known to."""
 
 
+Result = Literal[
+    "correct",
+    "wrong",
+    "unverifiable",
+    "rejected",  # it leaves the work to PyTorch, or breaks another rule for a foreign file
+    "flagged",  # it passed the check, but its time cannot be believed, or it has none
+    "no-code",
+    "cut",  # the reply ended at its token limit
+    "refused",  # the model declined, or our compiler did not take the reference
+]
+
+
+class Attempt(BaseModel):
+    """One try at a kernel, by any generator."""
+
+    generator: Generator
+    label: str
+    round: int = 0
+    """From 1 for a model's replies, and 0 for the others."""
+    sample: int = 0
+    """From 1 for a model's replies."""
+    verdict: Result
+    """The last word: one that fails its second check is no longer `correct`."""
+    detail: str = ""
+    """Why it is not correct."""
+    device_us: Estimate | None = None
+    wall_us: Estimate | None = None
+    eager_us: Estimate | None = None
+    """Eager PyTorch's device time in the same run."""
+    share_of_bound: float | None = None
+    findings: list[str] = []
+    """The doctor's rules that apply to it."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    sha256: str = ""
+    """Of its source."""
+    chosen: bool = False
+
+
+Stop = Literal["rounds", "roofline", "correct", "tokens", "provider", "interrupted"]
+
+
+class ModelRun(BaseModel):
+    """What was asked of a language model. Replies that came from a transcript count too."""
+
+    model: str
+    rounds: int = 0
+    """Those that got a reply."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    estimated: bool = False
+    """Whether some counts are ours, since the provider gave none."""
+    stopped: Stop = "rounds"
+    detail: str = ""
+    """Why it stopped, as a sentence."""
+    transcript: str | None = None
+
+
+class Confinement(BaseModel):
+    """Whether foreign code ran in a sandbox."""
+
+    active: bool
+    note: str
+
+
 class Optimization(BaseModel):
     name: str
     verdict: Literal["correct", "wrong", "unverifiable"]
@@ -48,7 +114,7 @@ class Optimization(BaseModel):
     method: Method
     output: str | None = None
     """The file that was written. Nothing is written unless the verdict is `correct`."""
-    generator: Literal["compiler", "library", "llm", "user"] = "compiler"
+    generator: Generator = "compiler"
     kernels: list[str]
     """The kernels that ran while the file was checked."""
     torch_ops: list[str]
@@ -61,6 +127,12 @@ class Optimization(BaseModel):
     recommendation: Literal["use", "keep-pytorch", "untimed"]
     reason: str
     seconds: float
+    attempts: list[Attempt] = []
+    """Empty where our own generators were the only ones."""
+    choice: str = ""
+    """How the winner was chosen among the attempts."""
+    llm: ModelRun | None = None
+    sandbox: Confinement | None = None
 
     def portability(self) -> list[str]:
         """Sentences on the targets that nothing was run on."""

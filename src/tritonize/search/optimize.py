@@ -26,6 +26,7 @@ from tritonize.records.optimization import (
 from tritonize.records.timing import TRITON, Timing
 from tritonize.records.verdict import Verdict
 from tritonize.search.fitting import Fitter, as_on, awaited, for_every_size
+from tritonize.search.generators import Generators
 from tritonize.search.writing import finished, stored_by_content, with_table
 from tritonize.targets import target_named
 from tritonize.verify.checker import Checker
@@ -55,6 +56,7 @@ def optimize(
     alone: Alone = contextlib.nullcontext,
     env: Mapping[str, str] | None = None,
     options: BenchOptions | None = None,
+    generators: Generators | None = None,
 ) -> Outcome:
     """Compile, tune, check, port and time. The slow preparations all start at once, side by side.
 
