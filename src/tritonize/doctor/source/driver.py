@@ -1,6 +1,6 @@
 """Diagnose a Triton file in workers. Nothing here imports torch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 from tritonize.doctor.kernels.record import Kernel
@@ -31,10 +31,12 @@ def _silent(step: str) -> None:
 class Doctor:
     """Starts its workers at once, and diagnoses any number of files later, one at a time."""
 
-    def __init__(self) -> None:
-        self._worker = Worker(_COMPILING | _NO_GPU)
+    def __init__(self, env: Mapping[str, str] | None = None) -> None:
+        """`env` is added to its workers' environment."""
+        env = {**(env or {}), **_COMPILING}
+        self._worker = Worker(env | _NO_GPU)
         self._worker.submit("tritonize.doctor.source.jobs:warm_up")
-        self._on_gpu = Worker(_COMPILING) if gpu_is_likely() else None
+        self._on_gpu = Worker(env) if gpu_is_likely() else None
         self._gpu = self._on_gpu and self._on_gpu.submit(f"{_COUNTERS}:gpu_at_hand", timeout=120)
 
     def __enter__(self) -> Self:
