@@ -6,6 +6,9 @@ from typing import Literal, Protocol
 
 from tritonize.errors import TritonizeError
 
+Place = tuple[int, int]
+"""The round and the sample."""
+
 
 @dataclass(frozen=True)
 class Message:
@@ -17,6 +20,8 @@ class Message:
 class Prompt:
     system: str
     messages: Sequence[Message]
+    place: Place = (1, 1)
+    """The transcript fills it in. Only a command is told."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Reply:
     output_tokens: int = 0
     estimated: bool = False
     """Whether the counts are ours, since the provider gave none."""
+    thinking: str = ""
+    """As much of it as the provider shows. It is stored, and never sent back."""
 
 
 class ProviderError(TritonizeError):
@@ -45,3 +52,11 @@ class Model(Protocol):
 
     def ask(self, prompt: Prompt, most_tokens: int | None) -> Reply:
         """`most_tokens` caps the reply. Threads may call this. Raises ProviderError."""
+
+    def close(self) -> None:
+        """Make every `ask`, in any thread, raise at once, and end what it started."""
+
+
+def estimated_tokens(text: str) -> int:
+    """Code takes three or four characters a token. For a cap on the spend, too many is safer."""
+    return -(-len(text) // 3)

@@ -1,0 +1,31 @@
+"""The ways to reach a model. No SDK is imported until one is asked for."""
+
+import math
+
+from tritonize.errors import InputError
+from tritonize.llm.model import Model
+from tritonize.llm.providers.command import CommandModel
+from tritonize.llm.providers.dialects import DIALECTS
+from tritonize.llm.providers.remote import RemoteModel
+from tritonize.llm.providers.secrets import Secrets
+
+TIMEOUT = 900.0
+
+
+def connect(llm: str | None, command: str | None, timeout: float = TIMEOUT) -> Model:
+    """Check all that can be checked without a request. `timeout` is for a reply, with retries."""
+    if (llm is None) == (command is None):
+        raise InputError("Give either --llm PROVIDER:MODEL or --llm-command CMD.")
+    if not 0 < timeout < math.inf:
+        raise InputError(f"The time allowed for a reply must be above 0 seconds, not {timeout:g}.")
+    if command is not None:
+        return CommandModel(command, timeout)
+    assert llm is not None
+    provider, _, model = llm.strip().partition(":")  # Ollama's names hold colons of their own
+    dialect, model = DIALECTS.get(provider.lower()), model.strip()
+    if not (dialect and model and model.isprintable()) or "://" in llm:
+        raise InputError(
+            f"--llm takes anthropic:MODEL or openai:MODEL, not {Secrets.around().quote(llm)!r}. "
+            "For vLLM, Ollama or llama.cpp, use openai:MODEL and set OPENAI_BASE_URL."
+        )
+    return RemoteModel(dialect, model, timeout)
