@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
@@ -11,9 +12,10 @@ from tritonize.environment.compatibility import Stack, compatibility
 from tritonize.environment.probes import probe
 from tritonize.environment.toolchain import toolchain
 from tritonize.environment.tools import try_tools
-from tritonize.records.environment import Environment, Finding
+from tritonize.records.environment import Environment, Finding, Tool
 from tritonize.version import __version__
 from tritonize.worker.gpu import gpu_is_likely
+from tritonize.worker.sandbox import NOT_INSTALLED, sandboxed
 
 EXTRAS = {
     "bundle": (("cuda-bindings",), "load bundles"),
@@ -23,10 +25,11 @@ EXTRAS = {
 
 
 def survey() -> Environment:
-    with ThreadPoolExecutor(6) as pool:
+    with ThreadPoolExecutor(7) as pool:
         names = ["driver", "torch", "triton", *["launch"] * gpu_is_likely()]
         probes = {name: pool.submit(probe, name) for name in names}
         building, tools = pool.submit(toolchain), pool.submit(try_tools)
+        bubblewrap = pool.submit(_bubblewrap)
         facts = {name: future.result() for name, future in probes.items()}
         if "launch" not in facts:
             facts["launch"] = probe("launch") if facts["torch"].get("ran") else {}
@@ -45,9 +48,20 @@ def survey() -> Environment:
         },
         gpus=stack.gpus,
         checks=[*compatibility(stack), *building.result()],
-        tools=list(tools.result().values()),
+        tools=[*tools.result().values(), bubblewrap.result()],
         extras=[_extra(name) for name in EXTRAS],
     )
+
+
+def _bubblewrap() -> Tool:
+    sandbox, path = sandboxed(), shutil.which("bwrap")
+    if sandbox.active:
+        return Tool(name="bubblewrap", state="ok", detail="can confine a model's code", path=path)
+    detail, advice = sandbox.obstacle, "allow user namespaces, or use a disposable container"
+    if detail == NOT_INSTALLED:
+        detail, advice = "not found", "install bubblewrap (Debian, Fedora and conda-forge have it)"
+    advice = f"To confine the code of --llm, {advice}."
+    return Tool(name="bubblewrap", state="gap", detail=detail, advice=advice, path=path)
 
 
 def _installed(package: str) -> str | None:

@@ -24,6 +24,7 @@ from tritonize.verify.trial import Candidate
 from tritonize.worker import Limits, Worker, WorkerError
 from tritonize.worker.limits import machine_memory
 from tritonize.worker.remote import Remote
+from tritonize.worker.sandbox import also_writing
 
 Alone = Callable[[], AbstractContextManager[Any]]
 """Entered around whatever needs the device to itself."""
@@ -57,7 +58,9 @@ class Referee(contextlib.ExitStack):
         with contextlib.ExitStack() as starting:
             folder = starting.enter_context(tempfile.TemporaryDirectory(prefix="tritonize-"))
             self._turn_file = Path(folder, "turn")
-            worker = Worker({**WORKER_ENV, **(env or {})} if isolate else {}, isolate)
+            self._turn_file.touch()  # A sandbox gets only the file, so it cannot become a link.
+            env = also_writing({**WORKER_ENV, **(env or {})}, self._turn_file)
+            worker = Worker(env if isolate else {}, isolate)
             worker.limits = Limits(machine_memory() * 3 // 4)
             self._contest = Remote(worker, "tritonize.measure.contest:Contest")
             if not isolate:
@@ -175,8 +178,8 @@ class Referee(contextlib.ExitStack):
         return [Flag(kind="timer", detail=detail)]
 
     def _whose_turn(self) -> str:
-        with contextlib.suppress(OSError):
-            return self._turn_file.read_text("utf-8", "replace").partition("\0")[0] or EAGER
+        with contextlib.suppress(OSError), self._turn_file.open("rb") as file:
+            return file.read(1 << 16).decode(errors="replace").partition("\0")[0] or EAGER
         return EAGER
 
     @contextlib.contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 import pynvml
 
 from tritonize.measure import SUITE_PID
+from tritonize.worker.limits import family_of
 
 _POLL_SECONDS = 0.1
 # The bits of nvmlClocksEventReasons that slow a busy GPU.
@@ -95,14 +96,7 @@ class _Watch(threading.Thread):
 
 def _family() -> set[int]:
     """This process, or the suite that it works for, with all descendants."""
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
-    family = {int(os.environ.get(SUITE_PID, os.getpid()))}
-    while children := {pid for pid, parent in parents.items() if parent in family} - family:
-        family |= children
-    return family
+    return family_of(int(os.environ.get(SUITE_PID, os.getpid())))
 
 
 def _uses_cuda(pid: int) -> bool:

@@ -45,7 +45,8 @@ def death(error: WorkerError) -> Failure:
 class Attempts:
     def __init__(self, judge: Remote, runner: Remote, timeout: float) -> None:
         self.judge, self.runner, self.timeout = judge, runner, timeout
-        self._share = runner.worker.isolate  # A process cannot open its own shared memory.
+        # A process cannot open its own shared memory, and a sandbox shares none.
+        self._share = runner.worker.isolate and not runner.worker.confined
 
     def one(self, recipe: Recipe, budget: float = math.inf, counts: bool = True) -> Outcome:
         return self._finish(recipe, self._start(recipe, budget), counts)

@@ -19,6 +19,7 @@ from tritonize.worker import Limits, Worker
 from tritonize.worker.gpu import gpu_is_likely
 from tritonize.worker.limits import machine_memory
 from tritonize.worker.remote import Remote
+from tritonize.worker.sandbox import also_writing, unconfined
 
 _MOST_OUTPUT = 16 << 20
 
@@ -28,6 +29,8 @@ class Checker:
 
     The judge runs the reference and compares. The runner runs the candidate, and never sees an
     answer. Without a GPU the runner interprets, so a third process compiles for a real target.
+
+    Given the `env` of a sandbox, all but the judge are confined, and it distrusts the runner.
     """
 
     def __init__(
@@ -39,16 +42,16 @@ class Checker:
         env: Mapping[str, str] | None = None,
     ) -> None:
         """`here` interprets in this process too, for a candidate that cannot leave it."""
-        self.gpu, self.isolate, self._here, self._env = gpu, isolate, here, dict(env or {})
+        self.gpu, self.isolate, self._here, env = gpu, isolate, here, dict(env or {})
+        self._confined = isolate and unconfined(env) != env
         with contextlib.ExitStack() as self._stack:
             self._folder = tempfile.mkdtemp(prefix="tritonize-check-")
             self._stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
-            compiling, interpreting = {"TRITON_INTERPRET": "0"}, {"TRITON_INTERPRET": "1"}
-            self._judge = self._remote("judge:Judge", isolate, {})
+            compiling, interpreting = (env | {"TRITON_INTERPRET": flag} for flag in "01")
+            running = also_writing(compiling if gpu else interpreting, self._folder)
+            self._judge = self._remote("judge:Judge", isolate, unconfined(env))
             # The interpreter spoils a process for compiling, so it always gets one of its own.
-            self._runner = self._remote(
-                "runner:Runner", isolate or not (gpu or here), compiling if gpu else interpreting
-            )
+            self._runner = self._remote("runner:Runner", isolate or not (gpu or here), running)
             self._ahead = None if gpu or here else self._remote("ahead:Ahead", True, compiling)
             self.found_gpu = self._judge.worker.submit("torch.cuda:is_available")
             self.turn_to(spec)
@@ -58,7 +61,7 @@ class Checker:
         # Small tensors gain nothing from threads, and idle ones spin on cores that others need.
         threads = {"OMP_NUM_THREADS": "4" if self.gpu else "1", "OPENBLAS_NUM_THREADS": "1"}
         remote = Remote(
-            Worker(self._env | env | threads if isolate else {}, isolate),
+            Worker(env | threads if isolate else {}, isolate),
             f"tritonize.verify.{kind}",
         )
         self._stack.callback(remote.close)
@@ -67,7 +70,7 @@ class Checker:
     def turn_to(self, spec: ProblemSpec) -> None:
         """Go on to another problem in the same processes, which saves their start."""
         self.spec = spec
-        self._judge.build(spec, self.gpu)
+        self._judge.build(spec, self.gpu, self._folder if self._confined else None)
         if self.isolate:
             self._judge.submit("prepare")
         elif not (self.gpu or self._here):

@@ -31,6 +31,7 @@ from tritonize.verify.trial import (
     Trial,
 )
 from tritonize.verify.trivial import TrivialAnswers
+from tritonize.worker.distrust import RefusedError
 
 LARGE = 1 << 21
 """From this many elements on, a trial stays on the GPU."""
@@ -40,7 +41,9 @@ _GIVEN = ("example", "make_inputs")
 
 
 class Judge:
-    def __init__(self, spec: ProblemSpec, gpu: bool) -> None:
+    def __init__(self, spec: ProblemSpec, gpu: bool, sandbox_folder: str | None = None) -> None:
+        """`sandbox_folder` is where a confined runner leaves its large results."""
+        self._sandbox_folder = sandbox_folder
         self.gpu, self.problem = gpu, load_problem(spec)
         # Small trials run on the CPU, where a bad index is an exception and not a broken context.
         self.space = Space(self.problem)
@@ -133,12 +136,18 @@ class Judge:
     def rule(self, recipe: Recipe, observation: bytes, counts: bool = True) -> Ruling:
         """`counts` is off for runs that are no evidence for the candidate, as when shrinking."""
         try:
-            seen = transfer.unpacked(observation)
+            if self._sandbox_folder:
+                seen = transfer.unpacked_warily(observation, self._sandbox_folder)
+            else:
+                seen = transfer.unpacked(observation)
             return (
                 Ruling(compared=False, resend=True)
                 if seen is None
                 else self._rule(recipe, seen, counts)
             )
+        except RefusedError as error:
+            detail = f"The candidate's result was refused, since {error}."
+            return Ruling(Failure(check="crash", detail=detail))
         except torch.OutOfMemoryError:
             return Ruling(
                 compared=False,

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import pickle
+import stat
 import tempfile
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,10 @@ from typing import Any
 import torch
 
 from tritonize.compat.torch_sharing import exported
+from tritonize.problem import pickling
 from tritonize.problem.pickling import dumps
 from tritonize.verify.calls import Observation
+from tritonize.worker import distrust
 
 
 @dataclass(frozen=True)
@@ -71,3 +74,41 @@ def unpacked(data: bytes) -> Observation | None:
             seen.values[name] = value.open()
             os.unlink(value.path)
     return seen
+
+
+def unpacked_warily(data: bytes, folder: str) -> Observation:
+    """From a sandbox: it may hold only tensors, and name only files that lie in `folder`.
+
+    Raises RefusedError.
+    """
+    seen = distrust.loads(data, finder=_part_of_observation)
+    try:
+        values = {
+            name: _opened_in(folder, value) if isinstance(value, _Filed) else value
+            for name, value in seen.values.items()
+        }
+        if all(type(x) is torch.Tensor for x in (*values.values(), *seen.samples.values())):
+            kinds, aliases = dict(seen.kinds), set(seen.aliases)
+            return Observation(kinds, values, aliases, set(seen.counted), dict(seen.samples))
+    except (AttributeError, OSError, RuntimeError, TypeError, ValueError) as error:
+        raise distrust.RefusedError(f"it cannot be read ({type(error).__name__})") from None
+    raise distrust.RefusedError("it holds something other than tensors")
+
+
+def _part_of_observation(module: str, name: str) -> Any:
+    if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):
+        return dtype
+    parts: tuple[Any, ...] = (Observation, _Filed, pickling._storage, pickling._tensor)
+    return next((x for x in parts if (x.__module__, x.__name__) == (module, name)), None)
+
+
+def _opened_in(folder: str, filed: _Filed) -> torch.Tensor:
+    path = os.path.join(folder, os.path.basename(filed.path))
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise distrust.RefusedError("it names something other than a file")
+        os.unlink(path)
+        return _Filed(f"/proc/self/fd/{descriptor}", filed.dtype, filed.shape).open()
+    finally:
+        os.close(descriptor)

@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 from tritonize.cache import cache_folder
+from tritonize.worker.limits import without_secrets
 
 _CORES_TO_SPARE = 8
 
@@ -39,7 +40,7 @@ def bytecode_environment() -> dict[str, str]:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=os.environ | environment,
+            env=without_secrets(os.environ) | environment,
         )
     return environment
 

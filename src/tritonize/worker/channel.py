@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tritonize.problem.pickling import dumps
+from tritonize.worker.distrust import RefusedError
 
 _SIZE = struct.Struct("<Q")
+_MOST_PARTS, _MOST_BYTES = 1 << 16, 4 << 30
 
 Message = Sequence[bytes | bytearray | memoryview]
 
@@ -30,11 +32,15 @@ def send(channel: socket.socket, message: Message) -> None:
             channel.sendall(part)
 
 
-def receive(channel: socket.socket) -> Message:
+def receive(channel: socket.socket, trusted: bool = True) -> Message:
     """The next message. Raises EOFError when the other side has gone."""
     (count,) = _SIZE.unpack(_read(channel, _SIZE.size))
-    sizes = _SIZE.iter_unpack(_read(channel, count * _SIZE.size))
-    return [_read(channel, size) for (size,) in sizes]
+    if not trusted and count > _MOST_PARTS:
+        raise RefusedError("it is too long")
+    sizes = [size for (size,) in _SIZE.iter_unpack(_read(channel, count * _SIZE.size))]
+    if not trusted and sum(sizes) > _MOST_BYTES:
+        raise RefusedError("it is too long")
+    return [_read(channel, size) for size in sizes]
 
 
 def _read(channel: socket.socket, size: int) -> bytearray:

@@ -10,12 +10,16 @@ from pathlib import Path
 _SECRET_NAME = re.compile(
     r"(KEY|KEY_ID|TOKEN|_PASS|_PWD|_PAT|_DSN|_JWT)(_?\d+)?$"
     r"|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|API_?KEY|ACCESS_KEY|PRIVATE"
-    r"|(^|_)(AUTH|AUTHORIZATION|TOKEN|BEARER)(_|$)|CONNECTION_STRING",
+    r"|(^|_)(AUTH|AUTHORIZATION|TOKEN|BEARER)(_|$)|CONNECTION_STRING"
+    r"|^(ANTHROPIC|OPENAI|AZURE_OPENAI)_",  # their headers and addresses may hold a key too
     re.IGNORECASE,
 )
 _SECRET_VALUE = re.compile(
     r"://[^/\s]+@|PRIVATE KEY-----|^(sk-|gh[pousr]_|hf_|xox.-|AKIA)[\w-]{16,}"
 )
+_PROVIDER_KEY = re.compile(r"(ANTHROPIC|OPENAI|AZURE_OPENAI|AWS_BEARER)_(.*(KEY|TOKEN)|TOKEN.*)")
+_SHORTEST_KEY = 12
+"""Local servers take a word such as "none" for a key, which other variables hold by chance."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,14 @@ class Limits:
 
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     """All but the variables whose name or value looks like a key, a token or a password."""
+    keys = [
+        x for name, x in env.items() if _PROVIDER_KEY.fullmatch(name) and len(x) >= _SHORTEST_KEY
+    ]
     return {
         name: value
         for name, value in env.items()
         if not (_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
+        and not any(key in value for key in keys)
     }
 
 
@@ -43,6 +51,18 @@ def machine_memory() -> int:
     with contextlib.suppress(OSError, ValueError):
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return total
+
+
+def family_of(pid: int) -> set[int]:
+    """A process with all its descendants."""
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+    family = {pid}
+    while children := {child for child, parent in parents.items() if parent in family} - family:
+        family |= children
+    return family
 
 
 def resident_bytes(pid: int) -> int:

@@ -11,13 +11,16 @@ import threading
 import time
 from collections.abc import Mapping
 
+from tritonize.worker.bubblewrap import Cell, Policy
 from tritonize.worker.bytecode import bytecode_environment
 from tritonize.worker.channel import Message, receive, send
 from tritonize.worker.errors import WorkerError
-from tritonize.worker.limits import Limits, resident_bytes, without_secrets
+from tritonize.worker.limits import Limits, family_of, resident_bytes, without_secrets
 
 TAIL_BYTES = 8192
 START_SECONDS = 300.0
+_FAMILY_SECONDS = 1.0
+_DYING_SECONDS = 10.0
 
 # Not multiprocessing's spawn, which would run the user's main script again.
 _BOOTSTRAP = (
@@ -34,6 +37,8 @@ class Child:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         inherited = without_secrets(os.environ) | bytecode_environment()
+        policy = Policy.asked_by(env)
+        self._cell = cell = policy and Cell(policy)
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", _GUARD],
             stdin=subprocess.PIPE,
@@ -45,16 +50,18 @@ class Child:
         self._channel, theirs = socket.socketpair()
         with theirs:
             arguments = [str(theirs.fileno()), *map(str, sys.path)]
+            command = [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments]
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments],
+                cell.around(command) if cell else command,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 env={**inherited, "PYTHONIOENCODING": "utf-8:backslashreplace", **env},
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *(cell.descriptors if cell else ())],
                 process_group=self._guard.pid,
             )
         self._ready = False
+        self._family, self._family_until = {self._process.pid}, 0.0
         self._killing = threading.Lock()
         self._tail = b""
         self._printed = 0
@@ -101,12 +108,15 @@ class Child:
             self._process.kill()
             self._process.wait()
             self._guard.communicate()
-            self._reader.join(1)
+            # A sandbox dies a moment after its keeper, and holds the GPU's memory until then.
+            self._reader.join(_DYING_SECONDS if self._cell else 1)
 
     def close(self) -> None:
         """Kill the child and free its socket. No exchange may be in progress."""
         self.kill()
         self._channel.close()
+        if self._cell:
+            self._cell.close()
 
     def _reply(self, timeout: float | None, limits: Limits) -> Message:
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -121,17 +131,24 @@ class Child:
                 self._enforce(limits)
         self._enforce(limits)
         self._channel.settimeout(None if timeout is None else max(timeout, 1))
-        return receive(self._channel)
+        return receive(self._channel, trusted=self._cell is None)
 
     def _enforce(self, limits: Limits) -> None:
         if limits.output_bytes and self._printed > limits.output_bytes:
             excess = f"printed more than {limits.output_bytes / 2**20:g} MiB"
-        elif limits.memory_bytes and resident_bytes(self._process.pid) > limits.memory_bytes:
+        elif limits.memory_bytes and self._resident_bytes() > limits.memory_bytes:
             excess = f"took more than {limits.memory_bytes / 2**30:.3g} GiB of memory"
         else:
             return
         self.kill()
         raise WorkerError("limit", f"the worker {excess}, so it was stopped", output=self.output)
+
+    def _resident_bytes(self) -> int:
+        """In a sandbox the worker is a descendant of the process that was started."""
+        if self._cell and time.monotonic() > self._family_until:
+            self._family = family_of(self._process.pid)
+            self._family_until = time.monotonic() + _FAMILY_SECONDS
+        return max(map(resident_bytes, self._family))
 
     def _keep_tail(self) -> None:
         assert self._process.stdout is not None
@@ -143,6 +160,8 @@ class Child:
     def _death(self) -> WorkerError:
         status, output = self._process.returncode, self.output
         who = "the worker" if self._ready else "the worker, while starting,"
+        if self._cell and status - 128 in signal.valid_signals():
+            status = 128 - status  # Bubblewrap reports a signal as a shell does.
         if status < 0:
             cause = f"{who} died of signal {-status} ({signal.strsignal(-status)})"
             if -status == signal.SIGKILL:

@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from typing import Any, Self
 
 from tritonize.errors import TritonizeError
+from tritonize.worker import distrust
+from tritonize.worker.bubblewrap import Policy
 from tritonize.worker.channel import Message, decode, encode
 from tritonize.worker.errors import WorkerError, as_failure
 from tritonize.worker.limits import Limits
@@ -26,12 +28,15 @@ class Worker:
     in the child, or else WorkerError.
     After a crash, an exit, a timeout or a broken CUDA context the next call gets a fresh child.
 
+    With the `env` of a sandbox the child is confined, and may answer only with plain data.
+
     With `isolate=False` each call runs in this process when it is submitted, with no time limit.
     """
 
     def __init__(self, env: Mapping[str, str] | None = None, isolate: bool = True) -> None:
         self.env = dict(env or {})
         self.isolate = isolate
+        self.confined = isolate and Policy.VARIABLE in self.env
         self.limits = Limits()
         """May be replaced at any time, and holds from the next call on."""
         self._closed = False
@@ -100,7 +105,7 @@ class Worker:
             if not self._closed and not self._child.alive:
                 self._child.close()
                 self._child = Child(self.env)
-        value, failure, healthy = decode(self._child.exchange(request, timeout, self.limits))
+        value, failure, healthy = self._answer(request, timeout)
         if not healthy:
             self._child.kill()
         if failure is None:
@@ -113,6 +118,23 @@ class Worker:
             error.output = error.output or self._child.output
             error.add_note(error.traceback)
         raise error
+
+    def _answer(self, request: Message, timeout: float | None) -> Any:
+        if not self.confined:
+            return decode(self._child.exchange(request, timeout, self.limits))
+        try:
+            head, *buffers = self._child.exchange(request, timeout, self.limits) or [b""]
+            match answer := distrust.loads(head, buffers):
+                case (_, None, bool()):
+                    return answer
+                case (None, (type() as kind, tuple(), dict()), bool()):
+                    if issubclass(kind, TritonizeError):
+                        return answer
+            raise distrust.RefusedError("it is no answer to a call")
+        except distrust.RefusedError as error:
+            self._child.kill()
+            cause = f"the worker's answer was refused, since {error}"
+            raise WorkerError("crash", cause, output=self._child.output) from None
 
     def _run_here(self, future: Future[Any], function: Function, args: tuple[Any, ...]) -> None:
         before = {name: os.environ.get(name) for name in self.env}
