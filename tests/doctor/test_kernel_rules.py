@@ -8,7 +8,7 @@ from tritonize.doctor.kernels.names import demangled, identity, origin
 from tritonize.doctor.kernels.record import Kernel, Site
 from tritonize.doctor.kernels.rules import RULES
 from tritonize.doctor.profile import Profile
-from tritonize.doctor.readers.ncu_metrics import is_known
+from tritonize.doctor.readers.ncu_metrics import fill, is_known
 
 HEALTHY = Kernel(
     "scale(float *)",
@@ -40,6 +40,7 @@ HEALTHY = Kernel(
     dram_bytes=2.56e9,
 )
 SLOW = {"memory_share": 0.2, "dram_share": 0.2}
+CAST = {"time_us": 38, "sectors": 5.2e6, "ideal_sectors": 3.1e6, "l2_bytes": 1e8}
 FAULTS = {
     "uncoalesced": {"ideal_sectors": 1e7},
     "bank-conflicts": {
@@ -85,6 +86,10 @@ def test_each_fault_gets_its_own_rule_and_no_symptom(rule):
         {"blocks": 50, "waves": 0.1},
         {"spill_store_bytes": 8, "local_instructions": 1e4},
         {"sectors": 2.4e8},  # L1 absorbs the stride, and DRAM is at its roof.
+        # A cast to bfloat16, whose threads each read two neighbouring 16 bytes.
+        {**CAST, "dram_share": 0.83, "dram_bytes": 1.1e8},
+        {**CAST, "dram_share": 0.78, "dram_bytes": 9e7},
+        {"time_us": 9, "memory_share": 0.55, "dram_share": 0.55},  # At its roof once it runs.
         {"unmasked_threads": 20, "compute_share": 0.9, **SLOW},
         {**FAULTS["small-grid"], "time_us": 4},
         {**FAULTS["small-grid"], "name": "ncclDevKernel_AllReduce(int)"},
@@ -98,9 +103,31 @@ def test_what_costs_no_time_is_no_fault(changes):
     assert (diagnosis.findings, diagnosis.not_measured) == ([], [])
 
 
+def test_a_stride_that_wastes_dram_is_a_fault_even_at_its_roof():
+    assert found([replace(HEALTHY, **CAST, dram_bytes=1.66e8)]) == ["uncoalesced"]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "rule"),
+    [
+        ({"memory_l2_theoretical_sectors_global": 8e7}, "uncoalesced"),
+        ({"memory_l1_wavefronts_shared": 8e7}, "bank-conflicts"),
+    ],
+)
+def test_the_excess_stands_in_for_the_ideal(metrics, rule):
+    fill(kernel := Kernel("k"), metrics | {f"derived__{name}_excessive": 7e7 for name in metrics})
+    assert found([kernel]) == [rule]
+
+
+@pytest.mark.parametrize(("name", "rules"), [("gather", ["cache-misses"]), ("gemm_tma", [])])
+def test_what_l1_was_asked_for_stands_in_for_the_traffic_of_l2(name, rules):
+    kernel = replace(HEALTHY, name=name, l2_bytes=None, load_sectors=2e7, l1_bytes=1e9)
+    assert found([kernel]) == rules
+
+
 def test_a_saving_stops_at_the_roof():
     (finding,) = examined([faulty("divergence", dram_share=0.6)]).findings
-    assert finding.saving_us == pytest.approx(997 * (1 - 0.6 / 0.9))
+    assert finding.saving_us == pytest.approx(997 - 1000 * 0.6 / 0.9)
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,15 @@ def test_a_sample_is_scaled_to_the_grid_and_says_so(diagnosed):
     assert "of 2,048 programs" in found.notes[1]
 
 
+def test_a_sector_that_a_thread_fills_in_pieces_moves_once(diagnosed):
+    found = diagnosed("narrow", ["f32[67108865]"])
+    assert rules(found) == []
+    assert found.kernels[0].time_us == pytest.approx(186, rel=0.05)  # As measured on an H100.
+    for access in found.accesses:
+        assert access.bits == 32
+        assert (access.sector_use, access.moved_bytes) == pytest.approx((1, 2**28), rel=0.01)
+
+
 def test_reads_that_the_cache_serves_are_counted_but_reach_no_dram(diagnosed):
     found, size = diagnosed("thrice", ["f32[65536,2048]"]), 65536 * 2048 * 4
     assert [access.reread_bytes for access in found.accesses] == [0, size, size, 0]

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import made_traces as made
@@ -95,6 +96,41 @@ def test_each_fault_gets_its_rule_and_every_moment_one_cause(tmp_path, step, sav
 )
 def test_advice_follows_what_the_trace_shows(tmp_path, step, cure):
     assert cure in examined(looped(step).trace(tmp_path)).findings[0].advice
+
+
+def rewritten(path, change):
+    trace = json.loads(path.read_text())
+    for event in trace["traceEvents"]:
+        change(event)
+    path.write_text(json.dumps(trace))
+    return path
+
+
+@pytest.mark.parametrize("ahead", [-2000, 300])
+@pytest.mark.parametrize("step", [made.healthy, made.host_sync, made.launch_bound])
+def test_a_gpu_clock_that_is_off_changes_no_finding(tmp_path, step, ahead):
+    def shift(event):
+        if event.get("cat") in ("kernel", "gpu_memcpy"):
+            event["ts"] += ahead
+
+    assert rules(examined(rewritten(looped(step).trace(tmp_path), shift))) == CASES[step]
+
+
+def test_syncs_are_found_without_correlation_ids(tmp_path):
+    trace = rewritten(looped(made.host_sync).trace(tmp_path), lambda event: event.pop("args", None))
+    assert rules(examined(trace)) == ["host-sync"]
+
+
+def test_a_wait_for_launches_is_called_an_upper_bound(tmp_path):
+    assert "upper bound" in examined(looped(made.launch_bound).trace(tmp_path)).findings[0].evidence
+
+
+def test_copies_that_nothing_could_hide_are_noted(tmp_path):
+    def step(program):
+        program.copy("HtoD (Host -> Device)", 5000, 64 << 20)
+        program.kernel("gemm", 50)
+
+    assert "receives copies" in examined(looped(step).trace(tmp_path)).notes[0]
 
 
 def test_idle_time_without_a_rule_is_noted(tmp_path):

@@ -7,10 +7,13 @@ rule's estimate.
 
 from dataclasses import dataclass
 
+from tritonize.doctor.figures import percent
 from tritonize.doctor.kernels.record import Kernel
 
 ROOF = 0.9
 """The share of a unit's peak that good kernels reach."""
+NEAR_PEAK = 0.8
+"""From here on, NVIDIA too says that the unit is the limit."""
 IDLE = 0.6
 """With every unit below this, NVIDIA too says that latency is the limit."""
 FIXED_US = 3.0
@@ -49,9 +52,15 @@ def busiest(kernel: Kernel) -> float | None:
     return None if memory is None else max(memory, kernel.compute_share or 0.0)
 
 
-def bounded(gain: float, *staying: float | None) -> float:
+def while_running(kernel: Kernel, share: float | None) -> float:
+    """A share of peak without the fixed cost, which makes a short launch look idler than it is."""
+    time = kernel.time_us or 0.0
+    return (share or 0.0) * (time / (time - FIXED_US) if time > FIXED_US else 1.0)
+
+
+def bounded(kernel: Kernel, gain: float, *staying: float | None) -> float:
     """`staying` are the shares of peak of the work that the fix does not remove."""
-    floor = max((share or 0.0 for share in staying), default=0.0) / ROOF
+    floor = max((while_running(kernel, share) for share in staying), default=0.0) / ROOF
     return max(0.0, min(gain, 1 - floor))
 
 
@@ -87,24 +96,6 @@ def is_worth_fixing(kernel: Kernel, fault: Fault) -> bool:
     saving = saving_us(kernel, fault)
     large = fault.gain is None or fault.gain >= LEAST_GAIN
     return large and (saving is None or saving >= LEAST_SAVING_US)
-
-
-def count(value: float) -> str:
-    for scale, suffix in ((1e9, "G"), (1e6, "M")):
-        if value >= scale:
-            return f"{value / scale:.1f}{suffix}"
-    return f"{value:,.0f}"
-
-
-def size(nbytes: float) -> str:
-    for scale, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
-        if nbytes >= scale:
-            return f"{nbytes / scale:,.1f} {unit}"
-    return f"{nbytes:.0f} bytes"
-
-
-def percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 def throughput(kernel: Kernel) -> str:

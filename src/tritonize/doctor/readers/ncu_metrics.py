@@ -19,6 +19,8 @@ STALL = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
 SECTORS = "memory_l2_theoretical_sectors_global"
 SHARED = "memory_l1_wavefronts_shared"
 _LATENCY = "smsp__average_warp_latency_per_inst_issued.ratio"
+_ISSUED = "smsp__issue_active.avg.per_cycle_active"
+_EXCESS = "derived__{}_excessive"
 _DRAM_RATE = "dram__bytes.sum.per_second"
 _CLOCKS = tuple(f"{unit}__cycles_elapsed.avg.per_second" for unit in ("sm", "smsp", "gpc"))
 
@@ -111,7 +113,8 @@ METRICS = frozenset(
             for choice in choices
             for name in choice.split("+")
         ),
-        *(*_LIMITS, *_STALLS, *_TIMES, *_CLOCKS, _LATENCY, _DRAM_RATE),
+        *(*_LIMITS, *_STALLS, *_TIMES, *_CLOCKS, _LATENCY, _ISSUED, _DRAM_RATE),
+        *map(_EXCESS.format, (SECTORS, SHARED)),
         *(form.format(op) for form in (SECTOR_USE, _CONFLICTS, _WAVEFRONTS) for op in ("ld", "st")),
         *(SECTOR_USE.format(op).replace(".ratio", ".pct") for op in ("ld", "st")),
         *(_PER_REQUEST.format(op) for op in ("ld", "st")),
@@ -137,6 +140,11 @@ def fill(kernel: Kernel, values: Mapping[str, float]) -> None:
     for name, choices in _PERCENTAGES.items():
         if (value := _first(values, *choices)) is not None:
             setattr(kernel, name, min(value / 100, 1.0))
+    if kernel.issue_share is None:
+        kernel.issue_share = values.get(_ISSUED)
+    for name, total in (("ideal_sectors", SECTORS), ("ideal_shared_wavefronts", SHARED)):
+        if getattr(kernel, name) is None and {total, _EXCESS.format(total)} <= values.keys():
+            setattr(kernel, name, max(values[total] - values[_EXCESS.format(total)], 0.0))
     kernel.block_limits = {by: values[name] for name, by in _LIMITS.items() if name in values}
     if latency := values.get(_LATENCY):
         kernel.stalls = {
@@ -165,7 +173,7 @@ def _fill_memory(kernel: Kernel, values: Mapping[str, float], seconds: float | N
     ops = [
         op for op in ("ld", "st") if {_CONFLICTS.format(op), _WAVEFRONTS.format(op)} <= {*values}
     ]
-    if ops and kernel.shared_wavefronts is None:
+    if ops and None in (kernel.shared_wavefronts, kernel.ideal_shared_wavefronts):
         kernel.shared_wavefronts = taken = sum(values[_WAVEFRONTS.format(op)] for op in ops)
         conflicts = sum(values[_CONFLICTS.format(op)] for op in ops)
         kernel.ideal_shared_wavefronts = max(taken - conflicts, 0.0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tritonize.doctor.kernels.model import percent, size
+from tritonize.doctor.figures import percent, size
 from tritonize.doctor.kernels.record import Site
 from tritonize.doctor.source.cures import is_narrow, is_scattered
 from tritonize.doctor.source.estimate import Case, l2_cost
@@ -74,7 +74,8 @@ def _uncoalesced(case: Case) -> Blame | None:
 def _narrow(case: Case) -> Blame | None:
     if not (flows := list(filter(is_narrow, case.work.flows))):
         return None
-    flow = max(flows, key=_cost)
+    # Of two that cost the same, the store is worse: it writes parts of sectors.
+    flow = max(flows, key=lambda flow: (round(_cost(flow), -3), flow.kind == "store"))
     said = (
         f"The {flow.kind} of {flow.buffer} moves {flow.bits} bits a thread, though its addresses "
         f"are contiguous enough for {flow.possible_bits}.{_also(flow, flows)}"

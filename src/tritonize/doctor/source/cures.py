@@ -29,7 +29,7 @@ def _each(case: Case, change: Callable[[Flow], Flow]) -> Case:
 
 def _dense(flow: Flow, moved: float) -> Flow:
     requests = min(flow.requests, moved / _WIDEST_REQUEST)
-    return replace(flow, requests=requests, request_bytes=moved, lines=moved / _LINE)
+    return replace(flow, requests=requests, request_bytes=moved, lines=moved / _LINE, pieces=1.0)
 
 
 def _coalesced(case: Case) -> Case:

@@ -94,5 +94,7 @@ def _spill_traffic(study: Study, work: Work) -> float:
 
 
 def l2_cost(flow: Flow) -> float:
-    """L1 keeps no store, so each request of one goes to L2 by itself."""
-    return flow.l2 if flow.kind == "load" else max(flow.request_bytes, flow.lines * _STORE_BYTES)
+    """L1 keeps no store, so each goes to L2: but a thread's neighbouring pieces cost as one."""
+    if flow.kind == "load":
+        return flow.l2
+    return max(flow.request_bytes, flow.lines / flow.pieces * _STORE_BYTES)

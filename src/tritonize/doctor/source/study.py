@@ -38,7 +38,7 @@ class Flow:
     requests: float
     """Warp instructions. A bulk copy makes none."""
     request_bytes: float
-    """The sectors of each request."""
+    """The sectors of each request. One that a thread fills by narrow accesses counts once."""
     request_used: float
     lines: float
     """The 128-byte lines of each request, which L1 takes one at a time."""
@@ -52,6 +52,8 @@ class Flow:
     """The part of `dram` that the same program had touched before."""
     distance: float
     """What the whole GPU moves between those two times."""
+    pieces: float = 1.0
+    """The requests by which one thread fills a sector."""
 
     @property
     def sector_use(self) -> float:

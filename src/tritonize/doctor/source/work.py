@@ -50,7 +50,11 @@ def work_of(
         repeated = sum(peer.touched - peer.first for peer in peers)
         operation, tile = lowered.get(site), max(tiles[site], key=lambda tile: tile[1].sum())
         each = requests.requests_of(tiles[site], site.itemsize, operation)
-        threads = study.compiled.threads
+        bits = operation.bits if operation else None
+        possible_bits = requests.possible_bits(tile, site.itemsize, study.compiled.threads)
+        # By how much the tile uses its sectors better than one request does.
+        better = (level.used / level.touched) / (each.used / each.sector_bytes)
+        pieces = max(min(better, possible_bits / (bits or possible_bits)), 1.0)
         flows.append(
             Flow(
                 site=site_at(site.place),
@@ -58,8 +62,8 @@ def work_of(
                 buffer=buffers[site.buffer].name if site.buffer in buffers else "a pointer",
                 itemsize=site.itemsize,
                 tile_size=tile[0].size,
-                bits=operation.bits if operation else None,
-                possible_bits=requests.possible_bits(tile, site.itemsize, threads),
+                bits=bits,
+                possible_bits=possible_bits,
                 pipelined=site in pipelined,
                 descriptor=bool(re.search(r"\.(load|store)\(\s*\[", _text(site.place))),
                 gathered=site in gathered,
@@ -68,7 +72,7 @@ def work_of(
                 used=level.used,
                 tile_bytes=level.touched,
                 requests=each.count * level.used,
-                request_bytes=each.sector_bytes * level.used,
+                request_bytes=each.sector_bytes * level.used / pieces,
                 request_used=each.used * level.used,
                 lines=each.lines * level.used,
                 l2=level.l2,
@@ -77,6 +81,7 @@ def work_of(
                 reread=again * (level.touched - level.first) / repeated if repeated > 0 else 0.0,
                 evicted=level.evicted,
                 distance=level.distance,
+                pieces=pieces,
             )
         )
     scale = study.programs / len(sample.spread)

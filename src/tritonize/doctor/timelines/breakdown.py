@@ -106,12 +106,12 @@ def _waits(run: Run) -> list[Wait]:
         downloads = (index for index in run.work if work.name[index].startswith("Memcpy DtoH"))
         return [Wait(work.end[index], 0.0, SYNC, -1) for index in downloads]
     copies = {run.launch[i]: work.name[i] for i in run.all_work if work.name[i][:6] == "Memcpy"}
-    launching = (call for call in set(run.launch) if call >= 0)
+    launching = {call for call in run.launch if call >= 0} or run.calls["launch"]
     waits: list[Wait] = []
     previous: dict[str, Wait | None] = {}
     for call in run.judged(calls, calls.in_order({*launching, *run.calls["sync"]})):
         thread, copy = calls.lane[call], copies.get(call, "")
-        if thread not in run.threads:
+        if run.threads and thread not in run.threads:
             continue
         blocking = call_kind(calls.name[call]) == "copy" and "Async" not in calls.name[call]
         if call_kind(calls.name[call]) == "sync":

@@ -4,15 +4,17 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from tritonize.doctor.figures import duration
 from tritonize.doctor.profile import Profile
 from tritonize.doctor.timelines import breakdown as causes
 from tritonize.doctor.timelines.breakdown import Breakdown, break_down
+from tritonize.doctor.timelines.clocks import aligned
 from tritonize.doctor.timelines.intervals import Cover, cover
 from tritonize.doctor.timelines.record import Timeline, Total
 from tritonize.doctor.timelines.rules import RULES
 from tritonize.doctor.timelines.run import Run
 from tritonize.doctor.timelines.summaries import SUMMARY_RULES
-from tritonize.doctor.timelines.wording import Found, duration
+from tritonize.doctor.timelines.wording import Found
 from tritonize.records.diagnosis import Diagnosis, Finding, Lane, TimelineSummary, Unmeasured
 
 LANE_STEPS = 300
@@ -32,6 +34,8 @@ _UNCLAIMED = {
     causes.HOST: "the host runs code that launches nothing. A Python or CPU profiler will name it",
     causes.ALLOCATION: "the host allocates or frees memory. Reuse buffers, and keep "
     "`torch.cuda.empty_cache()` out of the loop",
+    causes.UPLOADS: "it receives copies. Send fewer bytes, from pinned memory, and keep what does "
+    "not change on the GPU",
 }
 
 
@@ -104,8 +108,14 @@ def _examine_totals(file: str, timeline: Timeline) -> Diagnosis:
 
 
 def _examine_events(file: str, timeline: Timeline) -> Diagnosis:
+    timeline, ahead = aligned(timeline)
     run = Run(timeline)
     parts = break_down(run)
+    notes = _notes(run, parts)
+    if ahead:
+        notes.append(
+            f"the GPU's clock is {duration(abs(ahead))} off the host's, and was set by it."
+        )
     findings = [
         _finding(name, found, file, parts.judged)
         for name, rule in RULES.items()
@@ -115,7 +125,7 @@ def _examine_events(file: str, timeline: Timeline) -> Diagnosis:
         findings=findings,
         not_measured=_unmeasured(file, run, {finding.rule for finding in findings}),
         timelines=[_summary(file, run, parts)] if run.end > run.start else [],
-        notes=[f"{Path(file).name}: {note}" for note in _notes(run, parts)],
+        notes=[f"{Path(file).name}: {note}" for note in notes],
     )
 
 

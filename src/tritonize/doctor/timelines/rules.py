@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from statistics import median
 
+from tritonize.doctor.figures import counted, duration, size
 from tritonize.doctor.timelines import breakdown as causes
 from tritonize.doctor.timelines import wording
 from tritonize.doctor.timelines.breakdown import SMALL_COPY_BYTES, Breakdown, Wait
 from tritonize.doctor.timelines.names import MIGRATION, short, work_kind
 from tritonize.doctor.timelines.run import Run
 from tritonize.doctor.timelines.unfused import unfused
-from tritonize.doctor.timelines.wording import Found, counted, duration, size
+from tritonize.doctor.timelines.wording import Found
 
 LEAST_SHARE = 0.10
 _LEAST_US = 100
@@ -67,11 +68,15 @@ def launch_bound(run: Run, parts: Breakdown) -> Iterator[Found]:
         advice = "The graphs are shorter than the host's work between them. Capture more in each."
     elif any(wait.cause == causes.SYNC and wait.idle for wait in parts.waits):
         advice += " A graph cannot hold a synchronisation, so leave those outside it."
+    pace = ""
+    if run.steps:
+        pace = f" Compare the {duration(parts.judged / run.steps)} a step here with a plain run."
     yield Found(
         "kernel launches",
         f"{counted(len(kernels), 'kernel')} with a median of "
         f"{duration(median(map(work.length, kernels)))} keep the GPU busy for "
-        f"{_of(parts.busy, parts)}. It waits {duration(idle)} for the host to launch the next one.",
+        f"{_of(parts.busy, parts)}. It waits {duration(idle)} for the host to launch the next one. "
+        f"That is an upper bound, since a profiler slows the host.{pace}",
         advice,
         idle,
     )

@@ -1,4 +1,4 @@
-"""What a rule says: its figures as a person would write them, and advice that rules share."""
+"""What a rule says, and advice that rules share."""
 
 from dataclasses import dataclass
 
@@ -31,19 +31,3 @@ class Found:
     saving_us: float | None
     location: str | None = None
     problem: str | None = None
-
-
-def duration(us: float) -> str:
-    value, unit = (us / 1e6, "s") if us >= 1e6 else (us / 1e3, "ms") if us >= 1e3 else (us, "us")
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
-
-
-def size(count: float) -> str:
-    for scale, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
-        if count >= scale:
-            return f"{count / scale:,.1f} {unit}"
-    return f"{count:.0f} bytes"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
