@@ -5,7 +5,13 @@ from report.diagnosed import COMMAND, MARKUP, everything, finding
 from rich.cells import cell_len
 
 from tritonize.cli.output import show
-from tritonize.records.diagnosis import Diagnosis, KernelSummary, Unmeasured
+from tritonize.records.diagnosis import (
+    Diagnosis,
+    KernelSummary,
+    Source,
+    TimelineSummary,
+    Unmeasured,
+)
 from tritonize.report.diagnosis import diagnosis_report
 from tritonize.report.diagnosis_wording import brief_name, duration
 
@@ -37,6 +43,20 @@ def test_nothing_worth_fixing_says_if_something_was_not_measured(screen):
     gap = Unmeasured(rules=["spills"], subjects=[], command=COMMAND)
     assert screen(Diagnosis()).startswith("Nothing worth fixing.")
     assert screen(Diagnosis(not_measured=[gap])).startswith("Nothing worth fixing in what was")
+
+
+def test_an_idle_gpu_is_not_called_healthy(screen):
+    parts = {"kernels": 1e4, "other host work": 9e4, "start-up": 1e5}
+    idle = TimelineSummary(wall_us=2e5, gpu_busy_us=1e4, breakdown_us=parts)
+    assert "runs no kernel for 90%" in screen(Diagnosis(timelines=[idle])).splitlines()[0]
+
+
+def test_at_is_for_source_lines(screen):
+    sources = [Source(file=name, format="CSV") for name in ("a.csv", "b.csv")]
+    findings = [finding(file="a.csv", location=None), finding(file="b.csv", location="k.py:7")]
+    lines = screen(Diagnosis(sources=sources, findings=findings)).splitlines()
+    places = [line.strip() for line in lines if line.startswith(("   At:", "   In:"))]
+    assert places == ["In:  a.csv", "At:  k.py:7", "In:  b.csv"]
 
 
 def test_many_findings_fit_one_screen_and_all_explains_each(screen):

@@ -57,7 +57,7 @@ def diagnosis_report(found: Diagnosis, everything: bool = False) -> Iterator[Ren
     origin = counted(len(files), "file")
     if len(files) == 1:
         origin = f"{say.file_name(files[0], 40)} ({shortened(found.sources[0].format, 60)})"
-    style = "bold" if found.findings else "bold green"
+    style = "bold" if found.findings or say.unexplained_idling(found) else "bold green"
     yield _Hanging("", Text.assemble((f"{say.headline(found)}.", style), f" Read {origin}."))
     kernels = say.slowest_first(found)
     foremost = [finding.file for finding in found.findings[:1]]
@@ -84,9 +84,10 @@ def _findings(
     advised: dict[str, int] = {}
     for rank, finding in enumerate(findings[:explained], 1):
         lines: list[RenderableType] = [_title(rank, finding, 100 if everything else 70)]
-        places = [finding.location, finding.file if several else None]
-        if any(places):
-            lines.append(_words("   At:  ", ", in ".join(filter(None, places))))
+        if finding.location:
+            lines.append(_words("   At:  ", finding.location))
+        if several and finding.file:
+            lines.append(_words("   In:  ", finding.file))
         lines.append(_words("   Why: ", finding.evidence))
         advice, command = say.advice_of(finding)
         first = advised.setdefault(advice, rank)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from tritonize.records.diagnosis import Change, Diagnosis, Finding, KernelSummary, Unmeasured
 from tritonize.report.wording import counted, percent, shortened
 
+_NOT_THE_PROGRAMS = ("start-up", "profiler overhead")
+_LEAST_JUDGED_US = 5000
 _LONGEST_NAME = 4000
 _CLUTTER = re.compile(
     r"^void |^(?:std::)?enable_if<.*?>::type |\(anonymous namespace\)::|<unnamed>::"
@@ -70,9 +72,22 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 
+def unexplained_idling(found: Diagnosis) -> float:
+    """The largest share of a timeline without kernels, if that is most of it."""
+    shares = [0.0]
+    for timeline in found.timelines:
+        parts = timeline.breakdown_us
+        judged = timeline.wall_us - sum(parts.get(name, 0.0) for name in _NOT_THE_PROGRAMS)
+        if timeline.gpu_busy_us and judged > _LEAST_JUDGED_US:
+            shares.append(1 - parts.get("kernels", 0.0) / judged)
+    return max(shares) if max(shares) > 0.5 else 0.0
+
+
 def headline(found: Diagnosis) -> str:
     if found.findings:
         return f"{counted(len(found.findings), 'thing')} worth fixing"
+    if idling := unexplained_idling(found):
+        return f"No rule applies, but the GPU runs no kernel for {percent(idling)} of the time"
     return "Nothing worth fixing" + " in what was measured" * bool(found.not_measured)
 
 
