@@ -77,6 +77,37 @@ def test_a_module_whose_tensors_moved_is_noticed(change):
     assert state.has_moved()
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda m: setattr(m, "running_mean", m.running_mean + 1),
+        lambda m: setattr(m.running_mean, "data", m.running_mean + 1),
+    ],
+)
+def test_what_a_capture_replaces_in_a_module_is_put_back_and_refused(step):
+    state = _State(model := nn.BatchNorm1d(2))
+    with state.kept():
+        model.running_var.add_(1)
+    with pytest.raises(tritonize.InputError, match="`running_mean`"), state.kept():
+        step(model)
+    assert not state.has_moved() and not model.running_mean.any()
+
+
+def test_a_lazy_module_has_no_addresses_yet():
+    assert not _State(nn.LazyBatchNorm1d()).has_moved()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda cache: cache["k"].append(1), lambda cache: cache.update(k=[cache["k"][0] + 1])],
+)
+def test_a_change_to_a_list_or_dict_is_not_silently_lost(change):
+    arguments = Arguments.of((), {"cache": {"k": [torch.ones(2)]}})
+    assert _watched(lambda cache: cache["k"][0].add_(1), arguments)[1] == {0}
+    with pytest.raises(tritonize.InputError, match="changes a list or a dict"):
+        _watched(change, arguments)
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_without_a_gpu_it_says_so_and_calls_the_function():
     with pytest.warns(UserWarning, match="no CUDA GPU"):

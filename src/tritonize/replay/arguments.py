@@ -1,6 +1,7 @@
 """A call's arguments, and what about them a CUDA graph bakes in."""
 
 import enum
+import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -28,7 +29,14 @@ class Arguments:
 
     def given_to(self, function: Callable[..., Any]) -> Any:
         args, kwargs = tree_unflatten(self.leaves, self.structure)
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        leaves, structure = tree_flatten((args, kwargs))
+        if structure != self.structure or any(map(operator.is_not, leaves, self.leaves)):
+            raise InputError(
+                "This call changes a list or a dict that it is given, which a replay would not do. "
+                "Return the new values, or write into the tensors in place, as `copy_` does."
+            )
+        return result
 
     def copied(self) -> Self:
         """A tensor that was passed twice is copied once."""

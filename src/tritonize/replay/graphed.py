@@ -50,8 +50,8 @@ class Graphed:
         with torch.cuda.device(_device_of(example)):
             with _undone(self._module):
                 written = _watched(function, example.copied())[1]
-            self._state = _State(self._module)
-            self._graphs[key, self._state.modes()] = Graph(function, example, written)
+            graph = self._capture(example, written)
+            self._graphs[key, self._state.modes()] = graph
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or not torch.cuda.is_available():
@@ -83,11 +83,16 @@ class Graphed:
             self._warn(f"there are already graphs for {MOST_GRAPHS} kinds of call")
         elif key in self._written:
             try:
-                self._graphs[key] = Graph(self._function, arguments, self._written.pop(key))
+                self._graphs[key] = self._capture(arguments, self._written.pop(key))
             except InputError as error:
                 self._refused.add(key)
                 self._warn(f"its capture failed. {error}".rstrip("."))
         return self._graphs.get(key)
+
+    def _capture(self, arguments: Arguments, written: set[int]) -> Graph:
+        self._state = _State(self._module)  # With the caches that the call before this one made.
+        with self._state.kept():
+            return Graph(self._function, arguments, written)
 
     def _warn(self, reason: str) -> None:
         if reason not in self._warned:
@@ -102,7 +107,7 @@ class _State:
         self._modules = list(root.modules())
         # These are the dicts in which a module keeps its children, parameters and buffers.
         tables = [x for module in self._modules for x in vars(module).values() if type(x) is dict]
-        self._held = [
+        self._held: list[tuple[dict, str, Any, int]] = [
             (table, name, item, isinstance(item, torch.Tensor) and _address(item))
             for table in (*tables, *map(vars, self._modules))
             for name, item in table.items()
@@ -115,12 +120,34 @@ class _State:
             for table, name, item, address in self._held
         )
 
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        """A capture computes nothing, so a tensor that it leaves in a module holds garbage."""
+        contents = [item.data if address else None for *_, item, address in self._held]
+        replaced = []
+        try:
+            yield
+        finally:
+            for (table, name, item, address), data in zip(self._held, contents, strict=True):
+                if data is not None and _address(item) != address:
+                    item.data = data
+                    replaced.append(name)
+                if table.get(name) is not item:
+                    table[name] = item
+                    replaced.append(name)
+        if replaced:
+            raise InputError(
+                f"Each call replaces the module's `{replaced[0]}`, which a replay would not do. "
+                "Update it in place, as `copy_` does, or return the new value."
+            )
+
     def modes(self) -> tuple[bool, ...]:
         return tuple(module.training for module in self._modules)
 
 
 def _address(tensor: Any) -> int:
-    return tensor.data_ptr() if tensor.layout == torch.strided else 0
+    has_one = not torch.nn.parameter.is_lazy(tensor) and tensor.layout == torch.strided
+    return tensor.data_ptr() if has_one else 0
 
 
 def _device_of(arguments: Arguments) -> torch.device | None:
