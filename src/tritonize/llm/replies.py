@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 from tritonize.errors import TritonizeError
 from tritonize.llm.model import Reply
@@ -171,10 +172,11 @@ def _bare(lines: list[str]) -> Iterator[_Block]:
     whole = _Block(_text(lines), False)
     if whole.tree:
         yield whole
-    elif not any(_OPENING.fullmatch(line) for line in lines):
-        start = next((at for at, line in enumerate(lines) if _STARTS_CODE.match(line)), None)
-        if start is not None:
-            yield _unclosed(lines[start:])
+        return
+    lines = list(takewhile(lambda line: not _OPENING.fullmatch(line), lines))
+    start = next((at for at, line in enumerate(lines) if _STARTS_CODE.match(line)), None)
+    if start is not None:
+        yield _unclosed(lines[start:])
 
 
 def _completed(blocks: list[_Block], chosen: int) -> str:

@@ -53,7 +53,9 @@ class RemoteModel:
             with self._client() as client:
                 address, profile = client.base_url, getattr(client, "credentials", None)
         except Exception as error:
-            raise InputError(f"{self.name} could not be set up: {self._quote(error)}") from None
+            if not self._key:
+                raise self._no_key(f" The SDK says: {self._quote(error)}.") from None
+            raise InputError(f"{self.name} could not be set up: {self._quote(error)}.") from None
         if not (self._key or profile):
             raise self._no_key()
         self._host = address.netloc.decode()
@@ -147,11 +149,11 @@ class RemoteModel:
         line = self.secrets.quote(str(text)[:100_000]).rstrip(".")
         return line if len(line) <= _QUOTED else f"{line[:_QUOTED]} [cut]"
 
-    def _no_key(self) -> InputError:
+    def _no_key(self, more: str = "") -> InputError:
         key = self._dialect.keys[0]
         return InputError(
             f"--llm {self.name} needs a key: set {key}. "
-            f"For a local server that asks for none, set {key}=none."
+            f"For a local server that asks for none, set {key}=none.{more}"
         )
 
 

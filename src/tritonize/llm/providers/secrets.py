@@ -10,12 +10,13 @@ from typing import Self
 from urllib.parse import quote, unquote
 
 from tritonize.llm.model import Message, Prompt
-from tritonize.worker.limits import without_secrets
 
 HIDDEN = "REDACTED"
 
 _NAME = r"(?:key|token|secret|password|passwd|pass|pwd|auth|authorization|credentials?|sig)"
 _VALUE = r"""(?:'([^']+)'|"([^"]+)"|([^\s'"&;|]+))"""
+# Narrower than what workers are denied: OPENAI_MODEL or a key file's path must stay readable.
+_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PASS|_PAT)(_?\d+)?$", re.I)
 _USER_INFO = re.compile(r"://([^/\s'\"]+)@")
 _KEY_SHAPE = re.compile(r"\b(?:sk-|gh[pousr]_|hf_(?=[A-Za-z0-9]{30}))[\w-]{16,}")
 _LABELLED = [
@@ -39,9 +40,7 @@ class Secrets:
     def around(cls, keys: Iterable[str] = (), texts: Iterable[str] = ()) -> Self:
         """`keys`, those written in `texts` (URLs, command lines), and the environment's."""
         found = {*keys, *(value for text in texts for value in _written_in(text))}
-        for name in os.environ.keys() - without_secrets(os.environ).keys():
-            value = os.environ[name].strip()
-            found |= set(filter(_is_distinctive, [value, *_passwords(value)]))
+        found |= set(filter(_is_distinctive, _in_environment()))
         forms = {form for value in found if value for form in _forms(value)}
         return cls(tuple(sorted(forms, key=lambda form: (-len(form), form))))
 
@@ -69,11 +68,20 @@ def _is_distinctive(value: str) -> bool:
     return len(value) >= 8 or (len(value) >= 6 and not value.isalpha() and not value.isdigit())
 
 
+def _in_environment() -> Iterator[str]:
+    for name, value in os.environ.items():
+        if _VARIABLE.search(name):
+            yield value.strip()
+        if name.endswith(("_HEADERS", "_BASE_URL")):
+            yield from _written_in(value)
+        yield from _passwords(value)
+        yield from _KEY_SHAPE.findall(value)
+
+
 def _passwords(text: str) -> Iterator[str]:
     for info in _USER_INFO.findall(text):
         user, _, password = info.partition(":")
-        yield password or user
-        yield unquote(password or user)
+        yield from (password or user, unquote(password or user))
         # An HTTP client sends the pair in this form, and a server may repeat its headers.
         yield base64.b64encode(os.fsencode(f"{unquote(user)}:{unquote(password)}")).decode()
 
