@@ -299,3 +299,7 @@ def test_damaged_files_are_read_or_refused(read):
         except InputError:
             continue
         assert all(0 <= (finding.saving_share or 0) <= 1 for finding in found.findings), text
+
+
+def test_a_setting_before_the_program_is_not_its_name():
+    assert program_name("TOKEN=a/secret ./solver --key secret") == "solver"

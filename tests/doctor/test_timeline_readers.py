@@ -86,9 +86,10 @@ def test_values_may_straddle_what_is_read_at_once(tmp_path, monkeypatch, form):
         ('{"traceEvents": [' + "[" * 600 + "]" * 600 + "]}", "nested over 500"),
         ('{"traceEvents": [' + "[" * 100_000, "nested over 500"),
         (SUMMARIES[:-30], "cut short"),
+        ('Total Time (ns),Instances,Avg (ns),Name\n900,3,300,"void k<int, ', "cut short"),
         (COLUMNS.replace("(ns)  Count", "(us)  Count").replace("8,400,000", "    8,400"), None),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_files_are_refused_and_other_numbers_settle_a_doubt(tmp_path, data, message):
     if message is None:

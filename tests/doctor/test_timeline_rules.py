@@ -116,6 +116,15 @@ def test_a_gpu_clock_that_is_off_changes_no_finding(tmp_path, step, ahead):
     assert rules(examined(rewritten(looped(step).trace(tmp_path), shift))) == CASES[step]
 
 
+def test_a_few_late_kernels_do_not_move_the_clock(tmp_path):
+    def delay(event):
+        if event.get("cat") == "kernel":
+            event["ts"] += 3000
+
+    notes = examined(rewritten(looped(python_work, 4).trace(tmp_path), delay)).notes
+    assert not any("clock" in note for note in notes)
+
+
 def test_syncs_are_found_without_correlation_ids(tmp_path):
     trace = rewritten(looped(made.host_sync).trace(tmp_path), lambda event: event.pop("args", None))
     assert rules(examined(trace)) == ["host-sync"]

@@ -47,7 +47,7 @@ class Arguments:
     def key(self) -> Hashable:
         """Calls with equal keys can share a graph. Raises InputError for what no graph can take."""
         places: dict[int, int] = {}
-        parts: list[Hashable] = []
+        parts: list[Any] = []
         for leaf in self.leaves:
             if isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided:
                 first = places.setdefault(id(leaf), len(parts))

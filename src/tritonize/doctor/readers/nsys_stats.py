@@ -88,6 +88,8 @@ def _cut_all(
 def read(opened: Opened) -> Profile:
     timeline = Timeline(tool="nsys")
     found = 0
+    if (last := opened.text.rpartition("\n")[2])[:1].isdigit() and last.count('"') % 2:
+        raise opened.refusal("its last line is cut short.")
     for table in _tables(opened.text):
         rows = _Rows(table, opened)
         try:

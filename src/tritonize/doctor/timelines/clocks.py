@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 from array import array
-from itertools import pairwise
 
 from tritonize.doctor.timelines.record import NO_LINK, Timeline
 
@@ -12,7 +11,7 @@ _LAUNCH_US = 5
 """From the start of a call to the start of its work, on an idle GPU."""
 _NOTICEABLE_US = 20
 _STRAYS = 0.02
-_IDLE_US, _IDLE_SHARE = 10, 0.1
+_IDLE_US, _IDLE_SHARE, _FEWEST = 5, 0.1, 8
 
 
 def aligned(timeline: Timeline) -> tuple[Timeline, float]:
@@ -39,9 +38,10 @@ def _ahead(timeline: Timeline) -> float:
         return early - _LAUNCH_US
     if min(work.start[index] - calls.end[call] for index, call in pairs) < _NOTICEABLE_US:
         return 0.0
-    # A queue that never empties makes all work late too, but leaves no gaps.
-    idle, free = 0, 0.0
-    for before, after in pairwise(sample):
-        free = max(free, work.end[before])
-        idle += work.start[after] - free > _IDLE_US
-    return lags[0] - _LAUNCH_US if idle > _IDLE_SHARE * len(sample) else 0.0
+    # A long queue makes all work late too: but not after a gap, and not by the same time.
+    prompt, free = 0, work.end[pairs[0][0]]
+    for index, call in pairs:
+        is_least = work.start[index] - calls.start[call] < lags[0] + _NOTICEABLE_US
+        prompt += is_least and work.start[index] - free > _IDLE_US
+        free = max(free, work.end[index])
+    return lags[0] - _LAUNCH_US if prompt >= max(_FEWEST, _IDLE_SHARE * len(pairs)) else 0.0
