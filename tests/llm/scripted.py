@@ -19,6 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "scripted-key-5f2c9a71d3"
 
+_SETTINGS = "ANTHROPIC_", "OPENAI_", "TRITONIZE_REPLY_"
 _STOP_REASONS = {"complete": "end_turn", "cut": "max_tokens", "refused": "refusal"}
 _ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
 
@@ -79,9 +80,8 @@ class Server(ThreadingHTTPServer):
 def point_at(monkeypatch, url: str, key: str = KEY) -> None:
     """Leave both SDKs no other address, proxy or credential."""
     for name in list(os.environ):
-        if name.lower().endswith("_proxy") or name.startswith(("ANTHROPIC_", "OPENAI_")):
+        if name.lower().endswith("_proxy") or name.startswith(_SETTINGS):
             monkeypatch.delenv(name)
-    monkeypatch.delenv("TRITONIZE_REPLY_TOKENS", raising=False)
     monkeypatch.setenv("NO_PROXY", "*")
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", os.path.join(os.path.dirname(__file__), "absent"))
     monkeypatch.setenv("ANTHROPIC_BASE_URL", url)

@@ -149,3 +149,10 @@ def test_a_command_that_cannot_run_is_refused_at_once(command, message):
     with pytest.raises(InputError, match=message) as caught:
         connect(None, command)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("value", ["0", "-1", "ten", "1e999"])
+def test_a_bad_time_limit_is_refused(monkeypatch, value):
+    monkeypatch.setenv("TRITONIZE_REPLY_SECONDS", value)
+    with pytest.raises(InputError, match="TRITONIZE_REPLY_SECONDS must be a whole number"):
+        connect(None, "cat")

@@ -1,5 +1,6 @@
 """Both SDKs against a real llama-server. It downloads a model, so it runs only when asked to."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -50,3 +51,16 @@ def test_a_cut_reply_and_an_overflow(llm):
     assert reply.text
     with pytest.raises(ContextOverflowError):
         model.ask(asking("word " * 9000), 50)
+
+
+def test_a_model_that_cannot_write_triton_ends_the_run_cleanly(llm, tmp_path):
+    command = [sys.executable, "-m", "tritonize", "optimize", EXAMPLES / "softmax.py", "--json"]
+    flags = ["--llm", llm, "--generator", "llm", "--rounds", "2", "--max-tokens", "3500"]
+    done = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
+    record = json.loads(done.stdout)
+    assert record["verdict"] != "correct" and not list(tmp_path.glob("*.py"))
+    assert record["llm"]["stopped"] in ("rounds", "tokens")
+    replies = [x for x in read(tmp_path / "softmax_triton.llm.jsonl") if isinstance(x, Exchange)]
+    assert len(replies) == len(record["attempts"]) > 0
+    assert 0 < sum(x.input_tokens + x.output_tokens for x in replies) <= 3500

@@ -55,7 +55,7 @@ def test_two_commands_of_one_program_are_two_models(path):
 
 def test_a_reply_cut_by_the_cap_is_asked_for_again_once_the_cap_is_raised(path):
     model = Counting()
-    for cap, asked in (20, 2), (20, 2), (900, 4), (900, 4):
+    for cap, asked in (20, 2), (23, 2), (900, 4), (900, 4):
         transcript = Transcript(path)
         transcript.ask(model, PROMPT, cap, (1, 1))
         transcript.ask(model, PROMPT, None, (2, 1))

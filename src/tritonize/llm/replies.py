@@ -48,7 +48,7 @@ class _Block:
     @cached_property
     def names(self) -> tuple[set[str], set[str]]:
         """Those that it offers to other blocks, and those that it needs from them."""
-        offered, local, read = set(self.defined), set(dir(builtins)), set()
+        offered, local, read = set(self.defined), set(dir(builtins)), set[str]()
         for node in ast.walk(self.tree) if self.tree else ():
             if isinstance(node, ast.alias):
                 offered.add((node.asname or node.name).partition(".")[0])

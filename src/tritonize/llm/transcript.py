@@ -50,10 +50,8 @@ class Transcript:
                 self._latest[place] = known
                 return Reply(**known.model_dump(include=set(Reply.__dataclass_fields__)))
         prompt, start = self._secrets.hide_in(replace(prompt, place=place)), time.monotonic()
-        asked = self._heading(model.name, source, place) | {
-            "system": prompt.system,
-            "messages": [asdict(turn) for turn in prompt.messages],
-        }
+        asked = self._heading(model.name, source, place)
+        asked.update(system=prompt.system, messages=[asdict(turn) for turn in prompt.messages])
         try:
             reply = model.ask(prompt, most_tokens)
         except ProviderError as error:
@@ -115,11 +113,14 @@ class Transcript:
 
 
 def _had_less_room(exchange: Exchange, most_tokens: int | None) -> bool:
-    """Whether it was cut by a cap that has since been raised."""
+    """Whether it was cut by a cap that has since been raised.
+
+    By half at least: the room that one `--max-tokens` leaves moves a little with the prompt.
+    """
     cap = exchange.most_tokens
     if exchange.ending != "cut" or cap is None or exchange.output_tokens < cap:
         return False
-    return most_tokens is None or most_tokens > cap
+    return most_tokens is None or most_tokens >= 1.5 * cap
 
 
 def _hash(text: str) -> str:

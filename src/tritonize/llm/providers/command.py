@@ -84,7 +84,7 @@ class CommandModel:
                 elif len(output) > MOST_BYTES:
                     excess = f"printed more than {MOST_BYTES // 2**20} MiB, so it was stopped"
                 elif time.monotonic() > deadline:
-                    excess = f"gave no reply within {self._timeout:g} s, so it was stopped"
+                    excess = f"gave no reply within {self._timeout:g} s (TRITONIZE_REPLY_SECONDS)"
         return output.decode("utf-8-sig", "replace"), errors.decode(errors="replace"), excess
 
 

@@ -10,7 +10,7 @@ from tritonize.llm.model import Prompt, Reply
 _UNSTREAMED_TOKENS = 128_000 // 6
 """Anthropic's SDK reckons 128,000 tokens an hour, and wants a stream beyond ten minutes."""
 
-_ENDINGS: dict[object, Literal["cut", "refused"]] = {
+_ENDINGS: dict[object, Literal["complete", "cut", "refused"]] = {
     "max_tokens": "cut",
     "model_context_window_exceeded": "cut",
     "length": "cut",

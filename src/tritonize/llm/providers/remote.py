@@ -17,8 +17,6 @@ from tritonize.llm.providers.objections import amended, is_overflow
 from tritonize.llm.providers.secrets import Secrets
 from tritonize.llm.providers.tidying import tidied
 
-REPLY_TOKENS = 20_000
-
 _AMENDMENTS = 6
 _CONNECT_SECONDS = 10.0
 _QUOTED = 400
@@ -34,9 +32,9 @@ _HINTS = {
 
 
 class RemoteModel:
-    def __init__(self, dialect: Dialect, model: str, timeout: float) -> None:
+    def __init__(self, dialect: Dialect, model: str, timeout: float, limit: int) -> None:
         self._dialect, self._model, self._timeout = dialect, model, timeout
-        self._limit, self._closed = _reply_tokens(), threading.Event()
+        self._limit, self._closed = limit, threading.Event()
         url, self._key = _base_url(dialect.base_url), _key(dialect)
         self.secrets = Secrets.around(self._key.values(), [url])
         self.name = self.secrets.hide(f"{dialect.sdk}:{model}")
@@ -86,7 +84,10 @@ class RemoteModel:
                 if self._closed.is_set():
                     raise ProviderError(f"The request to {self.name} was cancelled.")
                 if time.monotonic() > deadline:
-                    raise ProviderError(f"{self._where} gave no reply within {self._timeout:g} s.")
+                    raise ProviderError(
+                        f"{self._where} gave no reply within {self._timeout:g} s. "
+                        "TRITONIZE_REPLY_SECONDS sets the limit."
+                    )
         return tidied(answer.result(), prompt, self.secrets)
 
     def close(self) -> None:
@@ -192,10 +193,3 @@ def _base_url(variable: str) -> str:
             "In a password, write / ? # and @ as %2F %3F %23 and %40."
         )
     return url
-
-
-def _reply_tokens() -> int:
-    text = os.environ.get("TRITONIZE_REPLY_TOKENS", "").strip() or str(REPLY_TOKENS)
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
-        raise InputError(f"TRITONIZE_REPLY_TOKENS must be a whole number above 0, not {text!r}.")
-    return int(text)
