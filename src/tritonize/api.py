@@ -30,6 +30,7 @@ from tritonize.report.measurements import benchmark_report
 from tritonize.report.optimization import optimization_report
 from tritonize.search import optimize as search
 from tritonize.search import writing
+from tritonize.search.generators import generators_from
 from tritonize.targets import target_named
 from tritonize.verify.checker import check_once
 from tritonize.verify.trial import Candidate
@@ -46,6 +47,27 @@ class Optimized:
     def __init__(self, reference: Callable[..., Any], source: str, evidence: Optimization) -> None:
         self.source = source
         self.evidence = evidence
+        self._reference = reference
+        self._function: Callable[..., Any] | None = None
+        if evidence.generator != "llm":
+            self._function = self._imported()
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The generated function, or a module that shares the reference's parameters.
+
+        A model's code enters this process only here, so that `source` can be read first.
+        """
+        if self._function is None:
+            self._function = self._imported()
+        return self._function
+
+    @function.setter
+    def function(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def _imported(self) -> Callable[..., Any]:
+        source, reference = self.source, self._reference
         name = f"tritonize_{checksum(source)}"
         if name not in sys.modules:  # torch.compile looks a function's module up there
             path = writing.stored_by_content(Path(_folder().name), source)
@@ -54,14 +76,11 @@ class Optimized:
             module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
             sys.modules[name] = module
-        target = getattr(sys.modules[name], evidence.name)
-        self.function: Callable[..., Any] = (
-            adopt(target, reference) if isinstance(reference, torch.nn.Module) else target
-        )
-        """The generated function, or a module that shares the reference's parameters."""
+        target = getattr(sys.modules[name], self.evidence.name)
+        return adopt(target, reference) if isinstance(reference, torch.nn.Module) else target
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return (self._function or self.function)(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name not in Optimization.model_fields:
@@ -88,15 +107,31 @@ def optimize(
     target: str = "sm_90",
     seed: int = 0,
     isolate: bool = True,
+    llm: str | None = None,
+    llm_command: str | None = None,
+    generator: str | Sequence[str] | None = None,
+    candidates: Iterable[str | os.PathLike[str]] | None = None,
+    rounds: int | None = None,
+    samples: int | None = None,
+    max_tokens: int | None = None,
+    transcript: str | os.PathLike[str] | None = None,
 ) -> Optimized:
     """Turn a function or module into a checked, tuned Triton file.
 
     `example_inputs` is a list with one item for each argument. `target` is what to compile for
     when there is no GPU. With `isolate=False` the work is done in this process, and nothing is
     pickled. Raises InputError for bad input, and TritonizeError if the file fails its check.
+
+    The keywords from `llm` on are the command's flags. No transcript is kept unless one is named.
+    A model's code runs in this process only once you call the result or read its `function`.
     """
+    generators = generators_from(
+        llm, llm_command, generator, candidates, rounds, samples, max_tokens, transcript
+    )
     spec = live_spec(fn_or_module, example_inputs, _settings(tf32, autocast), isolate)
-    outcome = search.optimize(spec, isolate=isolate, target=target_named(target).name, seed=seed)
+    outcome = search.optimize(
+        spec, isolate=isolate, target=target_named(target).name, seed=seed, generators=generators
+    )
     if outcome.record.verdict != "correct":
         raise TritonizeError(_rendered(optimization_report(outcome.record)))
     return Optimized(fn_or_module, outcome.source, outcome.record)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from tritonize.cli import options
+from tritonize.errors import InputError
 from tritonize.targets import target_named
 
 
@@ -21,6 +22,30 @@ def optimize(
     evaluating: options.Eval = False,
     target: options.Target = "sm_90",
     seed: options.Seed = 0,
+    llm: options.Llm = None,
+    llm_command: options.LlmCommand = None,
+    generator: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHO",
+            help="Only these write kernels: compiler, llm or user. Repeat it, or use commas.",
+        ),
+    ] = None,
+    candidate: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Enter your own kernel, as file.py[:name]. Repeatable."),
+    ] = None,
+    rounds: options.Rounds = None,
+    samples: options.Samples = None,
+    max_tokens: options.MaxTokens = None,
+    transcript: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Where prompts and replies are kept, and a run resumes from.  "
+            "[default: the output's name with .llm.jsonl]",
+        ),
+    ] = None,
     force: Annotated[
         bool,
         typer.Option("--force", help="Replace a file that is not tritonize's unedited output."),
@@ -31,14 +56,23 @@ def optimize(
     from tritonize.cli.output import progress, show
     from tritonize.report.optimization import optimization_report
     from tritonize.search import writing
+    from tritonize.search.generators import generators_from
     from tritonize.search.optimize import optimize as search
 
     spec = options.problem_spec(reference, inputs, tf32, autocast, evaluating)
     assert spec.path is not None
     output = output or Path(f"{spec.path.stem}_triton.py")
     writing.require_writable(output, force, spec.path)
+    if llm is not None or llm_command is not None:
+        transcript = transcript or output.with_name(f"{output.stem}.llm.jsonl")
+    if transcript and transcript.resolve() == output.resolve():
+        raise InputError(f"{output} cannot be both the output and the transcript. Name another.")
+    generators = generators_from(
+        llm, llm_command, generator, candidate, rounds, samples, max_tokens, transcript
+    )
+    target = target_named(target).name
     with progress() as step:
-        outcome = search(spec, target=target_named(target).name, seed=seed, progress=step)
+        outcome = search(spec, target=target, seed=seed, progress=step, generators=generators)
     record = outcome.record
     if record.verdict == "correct":
         writing.write(output, outcome.source, force, spec.path)

@@ -59,6 +59,32 @@ MaxAutotune = Annotated[
 Csv = Annotated[
     Path | None, typer.Option("--csv", metavar="FILE", help="Write the records as a table.")
 ]
+Llm = Annotated[
+    str | None,
+    typer.Option(
+        "--llm",
+        metavar="PROVIDER:MODEL",
+        help="Also ask a model: anthropic:MODEL or openai:MODEL. It is sent the reference.",
+    ),
+]
+LlmCommand = Annotated[
+    str | None,
+    typer.Option(
+        "--llm-command",
+        metavar="CMD",
+        help="In place of --llm: a shell command that reads the prompt and prints the reply.",
+    ),
+]
+Rounds = Annotated[
+    int | None, typer.Option(metavar="N", help="The most rounds of asking a model.  [default: 3]")
+]
+Samples = Annotated[
+    int | None, typer.Option(metavar="N", help="Replies a round, asked at once.  [default: 1]")
+]
+MaxTokens = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="The most tokens to spend on a problem, prompts included."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16"}

@@ -107,7 +107,7 @@ def _forward(
     real: bool,
 ) -> tuple[str, str]:
     # Autocast passes over meta tensors. A generated file spells out its casts.
-    is_foreign = provenance(Path(str(subject.module.__file__))) == "foreign"
+    is_foreign = provenance(Path(str(subject.module.__file__))) in ("foreign", "adopted")
     needs_autocast = subject.problem.settings.autocast and is_foreign
     places = list(_PLACES[-1:] if needs_autocast or real else _PLACES)
     while True:

@@ -3,12 +3,11 @@
 import ast
 import builtins
 import linecache
-from collections.abc import Iterable
 
 import torch
 
 from tritonize.problem.choose import INPUT_FUNCTIONS
-from tritonize.problem.definitions import Statement, joined, statements
+from tritonize.problem.definitions import Statement, closure, joined, statements
 from tritonize.problem.grammar import parse_input
 from tritonize.problem.load import Problem
 from tritonize.problem.spec import Carried
@@ -43,8 +42,8 @@ def carried_source(problem: Problem) -> Carried:
             base = "torch.nn.Module"
     model_roots = {base.partition(".")[0]} - {""}
     input_roots = set(INPUT_FUNCTIONS) & defined | {"get_inputs"}
-    model = _closure(source, model_roots, replaced)
-    inputs = [s for s in _closure(source, input_roots, replaced) if s not in model]
+    model = closure(source, model_roots, replaced)
+    inputs = [s for s in closure(source, input_roots, replaced) if s not in model]
 
     used = (model_roots | input_roots) - replaced
     used |= {name for statement in model + inputs for name in statement.uses} - replaced
@@ -55,30 +54,6 @@ def carried_source(problem: Problem) -> Carried:
     names = {name for part in statements("\n".join([*imports, text])) for name in part.defines}
     names |= {name for statement in model for name in statement.defines}
     return Carried(imports, joined(statement.text for statement in model), text, names, base)
-
-
-def _closure(source: list[Statement], roots: Iterable[str], replaced: set[str]) -> list[Statement]:
-    """The statements, imports aside, that give the roots their values, in the file's order."""
-    # A call such as `torch.manual_seed(0)` alters the process, not a definition of the file.
-    imported = {
-        alias.asname or alias.name.partition(".")[0]
-        for statement in source
-        for node in ast.walk(statement.node)
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for alias in node.names
-    }
-    needed = set(roots) - replaced
-    while True:
-        chosen = [
-            statement
-            for statement in source
-            if not statement.is_import
-            and needed & (statement.defines | (statement.changes - imported))
-        ]
-        wider = needed.union(*(statement.uses for statement in chosen)) - replaced
-        if wider == needed:
-            return chosen
-        needed = wider
 
 
 def _imports(source: list[Statement], used: set[str], unknown: set[str]) -> list[str]:

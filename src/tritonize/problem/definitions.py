@@ -83,6 +83,30 @@ def _changed(node: ast.AST) -> Iterator[str]:
         yield from _changed(child)
 
 
+def closure(source: list[Statement], roots: Iterable[str], replaced: set[str]) -> list[Statement]:
+    """The statements, imports aside, that give the roots their values, in the file's order."""
+    # A call such as `torch.manual_seed(0)` alters the process, not a definition of the file.
+    imported = {
+        alias.asname or alias.name.partition(".")[0]
+        for statement in source
+        for node in ast.walk(statement.node)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    }
+    needed = set(roots) - replaced
+    while True:
+        chosen = [
+            statement
+            for statement in source
+            if not statement.is_import
+            and needed & (statement.defines | (statement.changes - imported))
+        ]
+        wider = needed.union(*(statement.uses for statement in chosen)) - replaced
+        if wider == needed:
+            return chosen
+        needed = wider
+
+
 def joined(texts: Iterable[str]) -> str:
     """Statements as one text: two blank lines around a function or class, else none."""
     result, after_block = "", False

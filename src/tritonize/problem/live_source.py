@@ -45,6 +45,20 @@ def live_carried(target: Any, inputs: Sequence[Any]) -> Carried:
     return Carried(ordered, model, text, {name for s in everything for name in s.defines}, base)
 
 
+def live_definition(function: FunctionType) -> str:
+    """Its source, with the imports and globals that it uses, as far as they can be recovered."""
+    found = _Definitions()
+    try:
+        text, scope = _source_of(function)
+    except UnwritableError:
+        return ""
+    found.bound[function.__name__] = function
+    for name in sorted(names_in(ast.parse(text).body[0])[1] & scope.keys()):
+        with contextlib.suppress(UnwritableError):
+            found.define(name, scope[name])
+    return joined([*found.imports, *found.texts, text])
+
+
 @dataclass
 class _Definitions:
     """Statements that bind names to the values that they have in the running program."""

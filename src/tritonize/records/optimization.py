@@ -93,6 +93,8 @@ class ModelRun(BaseModel):
     output_tokens: int = 0
     estimated: bool = False
     """Whether some counts are ours, since the provider gave none."""
+    resumed: int = 0
+    """The replies that came from the transcript, and cost nothing this time."""
     stopped: Stop = "rounds"
     detail: str = ""
     """Why it stopped, as a sentence."""
@@ -146,7 +148,9 @@ class Optimization(BaseModel):
         for fit in (fit for fit in others if not fit.fits):
             failing.setdefault((fit.fits, fit.reason), []).append(fit.target)
         for (fits, reason), names in failing.items():
-            opening = "Not compiled for" if fits is None else "No configuration was found to fit"
+            misfit = "No configuration was found to fit"
+            misfit = "Does not fit" if self.generator in ("llm", "user") else misfit
+            opening = "Not compiled for" if fits is None else misfit
             lines.append(f"{opening} {', '.join(names)}: {reason}.")
         return lines
 

@@ -75,7 +75,7 @@ def awaited(fitting: Future[list[TargetFit]]) -> list[TargetFit]:
     try:
         return fitting.result(_PATIENCE_SECONDS)
     except TimeoutError:
-        return _unknown("it took too long; `tritonize port` will say what fits")
+        return unknown("it took too long; `tritonize port` will say what fits")
 
 
 def for_every_size(fits: Sequence[TargetFit], target: str) -> list[TableEntry]:
@@ -95,7 +95,7 @@ def as_on(target: str, source: str, generated: Generated) -> str:
     return f"{source}\n{generated.runtime_names['gpu_names']} = lambda device: ({target!r},)\n"
 
 
-def _unknown(reason: str) -> list[TargetFit]:
+def unknown(reason: str) -> list[TargetFit]:
     return [TargetFit(target=target.name, fits=None, reason=reason) for target in TARGETS]
 
 
@@ -115,22 +115,22 @@ def _fit(
         if mended := [t for t in TARGETS if any(entry.gpu == t.name for entry in entries)]:
             results |= {found.target: found for found in port(entries, mended)}
     except TritonizeError as error:
-        return _unknown(_line(error))
-    return [_judged(found, entries) for found in results.values()]
+        return unknown(first_line(error))
+    return [judged(found, entries) for found in results.values()]
 
 
-def _judged(found: PortedTarget, entries: list[TableEntry]) -> TargetFit:
+def judged(found: PortedTarget, entries: list[TableEntry]) -> TargetFit:
     if found.error:
-        return TargetFit(target=found.target, fits=None, reason=_line(found.error))
+        return TargetFit(target=found.target, fits=None, reason=first_line(found.error))
     if found.fits:
         ours = [entry for entry in entries if entry.gpu == found.target]
         return TargetFit(target=found.target, fits=True, entries=ours)
     kernel = found.failing[0]
-    reason = _line(f"{kernel.name}: {kernel.misfits[0].detail}")
+    reason = first_line(f"{kernel.name}: {kernel.misfits[0].detail}")
     return TargetFit(target=found.target, fits=False, reason=reason)
 
 
-def _line(message: object) -> str:
+def first_line(message: object) -> str:
     """Without the place in a temporary file, which would mean nothing to a reader."""
     line = str(message).partition("\n")[0]
     return re.sub(r".*candidate_\w+\.py(:\d+)?: ", "", line).rstrip(".")

@@ -32,6 +32,8 @@ class Generators:
     """Whether the compiler and the library take part. If not, no prompt shows their kernels."""
     transcript: Path | None = None
     """Where prompts and replies are kept, and a run resumes from. None keeps nothing."""
+    insist: bool = False
+    """Ask the model even if another generator's kernel is at the roofline."""
 
     def __post_init__(self) -> None:
         if self.llm is not None and self.command is not None:
@@ -104,4 +106,5 @@ def generators_from(
         tuple(dict.fromkeys(CandidateSpec.parse(os.fspath(file)) for file in files)),
         ours=not kinds or "compiler" in kinds,
         transcript=None if transcript is None else Path(os.path.expanduser(transcript)),
+        insist="llm" in kinds,
     )

@@ -1,12 +1,13 @@
 """The main job, driven from a process that need not import torch."""
 
 import contextlib
+import functools
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
+from tritonize.errors import InputError
 from tritonize.measure import WORKER_ENV
 from tritonize.measure.advice import timing_of
 from tritonize.measure.bench import checked_fields
@@ -27,6 +28,7 @@ from tritonize.records.timing import TRITON, Timing
 from tritonize.records.verdict import Verdict
 from tritonize.search.fitting import Fitter, as_on, awaited, for_every_size
 from tritonize.search.generators import Generators
+from tritonize.search.outcome import Outcome, origin_of
 from tritonize.search.writing import finished, stored_by_content, with_table
 from tritonize.targets import target_named
 from tritonize.verify.checker import Checker
@@ -36,14 +38,6 @@ from tritonize.worker.gpu import gpu_is_likely
 _WORKBENCH = "tritonize.search.workbench"
 _CONTEST_SECONDS = 0.8
 _COMPILE_SECONDS = 600.0
-
-
-@dataclass(frozen=True)
-class Outcome:
-    source: str
-    record: Optimization
-    measurements: list[Measurement]
-    """Empty where nothing was timed, unless `options` were given."""
 
 
 def optimize(
@@ -58,10 +52,37 @@ def optimize(
     options: BenchOptions | None = None,
     generators: Generators | None = None,
 ) -> Outcome:
-    """Compile, tune, check, port and time. The slow preparations all start at once, side by side.
+    """Find the best file that the generators can write.
 
     Given `options`, the contest is run by them, and leaves records whatever the verdict.
     """
+    ours = functools.partial(_compiled, spec, isolate, target, seed, progress, alone, env, options)
+    if not (generators and generators.foreign):
+        return ours()
+    if not isolate:
+        raise InputError(
+            "A model's or a user's kernels run only in workers, so isolate=False cannot go with "
+            "llm, llm_command or candidates."
+        )
+    from tritonize.search.arena import Setting  # The default path has no use for all this.
+    from tritonize.search.tournament import tournament
+
+    contest = options or BenchOptions(seed=seed, seconds=_CONTEST_SECONDS)
+    setting = Setting(spec, target, seed, contest, bool(options), progress, alone, env or {})
+    return tournament(setting, generators, ours)
+
+
+def _compiled(
+    spec: ProblemSpec,
+    isolate: bool,
+    target: str,
+    seed: int,
+    progress: Callable[[str], None],
+    alone: Alone,
+    env: Mapping[str, str] | None,
+    options: BenchOptions | None,
+) -> Outcome:
+    """Compile, tune, check, port and time. The slow preparations all start at once."""
     start, env = time.monotonic(), dict(env or {})
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tritonize-")))
@@ -147,9 +168,8 @@ def optimize(
             run = referee.measure(entrants, {TRITON: known}, alone)
         timing = timing_of(run) if gpu and run and verdict.correct else None
         record = _record(generated, verdict, tuned, fits, timing, time.monotonic() - start)
-    origin = f"the reference in {spec.path.name}" if spec.path else "a reference in PyTorch"
     entries = [*tuned, *(entry for fit in fits for entry in fit.entries)]
-    text = finished(with_table(generated, entries), record, origin)
+    text = finished(with_table(generated, entries), record, origin_of(spec))
     ours = {"source": text, "sha256": text_hash(text)}
     run = [row.model_copy(update=ours) if row.contender == TRITON else row for row in run]
     return Outcome(text, record, run)

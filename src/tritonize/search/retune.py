@@ -13,6 +13,7 @@ from tritonize.measure import WORKER_ENV
 from tritonize.problem.errors import shown
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.retuning import Config, Retuning
+from tritonize.records.stamp import provenance
 from tritonize.search.choosing import Choice, Sample, agreeing, grouped
 from tritonize.search.table import Key, TabledFile
 from tritonize.search.writing import replace_file
@@ -92,6 +93,11 @@ def machine_of(worker: Worker, path: Path) -> dict[str, Any]:
 
 def _read(path: Path) -> TabledFile:
     try:
+        if provenance(path) == "adopted":
+            raise InputError(
+                f"{shown(path)} holds a model's or a user's kernels, and has no table to tune. "
+                "Run `tritonize optimize` on this GPU with it as --candidate."
+            )
         return TabledFile(path.read_bytes(), path)
     except OSError as error:
         raise InputError(f"{shown(path)}: {error.strerror}. Check the path.") from None

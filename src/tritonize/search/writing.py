@@ -12,6 +12,9 @@ from tritonize.records.optimization import Optimization, TableEntry
 from tritonize.records.stamp import checksum, provenance, stamped
 from tritonize.records.timing import Timing
 
+_LONGEST_LIMIT = 300
+_FORWARD_ONLY = "Forward only: under autograd it may drop gradients without an error."
+
 
 def with_table(generated: Generated, entries: Sequence[TableEntry]) -> str:
     """The source, with these configurations in its table."""
@@ -34,6 +37,22 @@ def finished(source: str, record: Optimization, origin: str) -> str:
         "\n".join(record.portability()),
     ]
     return stamped(f"{docstring(paragraphs)}\n\n{source}\n")
+
+
+def finished_foreign(source: str, record: Optimization, origin: str, author: str) -> str:
+    """As `finished`, for code that tritonize only checked. `author` is a sentence."""
+    limits = [f"- {' '.join(str(limit).split())[:_LONGEST_LIMIT]}" for limit in record.limits]
+    paragraphs = [
+        f"{record.name}: {origin} as Triton kernels. {author}",
+        f"{record.checked().summary()} "
+        + ("Gradients were checked too." if record.method.gradients else _FORWARD_ONLY),
+        "It states no domain: nothing is known of other dtypes, ranks or modes than the example's.",
+        "\n".join(["It raised on these inputs:", *limits]) if limits else "",
+        f"Left to PyTorch: {', '.join(record.torch_ops)}." if record.torch_ops else "",
+        _measured(record.timing) if record.timing else "Not timed.",
+        "\n".join(record.portability()),
+    ]
+    return stamped(f"{docstring(paragraphs)}\n\n{source}\n", adopted=True)
 
 
 def _measured(timing: Timing) -> str:
@@ -69,7 +88,7 @@ def require_writable(path: Path, force: bool, reference: Path | None = None) -> 
         whose = provenance(path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Name another file, or pass --force.") from None
-    if whose != "ours":
+    if whose not in ("ours", "adopted"):
         why = (
             "was edited after tritonize wrote it"
             if whose == "edited"

@@ -1,0 +1,19 @@
+"""What a search gives, whoever wrote the file."""
+
+from dataclasses import dataclass
+
+from tritonize.problem.spec import ProblemSpec
+from tritonize.records.measurement import Measurement
+from tritonize.records.optimization import Optimization
+
+
+@dataclass(frozen=True)
+class Outcome:
+    source: str
+    record: Optimization
+    measurements: list[Measurement]
+    """Empty where nothing was timed, unless `options` were given."""
+
+
+def origin_of(spec: ProblemSpec) -> str:
+    return f"the reference in {spec.path.name}" if spec.path else "a reference in PyTorch"
