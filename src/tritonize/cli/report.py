@@ -47,7 +47,7 @@ def report(
     if table:
         write_csv(table, every)
     outcome = Reported(
-        standings=summarize(records).standings,
+        **dict(summarize(records)),
         measurements=len(every),
         output=str(output) if output else None,
         csv=str(table) if table else None,

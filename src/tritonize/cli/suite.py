@@ -35,6 +35,29 @@ def suite(
             metavar="DIR", help="Do not generate: check and time <name>_triton.py or <name>.py."
         ),
     ] = None,
+    llm: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PROVIDER:MODEL",
+            help="Compare this model too: anthropic:MODEL or openai:MODEL. May be repeated.",
+        ),
+    ] = None,
+    llm_command: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CMD", help="The same for a program that reads a prompt and prints a reply."
+        ),
+    ] = None,
+    rounds: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="A model's rounds of feedback a problem.  [default: 3]"),
+    ] = None,
+    samples: Annotated[
+        int | None, typer.Option(metavar="N", help="A model's replies a round.  [default: 1]")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="The most that one model spends on one problem.")
+    ] = None,
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
@@ -79,10 +102,12 @@ def suite(
     """Generate, check and time many problems, and report on them. It resumes where it stopped."""
     from tritonize.cli.output import show
     from tritonize.suite.discover import discover
+    from tritonize.suite.models import with_writers, writers_from
     from tritonize.suite.outcome import suite_report
     from tritonize.suite.progress import Progress
     from tritonize.suite.run import Plan, run_suite
     from tritonize.suite.task import Method
+    from tritonize.worker.sandbox import sandboxed
 
     given = {"exact_shapes": exact_shapes, "finite": finite, "rtol": rtol, "atol": atol}
     checking = tuple((name, x) for name, x in given.items() if x is not None and x is not False)
@@ -105,6 +130,15 @@ def suite(
             "Generated kernels cannot be timed on a CPU. Add --candidates DIR to time your own "
             "PyTorch code there, or leave out --device."
         )
+    if (llm or llm_command) and (ray is not None or candidates):
+        raise InputError(
+            "Models cannot be compared on Ray, since no key is ever sent to a cluster. Leave out "
+            "--ray, and run it on a machine with GPUs."
+            if ray is not None
+            else "--candidates takes the place of every generator. Give the models a run of their "
+            "own: the same folder will show both."
+        )
+    writers = writers_from(llm or [], llm_command or [], output, rounds, samples, max_tokens)
     seconds = math.inf if budget is None else budget
     plan = Plan(output, problem_timeout, seconds, jobs, ray, retry_failed, table)
     found = discover(paths or [], method, only or [], candidates)
@@ -113,8 +147,12 @@ def suite(
         names = ", ".join(file.name for file in found.skipped[:10])
         more = f" and {len(found.skipped) - 10:,} more" * (len(found.skipped) > 10)
         progress.note(f"Passed over, for want of get_inputs(): {names}{more}.")
+    for number, writer in enumerate(writers[len(llm or []) :], 1):
+        progress.note(f"--llm-command {number} is called {writer.name}.")
+    if writers:
+        progress.note(sandboxed().note)
     # A scheduler's warning is as good as Ctrl-C: there is still time to write the page.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    outcome = run_suite(found.tasks, plan, progress)
+    outcome = run_suite(with_writers(found.tasks, writers), plan, progress)
     show(outcome, suite_report(outcome), as_json)
     raise typer.Exit(_INTERRUPTED if outcome.ending == "interrupted" else int(not outcome.passed))

@@ -58,6 +58,34 @@ class Case(Record):
         return self.problem, tuple(self.inputs), self.tf32, self.autocast, self.eval
 
 
+class Judged(Record):
+    """One reply of a model."""
+
+    round: int
+    sample: int
+    verdict: str
+    """As in an attempt of `optimize`."""
+
+
+class Effort(Record):
+    """How a language model came to its file, or to none."""
+
+    pattern: str = ""
+    """The kind of problem, such as "reduction"."""
+    rounds: int
+    samples: int
+    max_tokens: int | None = None
+    """These three are what it was allowed."""
+    replies: list[Judged] = []
+    input_tokens: int = 0
+    output_tokens: int = 0
+    estimated: bool = False
+    stopped: str = ""
+    sandboxed: bool | None = None
+    unanswered: str | None = None
+    """What ended the run that was not the model's doing. Such a record counts in no share."""
+
+
 class Measurement(Record):
     """It has either a `gap` or its times. Times are in microseconds."""
 
@@ -84,6 +112,8 @@ class Measurement(Record):
     """The text of a generated file."""
     torch_ops: list[str] = []
     """What a candidate leaves to PyTorch."""
+    llm: Effort | None = None
+    """Where the contender is a language model."""
 
     gap: str | None = None
     """Why it was not timed."""
@@ -102,6 +132,10 @@ class Measurement(Record):
     flags: list[Flag] = []
     notes: list[str] = []
     """What may have disturbed the run, such as throttling or another process."""
+
+    @property
+    def unanswered(self) -> str | None:
+        return self.llm.unanswered if self.llm else None
 
     @property
     def trusted(self) -> bool:

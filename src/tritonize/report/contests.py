@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tritonize.measure.estimate import Outcome, compare
-from tritonize.records.measurement import BASELINES, Case, Measurement
+from tritonize.records.measurement import BASELINES, Case, Checked, Measurement
 from tritonize.records.store import device_of, is_time, latest, moment
 from tritonize.records.timing import EAGER, Estimate
 
@@ -61,6 +61,11 @@ def time_of(record: Measurement | None, clock: Clock = "device") -> Estimate | N
     if (low, high) == (time.low, time.high):
         return time
     return time.model_copy(update={"low": low, "high": high})
+
+
+def verdict_of(record: Measurement) -> Checked:
+    """Wrong results while it was timed outweigh a check that it passed before."""
+    return "wrong" if any(flag.kind == "outputs" for flag in record.flags) else record.checked
 
 
 def entries(records: Iterable[Measurement], among: Sequence[Measurement]) -> list[Entry]:

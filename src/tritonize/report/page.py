@@ -17,6 +17,9 @@ from tritonize.report import wording
 from tritonize.report.contests import Contest, contenders_of, contests_by_device
 from tritonize.report.drawing import Look, looks_of
 from tritonize.report.figures import MAX_CONTENDERS, Gallery, galleries_of
+from tritonize.report.model_tables import out_of, replies_of, tokens
+from tritonize.report.models import LEGEND as MODELS_LEGEND
+from tritonize.report.models import ModelComparison, models_on
 from tritonize.report.ranking import Place, ranking_of
 from tritonize.report.summary import LEGEND, Standing, failures_of, standings_of
 from tritonize.report.templating import rendered
@@ -31,6 +34,7 @@ class _Device:
     name: str
     timed: bool
     standings: list[Standing]
+    models: ModelComparison | None
     looks: dict[str, Look]
     galleries: list[Gallery]
     omitted: str
@@ -53,7 +57,7 @@ def render_page(measurements: Sequence[Measurement]) -> str:
     dates = sorted({moment(record).date().isoformat() for record in shown} - {"0001-01-01"})
     return rendered(
         "page.html",
-        [failures_of],
+        [failures_of, out_of, replies_of, tokens],
         devices=[_device(index, *item) for index, item in enumerate(by_device.items())],
         problems=list(dict.fromkeys(record.case.problem for record in shown)),
         records=len(shown),
@@ -64,6 +68,7 @@ def render_page(measurements: Sequence[Measurement]) -> str:
         setups=_setups(shown),
         sources=_sources(shown),
         legend=LEGEND,
+        models_legend=MODELS_LEGEND,
     )
 
 
@@ -89,6 +94,7 @@ def _device(index: int, name: str, contests: list[Contest]) -> _Device:
         name=name,
         timed=kind != "none",
         standings=standings_of(name, contests),
+        models=models_on(name, contests),
         looks=looks,
         galleries=galleries,
         omitted=omitted,
@@ -97,7 +103,7 @@ def _device(index: int, name: str, contests: list[Contest]) -> _Device:
 
 
 def _is_troubled(record: Measurement) -> bool:
-    if record.checked in ("wrong", "unverifiable") or record.flags:
+    if record.checked in ("wrong", "unverifiable") or record.flags or record.unanswered:
         return True
     if record.machine.kind == "none" and record.checked in ("correct", "baseline"):
         return False

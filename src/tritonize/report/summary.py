@@ -2,22 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from statistics import geometric_mean
 
+from pydantic import Field
 from rich.console import RenderableType
 from rich.text import Text
 
-from tritonize.records.measurement import AUTOTUNED, BASELINES, Checked, Measurement
+from tritonize.records.measurement import AUTOTUNED, BASELINES, Measurement
 from tritonize.records.timing import COMPILED, EAGER, Record
 from tritonize.report.columns import Columns
 from tritonize.report.contests import (
     Contest,
     Entry,
-    Ratio,
     contenders_of,
     contests_by_device,
     time_of,
+    verdict_of,
 )
+from tritonize.report.model_tables import models_report
+from tritonize.report.models import ModelComparison, models_on
+from tritonize.report.scores import Against, against
 from tritonize.report.wording import counted, factor, percent, printable
 
 LEGEND = (
@@ -25,23 +28,6 @@ LEGEND = (
     "time; a tie is no win. A geometric mean covers only the correct problems in which both sides "
     "have a trusted time."
 )
-
-
-class Against(Record):
-    """One candidate against one baseline. Figures are of device time unless they say wall."""
-
-    baseline: str
-    fast_1: float
-    """The share of all problems that are correct, and faster by more than the noise."""
-    fast_1_2: float
-    geomean: float | None
-    compared: int
-    """How many problems `geomean` covers: `wins`, `ties` and `losses` together."""
-    wins: int
-    ties: int
-    losses: int
-    wall_geomean: float | None
-    wall_compared: int
 
 
 class Standing(Record):
@@ -60,6 +46,8 @@ class Standing(Record):
 
 class Summary(Record):
     standings: list[Standing]
+    models: list[ModelComparison] = Field(default_factory=list)
+    """One for each device on which language models took part."""
 
 
 class Reported(Summary):
@@ -73,12 +61,10 @@ class Reported(Summary):
 
 def summarize(measurements: Sequence[Measurement]) -> Summary:
     """Pass every record: the newest count, each against the baselines of its own run."""
+    devices = contests_by_device(measurements).items()
     return Summary(
-        standings=[
-            standing
-            for device, contests in contests_by_device(measurements).items()
-            for standing in standings_of(device, contests)
-        ]
+        standings=[standing for device in devices for standing in standings_of(*device)],
+        models=[models for device in devices if (models := models_on(*device))],
     )
 
 
@@ -88,16 +74,18 @@ def standings_of(device: str, contests: Sequence[Contest]) -> list[Standing]:
     entered: dict[str, list[Entry]] = {name: [] for name in names}
     for contest in contests:
         for name, entry in contest.entries.items():
-            entered[name].append(entry)
+            if not entry.record.unanswered:
+                entered[name].append(entry)
+    # A model is judged on what it answered: a provider's failure is no wrong kernel.
     return [
-        _standing(device, own, len(contests), baselines)
+        _standing(device, own, len(own if own[0].record.llm else contests), baselines)
         for name, own in entered.items()
-        if name not in BASELINES
+        if own and name not in BASELINES
     ]
 
 
 def _standing(device: str, entries: list[Entry], problems: int, baselines: list[str]) -> Standing:
-    correct = [entry for entry in entries if _verdict(entry.record) == "correct"]
+    correct = [entry for entry in entries if verdict_of(entry.record) == "correct"]
     failures = Counter(filter(None, (_failure(entry.record) for entry in entries)))
     if len(entries) < problems:
         failures["missing"] = problems - len(entries)
@@ -109,17 +97,12 @@ def _standing(device: str, entries: list[Entry], problems: int, baselines: list[
         correct=len(correct),
         share_correct=len(correct) / problems,
         failures=dict(failures.most_common()),
-        against=[_against(name, correct, problems) for name in baselines] if timed else [],
+        against=[against(name, correct, problems) for name in baselines] if timed else [],
     )
 
 
-def _verdict(record: Measurement) -> Checked:
-    """Wrong results while it was timed outweigh a check that it passed before."""
-    return "wrong" if any(flag.kind == "outputs" for flag in record.flags) else record.checked
-
-
 def _failure(record: Measurement) -> str | None:
-    if (verdict := _verdict(record)) in ("wrong", "unverifiable"):
+    if (verdict := verdict_of(record)) in ("wrong", "unverifiable"):
         return verdict
     if record.checked != "correct":
         return "failed" if record.gap else "unchecked"
@@ -128,36 +111,20 @@ def _failure(record: Measurement) -> str | None:
     return None if time_of(record) or record.machine.kind == "none" else "not timed"
 
 
-def _against(baseline: str, correct: list[Entry], problems: int) -> Against:
-    ratios = [ratio for entry in correct if (ratio := entry.speedup(baseline))]
-    walls = [ratio for entry in correct if (ratio := entry.speedup(baseline, "wall"))]
-    wins = [ratio for ratio in ratios if ratio.outcome == "faster"]
-    return Against(
-        baseline=baseline,
-        fast_1=len(wins) / problems,
-        fast_1_2=sum(ratio.value > 1.2 for ratio in wins) / problems,
-        geomean=_mean(ratios),
-        compared=len(ratios),
-        wins=len(wins),
-        ties=sum(ratio.outcome == "tie" for ratio in ratios),
-        losses=sum(ratio.outcome == "slower" for ratio in ratios),
-        wall_geomean=_mean(walls),
-        wall_compared=len(walls),
-    )
-
-
-def _mean(ratios: list[Ratio]) -> float | None:
-    return geometric_mean(ratio.value for ratio in ratios) if ratios else None
-
-
 def failures_of(standing: Standing) -> str:
     return ", ".join(f"{count:,} {cause}" for cause, count in standing.failures.items())
 
 
 def summary_report(summary: Summary) -> Iterator[RenderableType]:
-    if not summary.standings:
+    compared = {
+        (m.device, score.contender, score.problems) for m in summary.models for score in m.scores
+    }
+    standings = [
+        s for s in summary.standings if (s.device, s.contender, s.problems) not in compared
+    ]
+    if not (standings or summary.models):
         yield Text("There is no candidate to summarise.")
-    for index, standing in enumerate(summary.standings):
+    for index, standing in enumerate(standings):
         if index:
             yield ""
         where = f"on {standing.device}" if standing.against else "without a GPU"
@@ -169,6 +136,10 @@ def summary_report(summary: Summary) -> Iterator[RenderableType]:
         if standing.failures:
             yield Text(f"Counted as failures: {failures_of(standing)}.", "yellow")
         yield _table(standing) if standing.against else Text("Nothing was timed.")
+    for index, models in enumerate(summary.models):
+        if index or standings:
+            yield ""
+        yield from models_report(models)
     if any(standing.against for standing in summary.standings):
         yield from ("", Text(LEGEND, "dim"))
 

@@ -74,6 +74,11 @@ def _row(entry: Entry) -> dict[str, object]:
         "date": record.date,
         "reference_sha256": case.sha256,
         "candidate_sha256": record.sha256,
+        "pattern": record.llm and record.llm.pattern,
+        "replies": record.llm and " ".join(reply.verdict for reply in record.llm.replies),
+        "input_tokens": record.llm and record.llm.input_tokens,
+        "output_tokens": record.llm and record.llm.output_tokens,
+        "unanswered": record.unanswered,
     }
 
 

@@ -81,6 +81,8 @@ def absence(record: Measurement | None) -> str | None:
 
     if record is None:
         return "not measured"
+    if record.unanswered and record.checked != "correct":
+        return "no answer"
     if record.checked == "wrong":
         return "wrong"
     if record.flags:
@@ -92,5 +94,5 @@ def absence(record: Measurement | None) -> str | None:
 
 def reasons(record: Measurement) -> list[str]:
     """All that the record says about why it has no time to believe."""
-    gap = [record.gap] if record.gap else []
+    gap = list(dict.fromkeys(filter(None, [record.unanswered, record.gap])))
     return gap + [f"{flag.kind}: {flag.detail}" for flag in record.flags]

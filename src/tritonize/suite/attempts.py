@@ -15,7 +15,7 @@ from tritonize.worker import Worker
 
 def generated(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
     outcome = optimize(
-        _spec(hooks, task),
+        spec_of(hooks, task),
         seed=task.method.seed,
         target=task.method.target,
         progress=hooks.progress,
@@ -28,7 +28,7 @@ def generated(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
         run = [_without_kernel(m) if m.contender == TRITON else m for m in run]
     # The tuner and the checker pass over what does not fit, which must not depend on neighbours.
     untuned = record.timed and bool(record.kernels) and not record.tuned
-    return _result(hooks, task, run, untuned or short_of_memory(record.method.notes))
+    return result_of(hooks, task, run, untuned or short_of_memory(record.method.notes))
 
 
 def measured(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
@@ -37,14 +37,14 @@ def measured(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
     if task.candidate:
         entrants[CANDIDATE] = CandidateSpec(task.candidate.on_disk(hooks.folder / "candidate"))
     run = bench(
-        _spec(hooks, task),
+        spec_of(hooks, task),
         entrants,
         task.method.bench_options(),
         progress=hooks.progress,
         alone=hooks.alone,
         env=env,
     )
-    return _result(hooks, task, run, False)
+    return result_of(hooks, task, run, False)
 
 
 def described(hooks: Hooks, device: str, env: Mapping[str, str]) -> Machine:
@@ -53,7 +53,7 @@ def described(hooks: Hooks, device: str, env: Mapping[str, str]) -> Machine:
         return worker.call("tritonize.measure.describe:machine", device)
 
 
-def _spec(hooks: Hooks, task: Task) -> ProblemSpec:
+def spec_of(hooks: Hooks, task: Task) -> ProblemSpec:
     path = task.reference.on_disk(hooks.folder / "problem")
     return ProblemSpec(path, task.function, settings=task.method.settings)
 
@@ -70,7 +70,7 @@ def _without_kernel(record: Measurement) -> Measurement:
     )
 
 
-def _result(hooks: Hooks, task: Task, run: Iterable[Measurement], crowded: bool) -> Result:
+def result_of(hooks: Hooks, task: Task, run: Iterable[Measurement], crowded: bool) -> Result:
     run = [m.model_copy(update={"gap": m.gap and without_folder(m.gap, hooks.folder)}) for m in run]
     said = [text for m in run for text in (m.gap or "", *m.notes)]
     return Result(task, run, crowded or short_of_memory(said))

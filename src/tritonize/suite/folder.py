@@ -16,6 +16,7 @@ from tritonize.suite.task import Result, Task
 
 REPORT = "report.html"
 KERNELS = "kernels"
+MODELS = "models"
 
 Run = list[Measurement]
 
@@ -56,9 +57,13 @@ def whole_runs(folder: Path, warn: Callable[[str], None]) -> list[Run]:
 def finished(
     tasks: Sequence[Task], machines: Sequence[Machine], runs: Iterable[Run]
 ) -> dict[str, Result]:
-    """By name, the last stored run of each task that has one on any of these machines."""
+    """By label, the last stored run of each task that has one on any of these machines.
+
+    One that a model's provider cut short is not finished.
+    """
     by_key = {task.key(machine): task for task in tasks for machine in machines}
-    return {task.name: Result(task, run) for run in runs if (task := by_key.get(run[0].task))}
+    last = {task.label: Result(task, run) for run in runs if (task := by_key.get(run[0].task))}
+    return {label: result for label, result in last.items() if not result.entrant.unanswered}
 
 
 def current(runs: Iterable[Run]) -> list[Measurement]:
@@ -77,11 +82,14 @@ def keep_kernel(folder: Path, result: Result, warn: Callable[[str], None]) -> Pa
     """Make the task's generated file that of this result. A file that was edited stays."""
     if not result.task.method.generate:
         return None
-    path = folder / KERNELS / f"{result.task.name}_triton.py"
+    writer = result.task.writer
+    kernels = Path(MODELS, writer.folder.name) if writer else KERNELS
+    path = folder / kernels / f"{result.task.name}_triton.py"
     source = result.entrant.source if result.entrant.checked == "correct" else None
     try:
         if source is None:
-            if path.is_file() and provenance(path) == "ours":
+            stale = path.is_file() and not result.entrant.unanswered
+            if stale and provenance(path) in ("ours", "adopted"):
                 path.unlink()  # It is of a problem that has since changed.
             return None
         if not path.is_file() or path.read_bytes() != source.encode():

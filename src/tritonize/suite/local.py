@@ -42,7 +42,7 @@ def run_locally(
         for result in results:
             if result.crowded and shared:
                 listener.step(result.task, "")
-                listener.note(f"{result.task.name} ran out of memory, and will run on its own.")
+                listener.note(f"{result.task.label} ran out of memory, and will run on its own.")
                 crowded.append(result.task)
             else:
                 yield result

@@ -18,6 +18,13 @@ _described: dict[str, Machine] = {}
 
 def perform(task: Task, lane: Lane, watch: Watch) -> Result:
     """Raises only `Stopped`."""
+    if task.writer:
+        try:
+            patient = replace(watch, timeout=task.writer.seconds(watch.timeout))
+            result = isolated("tritonize.suite.asking:written", (task, lane.env), patient)
+        except TritonizeError as error:
+            return not_run(task, lane, watch, str(error))
+        return _labelled(task, lane.machine, result.run, result.crowded)
     stem = task.name.rpartition("/")[2]
     cause = f"There is no candidate: found neither {stem}_triton.py nor {stem}.py."
     if task.method.generate or task.candidate:
@@ -44,6 +51,12 @@ def perform(task: Task, lane: Lane, watch: Watch) -> Result:
     return _labelled(task, lane.machine, [*baselines.run, failure], crowded)
 
 
+def not_run(task: Task, lane: Lane, watch: Watch, cause: str) -> Result:
+    """For a model's task. Its baselines are in the run of our own generators."""
+    result = failed(task, _machine(lane, task.method.device, watch), cause, lane.machine)
+    return replace(result, crowded=short_of_memory([cause]))
+
+
 def failed(task: Task, machine: Machine, cause: str, keyed_to: Machine) -> Result:
     """A run of one record, for a task of which not even the baselines could be had."""
     settings = task.method.settings
@@ -58,9 +71,10 @@ def failed(task: Task, machine: Machine, cause: str, keyed_to: Machine) -> Resul
         ),
         machine=machine,
         seed=task.method.seed,
-        contender=task.method.contender,
+        contender=task.contender,
         checked="unchecked",
         gap=cause,
+        llm=task.writer and task.writer.effort(unanswered=cause),
     )
     return Result(task, [record])
 

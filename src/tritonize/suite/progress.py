@@ -37,7 +37,7 @@ class Progress:
 
     def step(self, task: Task, step: str) -> None:
         with self._lock:
-            self._steps[task.name] = step
+            self._steps[task.label] = step
 
     def note(self, text: str) -> None:
         self._console.print(Text(printable(text)), soft_wrap=True)
@@ -45,7 +45,7 @@ class Progress:
     def finished(self, result: Result) -> None:
         self.step(result.task, "")
         self._done += 1
-        self.note(f"[{self._done}/{self._total}] {result.task.name}: {outcome_of(result)}")
+        self.note(f"[{self._done}/{self._total}] {result.task.label}: {outcome_of(result)}")
 
     def _view(self) -> Group:
         with self._lock:
@@ -59,9 +59,13 @@ def outcome_of(result: Result) -> str:
     entrant = result.entrant
     if result.failure:
         word = entrant.checked if entrant.checked in ("wrong", "unverifiable") else "failed"
+        word = "no answer" if entrant.unanswered else word
         cause = shortened(result.failure.strip().partition("\n")[0], _LONGEST_CAUSE)
         return cause if cause.lower().startswith(word) else f"{word}. {cause}"
     parts = ["correct"]
+    if entrant.llm:
+        rounds = [reply.round for reply in entrant.llm.replies if reply.verdict == "correct"]
+        parts = [f"correct in round {min(rounds, default=1)}"]
     if entrant.device_us:
         parts.append(f"{microseconds(entrant.device_us.median)} us")
     entry = Entry(entrant, {record.contender: record for record in result.run})

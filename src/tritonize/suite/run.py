@@ -19,6 +19,7 @@ from tritonize.report.wording import counted
 from tritonize.suite import folder
 from tritonize.suite.lanes import local_lanes
 from tritonize.suite.local import run_locally
+from tritonize.suite.models import giving_up
 from tritonize.suite.outcome import Ending, Problem, SuiteOutcome
 from tritonize.suite.perform import perform
 from tritonize.suite.progress import Progress
@@ -69,30 +70,30 @@ def run_suite(tasks: Sequence[Task], plan: Plan, progress: Progress) -> SuiteOut
                 name: folder.keep_kernel(plan.output, result, progress.note)
                 for name, result in results.items()
             }
-            todo = [task for task in tasks if task.name not in results]
-            progress.note(_opening(len(tasks), resumed, machines, seats))
+            todo = [task for task in tasks if task.label not in results]
+            progress.note(_opening(tasks, resumed, machines, seats))
             ending: Ending = "finished"
             try:
                 with progress.counting(resumed, len(tasks)), contextlib.closing(run(todo)) as new:
                     for result in new:
                         store.append(plan.output / store.RESULTS, result.run)
-                        name = result.task.name
+                        name = result.task.label
                         results[name] = result
                         files[name] = folder.keep_kernel(plan.output, result, progress.note)
                         runs.append(result.run)
                         progress.finished(result)
             except KeyboardInterrupt:
                 ending = "interrupted"
-        left = [task.name for task in tasks if task.name not in results]
+        left = [task.label for task in tasks if task.label not in results]
         if left and ending == "finished":
             ending = "budget" if time.monotonic() >= start + plan.budget else "no-nodes"
-        done = [results[task.name] for task in tasks if task.name in results]
+        done = [results[task.label] for task in tasks if task.label in results]
         # This command's runs first for their order on the page, and last so that they count.
         own = [result.run for result in done]
         _draw(plan, [*own, *runs, *own])
     return SuiteOutcome(
-        standings=summarize([record for run in own for record in run]).standings,
-        problems=[Problem.of(result, files.get(result.task.name)) for result in done],
+        **dict(summarize([record for run in own for record in run])),
+        problems=[Problem.of(result, files.get(result.task.label)) for result in done],
         resumed=resumed,
         left=left,
         ending=ending,
@@ -109,11 +110,11 @@ def _pool(
 ) -> Iterator[tuple[list[Machine], int, Runner]]:
     """The machines that may run a task, how many run at once, and the function that runs them."""
     if plan.ray is None:
-        lanes = local_lanes(device, plan.jobs)
+        lanes, patient = local_lanes(device, plan.jobs), giving_up(perform)
         yield (
             [lane.machine for lane in lanes],
             sum(lane.jobs for lane in lanes),
-            lambda tasks: run_locally(tasks, lanes, perform, progress, plan.timeout, deadline),
+            lambda tasks: run_locally(tasks, lanes, patient, progress, plan.timeout, deadline),
         )
         return
     from tritonize.suite.cluster import connected, run_on_cluster  # It imports Ray.
@@ -126,8 +127,11 @@ def _pool(
         )
 
 
-def _opening(total: int, resumed: int, machines: Sequence[Machine], seats: int) -> str:
-    problems = counted(total, "problem") + f", of which {resumed:,} stored" * bool(resumed)
+def _opening(tasks: Sequence[Task], resumed: int, machines: Sequence[Machine], seats: int) -> str:
+    problems = counted(sum(not task.writer for task in tasks), "problem")
+    if models := {task.contender for task in tasks if task.writer}:
+        problems += f" for {counted(len(models), 'model')} and our generators: {len(tasks):,} runs"
+    problems += f", of which {resumed:,} stored" * bool(resumed)
     if all(machine.kind == "none" for machine in machines):
         return f"{problems}; {seats} at a time. There is no GPU, so nothing will be timed."
     names = Counter(machine.device or "no GPU" for machine in machines)

@@ -4,12 +4,14 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tritonize.measure import OUT_OF_MEMORY
 from tritonize.measure.options import BenchOptions
 from tritonize.problem.spec import Settings
-from tritonize.records.measurement import Machine, Measurement
+from tritonize.records.measurement import Effort, Machine, Measurement
 from tritonize.records.timing import TRITON
+from tritonize.search.generators import Generators
 from tritonize.suite.sources import Sources
 from tritonize.version import __version__
 
@@ -52,15 +54,51 @@ class Method:
 
 
 @dataclass(frozen=True)
+class Writer:
+    """A language model that takes part. It holds no key: the task's process finds that itself."""
+
+    name: str
+    identity: str
+    """A hash of the model and its server, or of the whole command."""
+    generators: Generators
+    folder: Path
+    """For its files and transcripts."""
+    reply_seconds: float
+
+    @property
+    def allowed(self) -> dict[str, object]:
+        return {x: getattr(self.generators, x) for x in ("rounds", "samples", "max_tokens")}
+
+    def effort(self, **fields: object) -> Effort:
+        return Effort.model_validate(self.allowed | fields)
+
+    def seconds(self, for_one_file: float) -> float:
+        """The limit on a task, which waits for each reply and examines it, and then the best."""
+        replies = self.generators.rounds * self.generators.samples
+        return (replies + 1) * for_one_file + replies * self.reply_seconds
+
+
+@dataclass(frozen=True)
 class Task:
     name: str
-    """Unique in the suite: a relative path without `.py`."""
+    """Unique among the suite's problems: a relative path without `.py`."""
     problem: str
     """The name in the records, which the sizes of a built-in problem share."""
     reference: Sources
     function: str | None = None
     candidate: Sources | None = None
     method: Method = Method()
+    writer: Writer | None = None
+    """The model that writes the file, in place of our own generators."""
+
+    @property
+    def contender(self) -> str:
+        return self.writer.name if self.writer else self.method.contender
+
+    @property
+    def label(self) -> str:
+        """Unique among the suite's tasks."""
+        return f"{self.name} by {self.writer.name}" if self.writer else self.name
 
     def key(self, machine: Machine) -> str:
         """`name@hash`. A stored run with this key need not be made again."""
@@ -74,13 +112,18 @@ class Task:
             machine.device,
             machine.threads,
             *(machine.versions.get(package) for package in ("torch", "triton")),
+            *(
+                [self.writer.name, self.writer.identity, *self.writer.allowed.values()]
+                if self.writer
+                else []
+            ),
         )
         return f"{self.name}@{hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
 
 
 @dataclass(frozen=True)
 class Result:
-    """A task's one run. However it went, one record is that of the method's contender."""
+    """A task's one run. However it went, one record is that of the task's contender."""
 
     task: Task
     run: list[Measurement]
@@ -89,12 +132,14 @@ class Result:
 
     @property
     def entrant(self) -> Measurement:
-        return next(m for m in self.run if m.contender == self.task.method.contender)
+        return next(m for m in self.run if m.contender == self.task.contender)
 
     @property
     def failure(self) -> str | None:
         """None if the file is correct and, where there was a device, believably timed."""
         entrant = self.entrant
+        if entrant.unanswered:
+            return entrant.unanswered
         if entrant.flags:
             return entrant.flags[0].detail
         if entrant.checked == "correct" and (entrant.trusted or entrant.machine.kind == "none"):
