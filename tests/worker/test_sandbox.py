@@ -158,6 +158,8 @@ def test_a_confined_worker_answers_and_fails_like_any_other(sandbox, tmp_path, m
     with started[0] as worker:
         environments = "[open(f'/proc/{p}/environ').read() for p in (1, 2)]"
         assert KEY not in str(worker.call("builtins:eval", environments))
+        assert worker.call("numpy:median", [1.0, 2.0]) == 1.5
+        assert worker.call("torch:Size", [2, 3]) == (2, 3)
         with pytest.raises(InputError, match="sm_1"):
             worker.call("tritonize.targets:target_named", "sm_1")
         with pytest.raises(WorkerError, match=r"died of signal 11 \(Segmentation"):

@@ -1,6 +1,7 @@
 """Language models as contenders: each gets a task of its own for every problem."""
 
 import hashlib
+import os
 import re
 import threading
 from collections import Counter
@@ -29,16 +30,16 @@ def writers_from(
     max_tokens: int | None = None,
 ) -> list[Writer]:
     """Raises InputError for a bad name or limit, or a missing key. Nothing is asked."""
-    limits = {"rounds": rounds, "samples": samples, "max_tokens": max_tokens}
+    limits = rounds, samples, max_tokens
     named = [*((llm, None) for llm in llms), *((None, command) for command in commands)]
     if not named:
-        generators_from(None, None, None, None, **limits)  # It refuses limits without a model.
+        generators_from(None, None, None, None, *limits)  # It refuses limits without a model.
         return []
-    from tritonize.llm.providers import TIMEOUT, connect
+    from tritonize.llm.providers import REPLY_SECONDS, connect
 
     writers: dict[str, Writer] = {}
     for llm, command in named:
-        generators = generators_from(llm, command, "llm", None, **limits)
+        generators = generators_from(llm, command, "llm", None, *limits)
         model = connect(llm, command)
         model.close()
         identity = _hash(getattr(model, "identity", model.name))
@@ -47,7 +48,8 @@ def writers_from(
         if name in writers:
             raise InputError(f"{name} is named twice. For more replies, give --samples.")
         folder = output.absolute() / MODELS / _folder_name(name)
-        writers[name] = Writer(name, identity, generators, folder, TIMEOUT)
+        seconds = float(os.environ.get("TRITONIZE_REPLY_SECONDS", "").strip() or REPLY_SECONDS)
+        writers[name] = Writer(name, identity, generators, folder, seconds)
     return list(writers.values())
 
 

@@ -74,7 +74,7 @@ def failed(task: Task, machine: Machine, cause: str, keyed_to: Machine) -> Resul
         contender=task.contender,
         checked="unchecked",
         gap=cause,
-        llm=task.writer and task.writer.effort(unanswered=cause),
+        llm=task.writer.effort(unanswered=cause) if task.writer else None,
     )
     return Result(task, [record])
 

@@ -58,7 +58,7 @@ def outcome_of(result: Result) -> str:
     """One line."""
     entrant = result.entrant
     if result.failure:
-        word = entrant.checked if entrant.checked in ("wrong", "unverifiable") else "failed"
+        word: str = entrant.checked if entrant.checked in ("wrong", "unverifiable") else "failed"
         word = "no answer" if entrant.unanswered else word
         cause = shortened(result.failure.strip().partition("\n")[0], _LONGEST_CAUSE)
         return cause if cause.lower().startswith(word) else f"{word}. {cause}"

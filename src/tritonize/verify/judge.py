@@ -135,6 +135,7 @@ class Judge:
 
     def rule(self, recipe: Recipe, observation: bytes, counts: bool = True) -> Ruling:
         """`counts` is off for runs that are no evidence for the candidate, as when shrinking."""
+        seen: Observation | None
         try:
             if self._sandbox_folder:
                 seen = transfer.unpacked_warily(observation, self._sandbox_folder)

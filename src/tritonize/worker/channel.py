@@ -1,12 +1,13 @@
 """Messages over a socket. Tensors and arrays travel beside the pickle, without being copied."""
 
+import io
 import pickle
 import socket
 import struct
 from collections.abc import Sequence
 from typing import Any
 
-from tritonize.problem.pickling import dumps
+from tritonize.problem.pickling import Pickler
 from tritonize.worker.distrust import RefusedError
 
 _SIZE = struct.Struct("<Q")
@@ -15,10 +16,11 @@ _MOST_PARTS, _MOST_BYTES = 1 << 16, 4 << 30
 Message = Sequence[bytes | bytearray | memoryview]
 
 
-def encode(value: object) -> Message:
+def encode(value: object, pickler: type[Pickler] = Pickler) -> Message:
     buffers: list[pickle.PickleBuffer] = []
-    head = dumps(value, buffers)
-    return [head, *(buffer.raw() for buffer in buffers)]
+    head = io.BytesIO()
+    pickler(head, buffers).dump(value)
+    return [head.getvalue(), *(buffer.raw() for buffer in buffers)]
 
 
 def decode(message: Message) -> Any:

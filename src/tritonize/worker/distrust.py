@@ -1,21 +1,24 @@
 """Unpickle what untrusted code sent. An ordinary pickle may call any function that it names."""
 
+import collections
 import dataclasses
 import enum
 import importlib
 import io
 import pickle
 import re
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from tritonize.errors import TritonizeError
+from tritonize.problem.pickling import Pickler
 
 Finder = Callable[[str, str], Any]
 """From a module and a name to what a pickle may use under that name, or else None."""
 
 _STANDARD = {
-    "builtins": ("complex", "range", "slice"),
+    "builtins": ("bool", "int", "float", "complex", "str", "tuple", "dict", "slice"),
     "collections": ("Counter", "OrderedDict"),
     "pathlib": ("PosixPath",),
     "pathlib._local": ("PosixPath",),
@@ -52,6 +55,20 @@ def loads(data: Any, buffers: Iterable[Any] = (), finder: Finder = plain_data) -
         raise RefusedError(f"it cannot be read ({type(error).__name__})") from None
 
 
+class PlainPickler(Pickler):
+    """For the confined side. What merely stands for a plain value is sent as that value."""
+
+    def reducer_override(self, value: Any) -> Any:
+        numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+        if numpy and isinstance(value, numpy.number | numpy.bool_ | numpy.str_):
+            return type(value.item()), (value.item(),)
+        if torch and isinstance(value, torch.Size):
+            return tuple, (list(value),)
+        if isinstance(value, collections.defaultdict):
+            return dict, (dict(value),)
+        return super().reducer_override(value)
+
+
 def _is_record(kind: type) -> bool:
     is_model = hasattr(kind, "__pydantic_fields__")
     return is_model or dataclasses.is_dataclass(kind) or issubclass(kind, TritonizeError)
@@ -71,6 +88,6 @@ class _Unpickler(pickle._Unpickler):
     def _build(self) -> None:
         if not _is_record(type(self.stack[-2])):
             raise RefusedError("it alters something other than a record")
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)  # type: ignore[arg-type]
 
     dispatch: ClassVar[dict[int, Any]] = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _build}

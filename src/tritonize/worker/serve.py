@@ -3,13 +3,17 @@
 import contextlib
 import faulthandler
 import importlib
+import os
 import pkgutil
 import socket
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from tritonize.problem.pickling import Pickler
+from tritonize.worker.bubblewrap import Policy
 from tritonize.worker.channel import Message, decode, encode, receive, send
+from tritonize.worker.distrust import PlainPickler
 from tritonize.worker.errors import WorkerError, as_failure
 
 
@@ -22,17 +26,18 @@ def main(descriptor: int) -> None:
     channel = socket.socket(fileno=descriptor)
     channel.set_inheritable(False)
     importlib.import_module("torch")
+    pickler = PlainPickler if Policy.VARIABLE in os.environ else Pickler
     with contextlib.suppress(EOFError, ConnectionError):
         send(channel, [])
         while True:
-            send(channel, _answer(receive(channel)))
+            send(channel, _answer(receive(channel), pickler))
 
 
-def _answer(request: Message) -> Message:
+def _answer(request: Message, pickler: type[Pickler]) -> Message:
     """The reply `(value, failure, healthy)` to a request `(function, args)`."""
     try:
         function, args = decode(request)
-        return encode((resolve(function)(*args), None, _healthy()))
+        return encode((resolve(function)(*args), None, _healthy()), pickler)
     except BaseException as error:
         failure = as_failure(error)
     healthy = _healthy()
