@@ -84,8 +84,9 @@ def convert(path: Path) -> None:
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbouring rows of a head; transformers pairs its two halves.
             weight = weight.unflatten(0, (-1, 2, head // 2)).transpose(1, 2).flatten(0, 2)
-        weight = weight.half() if weight.ndim == 2 else weight.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
+        kind = gguf.GGMLQuantizationType["Q8_0" if weight.ndim == 2 else "F32"]
+        data = gguf.quantize(weight.float().numpy(), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), data, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -160,6 +161,8 @@ def main() -> int:
         "ANTHROPIC_BASE_URL": f"http://{HOST}:{port}",
         "ANTHROPIC_API_KEY": "none",
     }
+    if not options.gguf:  # It tends to repeat itself until it is stopped.
+        variables["TRITONIZE_REPLY_TOKENS"] = os.environ.get("TRITONIZE_REPLY_TOKENS", "300")
     bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     variables["no_proxy"] = f"{bypassed},{HOST}" if bypassed else HOST
     arguments = [str(word) for pair in flags.items() for word in pair]

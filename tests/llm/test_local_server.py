@@ -12,6 +12,7 @@ from llm.scripted import point_at
 
 from tritonize.llm.model import ContextOverflowError, Message, Prompt
 from tritonize.llm.providers import connect
+from tritonize.records.transcript import Exchange, read
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -38,6 +39,7 @@ def url():
 @pytest.fixture(autouse=True)
 def pointed(monkeypatch, url):
     point_at(monkeypatch, url, key="none")
+    monkeypatch.setenv("TRITONIZE_REPLY_TOKENS", "150")
 
 
 def asking(text):
