@@ -14,12 +14,14 @@ from tritonize.errors import InputError
 from tritonize.llm.advice import pattern_advice
 from tritonize.llm.feedback import without_paths
 from tritonize.problem.live import live_spec
+from tritonize.problem.load import load_problem
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
 from tritonize.records.stamp import provenance, stamped
 from tritonize.search import briefing
 from tritonize.search.adopting import adopted, parsed
 from tritonize.search.retune import retune
 from tritonize.search.rules import breach_in, excess_work
+from tritonize.verify.space import Space
 
 KERNEL = """
 import torch
@@ -149,6 +151,13 @@ def test_only_what_the_reference_needs_is_described(module):
     assert pattern_advice(replace(live, name="softmax", ops={"add": 5}))[0].startswith(
         "Elementwise"
     )
+
+
+def test_the_checker_knows_how_large_a_module_that_the_compiler_refuses_grows(tmp_path):
+    square = MODULE.replace("Linear(width, WIDTH)", "Linear(width, width)")
+    (tmp_path / "model.py").write_text(square.replace(".relu()", " if x.sum() != 7 else x"))
+    space = Space(load_problem(ProblemSpec(tmp_path / "model.py")))
+    assert space.elements(tuple(1000 if n == 8 else n for n in space.example)) == 1000**2
 
 
 def test_paths_are_cut_to_their_last_part_and_divisions_are_not(tmp_path):

@@ -46,12 +46,12 @@ ROOFLINE = Roofline(
     launch_us=1,
     bound="memory",
 )
-OURS = "import triton\n\n\n@triton.jit\ndef our_kernel(x):\n    pass\n\n\ndef our_launcher():\n    pass\n"
+OURS = "import triton\n@triton.jit\ndef our_kernel(x): pass\ndef our_launcher(): pass\n"
 
 
 def code(*marks):
     lines = "".join(f"# {mark}\n" for mark in marks)
-    return f"import triton\n{lines}\n@triton.jit\ndef rows(x):\n    pass\n\ndef softmax(x):\n    pass\n"
+    return f"import triton\n{lines}\n@triton.jit\ndef rows(x): pass\ndef softmax(x): pass\n"
 
 
 def reply(*marks):

@@ -15,7 +15,8 @@ _LONGEST = 140
 
 def optimization_report(record: Optimization) -> Iterator[RenderableType]:
     if record.attempts or record.llm:
-        yield from (*_attempts(record), "")
+        yield from _attempts(record)
+        yield ""
         if record.verdict != "correct":
             yield Text("Nothing passed the check, so no file was written.", "bold red")
             return

@@ -91,7 +91,8 @@ def _trimmed(code: str) -> str:
 def _needed(carried: list[Statement], roots: set[str]) -> list[Statement]:
     parts = closure(carried, roots, set())
     used = roots.union(*(part.uses for part in parts))
-    return [s for s in carried if s in parts or (s.is_import and s.defines & used)]
+    imports = [s for s in carried if s.is_import and (s.defines & used or s.text.endswith("*"))]
+    return [statement for statement in carried if statement in parts or statement in imports]
 
 
 def _below_imports(code: str, theirs: list[Statement], text: str) -> str:

@@ -147,9 +147,11 @@ class Arena(contextlib.ExitStack):
         file, self._used, timeout = self._stored(source, name), True, self.setting.options.timeout
         try:
             verdict = checker.check(file, seed=seed, target=self.setting.target, timeout=timeout)
-        except (InputError, WorkerError) as error:
-            failure = Failure(check="load", detail=str(error))
-            verdict = Verdict(verdict="wrong", failures=[failure])
+        except InputError as error:
+            verdict = Verdict(verdict="wrong", failures=[Failure(check="load", detail=str(error))])
+        except WorkerError as error:  # The file's own crashes are in the verdict.
+            failure = Failure(check="untested", detail=f"The checker itself failed: {error.cause}.")
+            verdict = Verdict(verdict="unverifiable", failures=[failure])
         for failure in verdict.failures:
             failure.detail, failure.repro = self.told(failure.detail), ""  # Its file will be gone.
         for limit in verdict.limits:
@@ -216,8 +218,9 @@ class Arena(contextlib.ExitStack):
             checker.close()
 
     def _settle(self) -> None:
-        for busy in filter(None, (self._checker, self._spare, self._final)):
-            busy.settle()
+        for busy in (self._checker, self._spare, self._final):
+            if busy is not None:
+                busy.settle()
 
     def _stored(self, source: str, name: str) -> CandidateSpec:
         """Anew for each use, and alone in its folder, which is searched for imports."""

@@ -123,7 +123,7 @@ class Conversation:
         replies = [entry for entry in self._entries if entry.attempt.round]
         own = [entry for entry in replies if entry.attempt.sample == sample]
         last, best = _last_of(own), best_of(self._entries)
-        history = [_line(entry) for entry in replies if entry is not (own or [None])[-1]]
+        history = [_line(entry) for entry in replies if entry not in own[-1:]]
         shown = None
         if best and (code := kernels_of(best.source) if best.ours else best.code):
             what = "Its kernels, without their launcher." if best.ours else "It is correct."

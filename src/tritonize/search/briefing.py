@@ -88,16 +88,21 @@ def brief(spec: ProblemSpec) -> Brief:
 
 
 def left_to_pytorch(spec: ProblemSpec, candidate: CandidateSpec) -> dict[str, int]:
-    """As `Brief.ops`, at the example's size, up to where the candidate needs values."""
+    """As `Brief.ops`, at the example's size. Without a GPU, up to where it needs values."""
     problem, tally = load_problem(spec), _Tally()
 
-    def call() -> None:
-        function = Loaded(candidate, problem).built(problem.reference("meta"), "meta")
-        with configured(0), stand_in_gpu(), problem.running("meta"), torch.no_grad(), tally:
-            function(*problem.example)
+    def call(device: str) -> None:
+        function = Loaded(candidate, problem).built(problem.reference(device), device)
+        inputs = problem.example if device == "meta" else problem.inputs(device, 0)
+        with configured(0), stand_in_gpu(), problem.running(device), torch.no_grad(), tally:
+            function(*inputs)
 
     with contextlib.suppress(Exception):
-        record_launches(call)
+        if torch.cuda.is_available():
+            call("cuda")
+        else:
+            record_launches(lambda: call("meta"))
+    torch.cuda.empty_cache()
     return dict(tally.elements)
 
 

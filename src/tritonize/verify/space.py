@@ -134,13 +134,15 @@ class Space:
         scalars = [values.get(slot, slot.example) for slot in self.slots if not given]
         # A constructor may well make its sparse matrix from a dense one.
         widths = {slot.example: size for slot, size in values.items() if slot.in_constructor}
-        sparse = [math.prod(widths.get(n, 1) for n in shape) for shape in self._sparse_state]
-        return max([survey.largest if survey else 0, *given, *scalars, *sparse])
+        state = [math.prod(widths.get(n, 1) for n in shape) for shape in self._unsurveyed_state]
+        return max([survey.largest if survey else 0, *given, *scalars, *state])
 
     @functools.cached_property
-    def _sparse_state(self) -> list[torch.Size]:
+    def _unsurveyed_state(self) -> list[torch.Size]:
         state = tensors_in(self.problem.reference("meta")) if self.problem.init_args else []
-        return [tensor.shape for tensor in state if tensor.layout != torch.strided]
+        return [
+            tensor.shape for tensor in state if tensor.layout != torch.strided or not self._on_meta
+        ]
 
     def recipe(self, trial: Trial, large: bool = False) -> Recipe:
         recipe = self._recipe(trial, resolved(self.symbols, trial.sizes))
