@@ -8,7 +8,17 @@ import torch
 
 from tritonize.compat.fake import keyword_names
 from tritonize.compiler.arrays import Array, UnsupportedError
-from tritonize.compiler.lower import creation, elementwise, layout, normalization, reductions
+from tritonize.compiler.lower import (
+    creation,
+    elementwise,
+    indexing,
+    layout,
+    losses,
+    normalization,
+    pooling,
+    reductions,
+    scans,
+)
 from tritonize.compiler.lower.call import Call, Lowering
 from tritonize.graph.nodes import Node, Value, leaves, map_leaves
 
@@ -18,6 +28,10 @@ LOWERINGS: dict[str, Lowering] = {
     **layout.LOWERINGS,
     **reductions.LOWERINGS,
     **normalization.LOWERINGS,
+    **scans.LOWERINGS,
+    **indexing.LOWERINGS,
+    **pooling.LOWERINGS,
+    **losses.LOWERINGS,
 }
 """By ATen name. A name with its overload, such as "max.dim", goes before the bare one."""
 

@@ -1,0 +1,3 @@
+from tritonize.compiler.lower.call import Lowering
+
+LOWERINGS: dict[str, Lowering] = {}
