@@ -1,0 +1,63 @@
+"""What the sizes must obey for the ops that read a tensor at the indices in another."""
+
+from collections.abc import Callable
+
+import sympy
+import torch
+
+from tritonize.graph.nodes import Node
+from tritonize.graph.symbols import Symbols
+from tritonize.graph.views import require_broadcast
+
+INDEX_TYPES = (torch.int32, torch.int64)
+
+
+def first_indexed(indices: list) -> int:
+    """Where the dimensions of the index tensors stand in `x[indices]`: first, if they are apart."""
+    dims = [dim for dim, index in enumerate(indices) if index is not None]
+    return dims[0] if dims[-1] - dims[0] < len(dims) else 0
+
+
+def _gather(symbols: Symbols, node: Node) -> None:
+    shape, wanted = node.args["self"].shape, node.args["index"].shape
+    if len(shape) == len(wanted):
+        for dim, size in enumerate(shape):
+            if dim != node.args["dim"] % len(shape):
+                symbols.require(wanted[dim] <= size)
+
+
+def _take_along(symbols: Symbols, node: Node) -> None:
+    if (dim := node.args["dim"]) is not None:
+        result = node.results[0].shape
+        source = list(node.args["self"].shape)
+        source[dim] = result[dim]
+        require_broadcast(symbols, tuple(source), result)
+        require_broadcast(symbols, node.args["indices"].shape, result)
+
+
+def _index(symbols: Symbols, node: Node) -> None:
+    given = [index for index in node.args["indices"] if index is not None]
+    if given and all(index.dtype in INDEX_TYPES for index in given):
+        start, rank = first_indexed(node.args["indices"]), max(len(x.shape) for x in given)
+        for index in given:
+            require_broadcast(symbols, index.shape, node.results[0].shape[start : start + rank])
+
+
+def _classes(symbols: Symbols, node: Node) -> None:
+    shape, target, weight = list(node.args["self"].shape), node.args["target"], node.args["weight"]
+    dim = min(len(shape) - 1, 1)
+    if weight is not None:
+        symbols.require_equal(sympy.Mul(*weight.shape), shape[dim])
+    if not target.dtype.is_floating_point:
+        del shape[dim]
+    for size, wanted in zip(target.shape, shape or [sympy.S.One], strict=False):
+        symbols.require_equal(size, wanted)
+
+
+RULES: dict[str, Callable[[Symbols, Node], None]] = {
+    **dict.fromkeys(["embedding", "index_select", "take"], lambda symbols, node: None),
+    **dict.fromkeys(["cross_entropy_loss", "nll_loss", "nll_loss_nd"], _classes),
+    "gather": _gather,
+    "take_along_dim": _take_along,
+    "index": _index,
+}
