@@ -1,15 +1,38 @@
 """What the sizes must obey for the ops that read a tensor at the indices in another."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import sympy
 import torch
 
+from tritonize.compat.fake import Op
 from tritonize.graph.nodes import Node
 from tritonize.graph.symbols import Symbols
 from tritonize.graph.views import require_broadcast
 
 INDEX_TYPES = (torch.int32, torch.int64)
+_LOSSES = ("cross_entropy_loss", "nll_loss", "nll_loss_nd")
+RESIZED = (*_LOSSES, "take_along_dim")
+"""On fake tensors these fix sizes that need not be, and a loss is reduced even when asked not."""
+
+
+def resized(symbols: Symbols, op: Op, name: str, args: dict[str, Any]) -> torch.Tensor:
+    """What one of RESIZED returns. PyTorch checks the arguments and chooses the type."""
+    with symbols.world.unguarded(keep_ints=False):
+        example = op(*args.values())
+    shape, dim = list(args["self"].shape), args.get("dim")
+    if name in _LOSSES:
+        shape = [] if args["reduction"] or len(shape) == 1 else shape[:1] + shape[2:]
+    elif dim is None:
+        shape = [math.prod(args["indices"].shape)]
+    else:
+        for k, size in enumerate(args["indices"].shape):
+            if k == dim % len(shape) or symbols.traced(symbols.of(shape[k])) == 1:
+                shape[k] = size
+    strides = [math.prod(shape[k + 1 :]) for k in range(len(shape))]
+    return symbols.world.tensor(shape, strides, example.dtype, example.device)
 
 
 def first_indexed(indices: list) -> int:
@@ -56,7 +79,7 @@ def _classes(symbols: Symbols, node: Node) -> None:
 
 RULES: dict[str, Callable[[Symbols, Node], None]] = {
     **dict.fromkeys(["embedding", "index_select", "take"], lambda symbols, node: None),
-    **dict.fromkeys(["cross_entropy_loss", "nll_loss", "nll_loss_nd"], _classes),
+    **dict.fromkeys(_LOSSES, _classes),
     "gather": _gather,
     "take_along_dim": _take_along,
     "index": _index,
