@@ -225,7 +225,7 @@ def test_empty_and_single(shape):
     [
         (lambda x: (x.relu() @ x.t()).softmax(1) * 2, ["aten::matmul"]),
         (lambda x: (x * 2).sort(1)[0].t() + 1, ["aten::sort"]),
-        (lambda x: (x + 1).cumsum_(0).abs(), ["aten::cumsum"]),
+        (lambda x: (x + 1).renorm_(2, 0, 1.0).abs(), ["aten::renorm"]),
         (lambda x: x[x > 0].exp().sum(), ["aten::index"]),
         (lambda x: torch.fft.rfft(x.double())[:, 1:].abs() + 1, ["aten::fft_rfft", "aten::abs"]),
     ],

@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy
 
+from tritonize.graph import lookups
 from tritonize.graph.nodes import Node, Value, leaves
 from tritonize.graph.sizes import Mod
 from tritonize.graph.symbols import Symbols
@@ -87,6 +88,21 @@ def _masked(symbols: Symbols, node: Node) -> None:
                 symbols.require_equal(size, sympy.S.One)
 
 
+def _loss(symbols: Symbols, node: Node) -> None:
+    """The operands broadcast with each other, and the result may be a scalar."""
+    shapes = [tensor.shape for tensor in _tensors(node.args)]
+    common = []
+    for dim in range(-max(map(len, shapes)), 0):
+        sizes = [shape[dim] for shape in shapes if len(shape) >= -dim]
+        common.append(max(sizes, key=lambda size: (symbols.traced(size) != 1, size != 1)))
+    for shape in shapes:
+        require_broadcast(symbols, shape, tuple(common))
+
+
+def _halved(symbols: Symbols, node: Node) -> None:
+    symbols.require_equal(Mod(node.args["self"].shape[node.args["dim"]], 2), sympy.S.Zero)
+
+
 def _sizes_exist(symbols: Symbols, node: Node) -> None:
     for size in node.results[0].shape:
         symbols.require(size >= 0)
@@ -100,7 +116,11 @@ _RULES: dict[str, Callable[[Symbols, Node], None]] = {
     **dict.fromkeys(["max", "min", "amax", "amin", "aminmax", "argmax", "argmin"], _not_empty),
     **dict.fromkeys(["max.other", "min.other"], _broadcast),
     **dict.fromkeys(["zeros", "ones", "full", "empty", "rand", "randn", "arange"], _sizes_exist),
+    **dict.fromkeys(["mse_loss", "smooth_l1_loss", "huber_loss", "soft_margin_loss"], _loss),
+    **dict.fromkeys(["binary_cross_entropy", "binary_cross_entropy_with_logits"], _loss),
+    "glu": _halved,
     "cat": _cat,
     "stack": _stack,
     "index_put": _masked,
+    **lookups.RULES,
 }

@@ -22,6 +22,7 @@ from tritonize.graph.refusals import (
 )
 from tritonize.graph.symbols import Symbols
 from tritonize.graph.views import MAY_COPY, VIEWS
+from tritonize.graph.windows import pooled, pooled_rank
 
 _LARGEST_CONSTANT = 4096
 
@@ -173,8 +174,16 @@ class Recorder:
         tensors = [item for item in leaves(named) if isinstance(item, torch.Tensor)]
         node = Node(name, self._arguments(named), [], op)
         written = [key for key in fake.written_names(op) if named[key] is not None]
-        with self.world.unguarded() if is_lowered else self.world.only_equalities():
-            result = op(*args, **kwargs)
+        statistics = _updated_statistics(name, named) if is_lowered else []
+        written += statistics
+        if not is_lowered or (written and pooled_rank(name.partition(".")[0])):
+            with contextlib.nullcontext() if is_lowered else self.world.only_equalities():
+                result = op(*args, **kwargs)
+        elif rank := pooled_rank(name):
+            result = pooled(self.symbols, op, rank, named)
+        else:
+            with self.world.unguarded():
+                result = op(*args, **kwargs)
         if not written and any(result is tensor for tensor in tensors):
             return result
         _require_one_device(tensors, result)
@@ -198,7 +207,7 @@ class Recorder:
                 continue
             flows = tracked and (value.dtype.is_floating_point or value.dtype.is_complex)
             if k < len(targets):
-                self.memory.write(self.slot(tensor), value, flows)
+                self.memory.write(self.slot(tensor), value, flows and not statistics)
                 continue
             root = Root(value, flows)
             for other in tensors:
@@ -218,6 +227,13 @@ class Recorder:
 
 
 _NEVER_DECOMPOSED = ("matmul", "linear.", "conv", "einsum", "scaled_dot", "lstm", "gru", "rnn_")
+
+
+def _updated_statistics(name: str, args: dict[str, Any]) -> list[str]:
+    """The arguments that a norm writes to, although its schema does not say so."""
+    flag = {"batch_norm": "training", "instance_norm": "use_input_stats"}.get(name)
+    keys = ["running_mean", "running_var"] if flag and args[flag] else []
+    return [key for key in keys if args[key] is not None]
 
 
 def _require_one_device(operands: list[torch.Tensor], result: Any) -> None:

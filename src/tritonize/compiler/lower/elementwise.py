@@ -69,7 +69,7 @@ SMOOTH: dict[str, Formula] = {
     "silu": lambda x: x * f.sigmoid(x),
     "mish": lambda x: x * f.tanh(f.log1p(f.exp(x))),
     "softplus": f.softplus,
-    "log_sigmoid": lambda x: f.minimum(x, 0) - f.log1p(f.exp(-f.absolute(x))),
+    "log_sigmoid": f.log_sigmoid,
     "hardsigmoid": lambda x: f.clamp(x + 3, 0, 6) / 6,
     "hardswish": lambda x: x * f.clamp(x + 3, 0, 6) / 6,
     "softshrink": lambda x, width: where(f.absolute(x) <= width, 0, x - f.sign(x) * width),
@@ -200,6 +200,16 @@ def _nan_to_num(call: Call, x: Array, nan: Any, high: Any, low: Any) -> Body:
     return body
 
 
+def _glu(call: Call, x: Array, dim: int) -> Body:
+    dim %= len(x.shape)
+
+    def body(read: Reader, index: Index) -> Expr:
+        gate = (*index[:dim], index[dim] + call.shape[dim], *index[dim + 1 :])
+        return read(x, index) * f.sigmoid(read(x, gate))
+
+    return body
+
+
 LOWERINGS: dict[str, Lowering] = {
     **{name: _lifted(formula, lambda call, _: call.operand) for name, formula in SMOOTH.items()},
     **{name: _lifted(formula, lambda call, _: call.operand) for name, formula in STEPPED.items()},
@@ -210,4 +220,5 @@ LOWERINGS: dict[str, Lowering] = {
     "masked_fill": lambda call, x, mask, value: _where(call, mask, value, x),
     "index_put": _index_put,
     "nan_to_num": _nan_to_num,
+    "glu": _glu,
 }

@@ -118,6 +118,10 @@ def sigmoid(x: Expr) -> Expr:
     return apply("sigmoid", x)
 
 
+def log_sigmoid(x: Expr) -> Expr:
+    return minimum(x, 0) - log1p(exp(-absolute(x)))
+
+
 def gelu(x: Expr, approximate: str = "none") -> Expr:
     if approximate == "tanh":
         return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))

@@ -6,8 +6,8 @@ from typing import Any
 import sympy
 import torch
 
-from tritonize.compiler.arrays import Array, Index, Reader, UnsupportedError
-from tritonize.compiler.expr import Expr, cast, const
+from tritonize.compiler.arrays import Array, Index, Reader
+from tritonize.compiler.expr import Expr, cast, const, position, where
 from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.lower.call import Body, Call, Lowering
 from tritonize.compiler.lower.layout import reshaped
@@ -80,22 +80,66 @@ def _group_norm(
     return _affine(call, lambda r, i: body(r, reshaped(i, x.shape, shape)), weight, bias, _channel)
 
 
-def _running_norm(per_sample: bool) -> Lowering:
-    """Batch and instance norm. Updating the running statistics is left to PyTorch."""
+def _across_samples(call: Call, x: Array) -> tuple[Array, Array]:
+    """Each channel's variance and mean.
 
-    def lowering(call: Call, x: Array, weight: Any, bias: Any, *rest: Any) -> Body:
-        mean, variance, from_input, _, eps, _ = rest
-        if from_input and mean is not None:
-            raise UnsupportedError
+    They are put together from those of each sample, which gives enough rows to fill the GPU with
+    no second pass over x, and rows that are whole in memory.
+    """
+    within = Along.of(call, x, range(2, len(x.shape))) if len(x.shape) > 2 else None
+    if within is None or within.count == 1:
+        return Along.of(call, x, [0]).moments()[:2]
+    spreads, means, _ = within.moments()
+    across = Along.of(call, means, [0])
+    mean = across.average("channel_mean", across.value)
+
+    def spread(read: Reader, index: Index) -> Expr:
+        gap = read(means, index) - read(mean, index)
+        return read(spreads, index) + gap * gap
+
+    return across.average("channel_variance", spread), mean
+
+
+def _running_norm(per_sample: bool) -> Lowering:
+    """Batch and instance norm. Any running statistics that they update are the first results."""
+
+    def lowering(call: Call, x: Array, weight: Any, bias: Any, *rest: Any) -> Body | list[Body]:
+        running_mean, running_variance, from_input, momentum, eps, _ = rest
 
         def stored(read: Reader, index: Index) -> Expr:
-            centred = cast(read(x, index), call.working) - call.operand(read, mean, _channel(index))
-            spread = call.operand(read, variance, _channel(index)) + const(eps, call.working)
-            return centred * f.rsqrt(spread)
+            mean, variance = (call.operand(read, item, _channel(index)) for item in rest[:2])
+            centred = cast(read(x, index), call.working) - mean
+            return centred * f.rsqrt(variance + const(eps, call.working))
 
-        dims = [dim for dim in range(2 * per_sample, len(x.shape)) if dim != 1]
-        body = _standardized(Along.of(call, x, dims), eps) if from_input else stored
-        return _affine(call, body, weight, bias, _channel)
+        if not from_input:
+            return _affine(call, stored, weight, bias, _channel)
+        along = Along.of(call, x, [dim for dim in range(2 * per_sample, len(x.shape)) if dim != 1])
+        variance, mean = along.moments()[:2] if per_sample else _across_samples(call, x)
+        scale = call.step("scale", along.shape, lambda r, i: f.rsqrt(r(variance, i) + eps))
+        centred = call.step("centred", x.shape, lambda r, i: along.value(r, i) - r(mean, i))
+
+        def updated(running: Array, statistic: Array, correction: int) -> Body:
+            if per_sample:
+                samples = Along.of(call, statistic, [0])
+                statistic = samples.average(None, samples.value)
+
+            def body(read: Reader, index: Index) -> Expr:
+                old = call.operand(read, running, index)
+                new = read(statistic, (0, *index, *[0] * (len(x.shape) - 2)))
+                if correction:
+                    new *= const(along.count, new.dtype)
+                    new /= const(along.count - correction, new.dtype)
+                # An empty batch leaves them alone.
+                has_elements = position(along.count) > 0
+                return where(has_elements, (1 - momentum) * old + momentum * new, old)
+
+            return body
+
+        kept = [(running_mean, mean, 0), (running_variance, variance, 1)]
+        return [
+            *(updated(*item) for item in kept if item[0] is not None),
+            _affine(call, lambda r, i: r(centred, i) * r(scale, i), weight, bias, _channel),
+        ]
 
     return lowering
 
