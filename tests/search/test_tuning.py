@@ -24,6 +24,10 @@ CASES = {
     "plan_long_columns": (lambda x: x.amax(0), (4, 6), (300, 70)),
     "plan_split_rows": (lambda x: x.amax(1), (2, 2**20), (2, 17001)),
     "plan_split_columns": (lambda x: x.amax(0), (2**14, 64), (300, 70)),
+    "plan_scan_rows": (lambda x: x.cumsum(1), (4, 6), (9, 50)),
+    "plan_scan_columns": (lambda x: x.cumsum(0), (4, 6), (20, 90)),
+    "plan_scan_long_rows": (lambda x: (x > 0).cumsum(1), (4, 6), (2, 4101)),
+    "plan_scan_long_columns": (lambda x: (x > 0).cumsum(0), (4, 6), (150, 20)),
 }
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 import sympy
 
 from tritonize.compiler.arrays import Index
-from tritonize.compiler.expr import Buffer
+from tritonize.compiler.expr import Buffer, axes_of
 from tritonize.compiler.plan import Kernel
 from tritonize.graph.sizes import Axis, Size, axes_in, flatten, recombined
 
@@ -36,6 +36,6 @@ def reduces_columns(kernel: Kernel) -> bool:
     votes = Counter(
         unit_axis(buffer, index) in kernel.outer
         for buffer, index in kernel.accesses()
-        if any(axes_in(place) & inner for place in index)
+        if axes_of(index) & inner
     )
     return votes[True] > votes[False]

@@ -1,6 +1,7 @@
 """Tensors as functions from an index to an expression, and the reader that inlines them."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import sympy
@@ -11,17 +12,24 @@ from tritonize.compiler.expr import (
     TRUE,
     Buffer,
     Expr,
+    axes_of,
     cast,
     conjuncts,
     const,
     every,
+    identity,
     load,
+    lookups_in,
+    position,
     rounded,
+    scan,
     walk,
+    where,
+    within,
     working,
 )
 from tritonize.graph.nodes import Origin
-from tritonize.graph.sizes import Size, axes_in
+from tritonize.graph.sizes import Axis, Size, axes_in
 
 Index = tuple[Size, ...]
 
@@ -79,6 +87,8 @@ class Reader:
     """Each array that was read, after those that it reads."""
     _conditions: tuple[Expr, ...] = ()
     _depth: int = 0
+    _places_differ: bool = False
+    _computing: list[Array] = field(default_factory=list)
 
     def __call__(self, array: Array, index: Iterable[Size], when: Expr = TRUE) -> Expr:
         """Where `when` is false the index may be out of bounds, and the value means nothing."""
@@ -88,7 +98,7 @@ class Reader:
             sympy.S.Zero if size == 1 else sympy.sympify(place)
             for place, size in zip(index, array.shape, strict=True)
         )
-        axes = frozenset().union(*map(axes_in, index))
+        axes = axes_of(index)
         outer = self._conditions
         conditions = dict.fromkeys([*outer, *conjuncts(when)])
         self._conditions = tuple(c for c in conditions if c.axes & axes or not c.axes)
@@ -109,11 +119,12 @@ class Reader:
         value = self.compute(array, index)
         self._depth -= 1
         places = {_pattern(other) for other, _ in self.reads.get(array, ())} | {_pattern(index)}
+        places = {_pattern(index)} if self._places_differ else places
         again = array in self.computed_before
         if not array.is_view and (again or len(places) > 1):
             parts = list(walk([value]))
             loads = sum(part.op == "load" and bool(part.axes) for part in parts)
-            reduces = any(part.op == "reduce" for part in parts)
+            reduces = any(part.op in ("reduce", "scan") for part in parts)
             # A store and a load cost less than repeating this much.
             if (again and (reduces or loads >= 3)) or (loads >= 3 and loads * len(places) >= 12):
                 raise NotInlinedError([array])
@@ -121,7 +132,9 @@ class Reader:
 
     def compute(self, array: Array, index: Index) -> Expr:
         assert array.body is not None
+        self._computing.append(array)
         value = cast(array.body(self, index), working(array.dtype))
+        self._computing.pop()
         value = rounded(value, array.dtype) if array.is_rounded else value
         label = self.labels.setdefault(value, Label(None, array.origin, array))
         # A view renames what was only loaded, and leaves the name of what was computed.
@@ -131,13 +144,58 @@ class Reader:
 
     def _load(self, array: Array, index: Index) -> Expr:
         buffer = self.buffers[array]
-        value = cast(load(buffer, index, every(self._conditions)), working(array.dtype))
+        mask = every([*self._conditions, *(found.in_range for found in lookups_in(index))])
+        value = cast(load(buffer, index, mask), working(array.dtype))
         self.labels.setdefault(value, Label())
+        return value
+
+    @contextlib.contextmanager
+    def once(self) -> Iterator[None]:
+        """For reads at places that never overlap, so that inlining computes nothing twice."""
+        before, self._places_differ = self._places_differ, True
+        try:
+            yield
+        finally:
+            self._places_differ = before
+
+    def from_memory(self, array: Array, index: Index) -> Expr:
+        """An element of an array that is to have a kernel of its own."""
+        if array not in self.buffers:
+            raise NotInlinedError([array])
+        return self(array, index)
+
+    def running(self, kind: str, terms: Array, index: Index, dim: int) -> Expr:
+        """An element of the array that is being computed, which scans `terms` along `dim`."""
+        array, place, outer = self._computing[-1], index[dim], self._conditions
+        axis = _sweeping_axis(place)
+        others = axes_of(index[:dim] + index[dim + 1 :])
+        if axis is None or axis in others or any(c.axes > {axis} for c in outer):
+            raise NotInlinedError([array])
+        # An element that nobody asks for still counts towards the later ones.
+        self._conditions = tuple(c for c in outer if axis not in c.axes)
+        inside = within(position(place), terms.shape[dim])
+        term = self(terms, index, when=inside)
+        self._conditions = outer
+        term = where(inside, term, identity(kind, term.dtype))
+        value = scan(kind, term, axis, reverse=place.coeff(axis) == -1)
+        self.labels.setdefault(value, Label(None, array.origin, array))
         return value
 
     def broadcast(self, array: Array, index: Index, when: Expr = TRUE) -> Expr:
         """The element of `array` that broadcasting pairs with `index`."""
         return self(array, index[len(index) - len(array.shape) :], when)
+
+
+def _sweeping_axis(place: Size) -> Axis | None:
+    """The axis that takes `place` through every index from 0 up, in either direction."""
+    if len(axes_in(place)) != 1 or lookups_in([place]):
+        return None
+    (axis,) = axes_in(place)
+    step = place.coeff(axis)
+    if step not in (1, -1) or axes_in(place - step * axis):
+        return None
+    lowest = sympy.expand(place.xreplace({axis: 0 if step == 1 else axis.size - 1}))
+    return axis if sympy.sympify(lowest).is_nonpositive else None
 
 
 def _pattern(index: Index) -> Index:

@@ -5,6 +5,7 @@ Half types never appear, except on a load or a cast: arithmetic on them is done 
 """
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -33,10 +34,11 @@ class Buffer:
 
 
 class Expr:
-    """`op` is "const", "size", "load", "cast", "reduce", "random", or a row of PRIMITIVES.
+    """`op` is "const", "size", "load", "cast", "reduce", "scan", "random", or a primitive.
 
     `detail` is, in that order: the number, the SymPy expression, `(buffer, index)`, None,
-    `(kind, axes)`, and the element's position in its random stream.
+    `(kind, axes)`, `(kind, axis, reverse)`, and the element's position in its random stream.
+    Where `detail` holds Lookups, their values end `args`.
     """
 
     __slots__ = ("__weakref__", "args", "axes", "detail", "dtype", "op")
@@ -96,7 +98,43 @@ class Expr:
         return apply("ge", self, other)
 
 
+class Lookup(Axis):
+    """An index that is the value of an expression. A load at it is masked by `in_range`."""
+
+    value: Expr
+
+    @property
+    def in_range(self) -> Expr:
+        return within(self.value, self.size)
+
+
 _EXISTING: weakref.WeakValueDictionary[tuple, Expr] = weakref.WeakValueDictionary()
+_LOOKUPS: weakref.WeakValueDictionary[tuple, Lookup] = weakref.WeakValueDictionary()
+
+
+def within(value: Expr, size: Size) -> Expr:
+    return (value >= 0) & (value < position(size))
+
+
+def lookup(value: Expr, size: Size) -> Size:
+    """An int64 `value` as an index into a dimension of `size`."""
+    if value.op in ("const", "size") and within(value, size) is TRUE:
+        return sympy.sympify(value.detail)
+    if (found := _LOOKUPS.get((value, size))) is None:
+        found = _LOOKUPS[value, size] = Lookup("i", integer=True, nonnegative=True)
+        found.value, found.size = value, size
+    return found
+
+
+def lookups_in(index: Iterable[Size]) -> list[Lookup]:
+    found = {axis for place in index for axis in axes_in(place) if isinstance(axis, Lookup)}
+    return sorted(found, key=lambda axis: axis.dummy_index)
+
+
+def axes_of(index: Iterable[Size]) -> frozenset[Axis]:
+    """The axes that an index varies along, itself or through its lookups."""
+    axes = (axis for place in index for axis in axes_in(place))
+    return frozenset().union(*(a.value.axes if isinstance(a, Lookup) else {a} for a in axes))
 
 
 def _make(op: str, args: tuple[Expr, ...], dtype: torch.dtype, detail: Any = None) -> Expr:
@@ -105,8 +143,8 @@ def _make(op: str, args: tuple[Expr, ...], dtype: torch.dtype, detail: Any = Non
     if (expr := _EXISTING.get(key)) is None:
         expr = _EXISTING[key] = Expr()
         expr.op, expr.args, expr.dtype, expr.detail = op, args, dtype, detail
-        own = [axes_in(size) for size in sizes_of(expr)]
-        expr.axes = frozenset().union(*own, *(arg.axes for arg in args))
+        expr.args += tuple(found.value for found in lookups_in(sizes_of(expr)))
+        expr.axes = axes_of(sizes_of(expr)).union(*(arg.axes for arg in args))
         if op == "reduce":
             expr.axes -= set(detail[1])
     return expr
@@ -116,6 +154,8 @@ def sizes_of(expr: Expr) -> tuple[Size, ...]:
     """The SymPy expressions that this node itself holds."""
     if expr.op == "load":
         return expr.detail[1]
+    if expr.op == "scan":
+        return (expr.detail[1],)
     return (expr.detail,) if expr.op in ("size", "random") else ()
 
 
@@ -157,6 +197,20 @@ def reduce(kind: str, value: Expr, axes: Iterable[Size]) -> Expr:
     moving = tuple(axis for axis in axes if axis != 0)
     dtype = torch.int64 if kind == "count" else value.dtype
     return _make("reduce", (value,), dtype, (kind, moving)) if moving else cast(value, dtype)
+
+
+def scan(kind: str, value: Expr, axis: Axis, reverse: bool) -> Expr:
+    """The "sum", "prod" or "logsumexp" of `value` up to here, or with `reverse` from here on."""
+    return _make("scan", (value,), value.dtype, (kind, axis, reverse))
+
+
+def identity(kind: str, dtype: torch.dtype) -> Expr:
+    """What a reduction or a scan of nothing gives."""
+    if kind not in ("max", "min", "logsumexp"):
+        return const(int(kind == "prod"), dtype)
+    if dtype.is_floating_point:
+        return const(math.inf if kind == "min" else -math.inf, dtype)
+    return const(torch.iinfo(dtype).min if kind == "max" else torch.iinfo(dtype).max, dtype)
 
 
 def cast(value: Expr, dtype: torch.dtype) -> Expr:
@@ -281,15 +335,18 @@ def rewrite(
         if expr in done:
             continue
         args = [done[arg] for arg in expr.args]
-        sizes = [size.xreplace(axes) for size in sizes_of(expr)]
+        moved = {old: lookup(done[old.value], old.size) for old in lookups_in(sizes_of(expr))}
+        sizes = [size.xreplace({**axes, **moved}) for size in sizes_of(expr)]
         if expr.op == "load":
-            done[expr] = load(expr.detail[0], sizes, *args)
+            done[expr] = load(expr.detail[0], sizes, args[0])
         elif expr.op == "size":
             done[expr] = const(sizes[0], expr.dtype)
         elif expr.op == "random":
             done[expr] = random_bits(args[0], sizes[0])
         elif expr.op == "reduce":
             done[expr] = reduce(expr.detail[0], args[0], over(expr.detail[1]))
+        elif expr.op == "scan":
+            done[expr] = scan(expr.detail[0], args[0], sizes[0], expr.detail[2])
         elif expr.op in ("cast", "bitcast"):
             done[expr] = (cast if expr.op == "cast" else bitcast)(args[0], expr.dtype)
         else:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from tritonize.compiler.arrays import Array, NotInlinedError, Reader
-from tritonize.compiler.expr import Buffer, Expr, cast, sizes_of, walk, working
+from tritonize.compiler.expr import Buffer, Expr, Lookup, cast, sizes_of, walk, working
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.graph.sizes import (
     Axis,
@@ -28,14 +28,46 @@ def kernel_for(array: Array, buffer: Buffer, read: Reader) -> Kernel:
     kernel = Kernel(axes, (), (store,), read.labels)
     while split := _split_an_axis(kernel):
         kernel = split
-    return _in_rows(kernel, array) if kernel.find("reduce") else kernel
+    if kernel.find("reduce"):
+        return _in_rows(kernel, array)
+    if scans := kernel.find("scan"):
+        inner = (scans[-1].detail[1],)
+        outer = tuple(axis for axis in kernel.outer if axis not in inner)
+        _require_scans_fit(kernel, array, outer, inner, {})
+        return dataclasses.replace(kernel, outer=outer, inner=inner)
+    return kernel
+
+
+def _require_scans_fit(
+    kernel: Kernel,
+    target: Array,
+    outer: tuple[Axis, ...],
+    inner: tuple[Axis, ...],
+    renamed: dict[Axis, Size],
+) -> None:
+    """Every scan must run along the one inner axis, the same way, and once for each row."""
+    scans = kernel.find("scan")
+    misfits = []
+    for scan in scans:
+        (_, axis, reverse), owner = scan.detail, kernel.labels[scan].owner
+        is_repeated = owner is not target and not scan.axes >= set(outer)
+        if (renamed.get(axis, axis),) != inner or reverse != scans[-1].detail[2] or is_repeated:
+            misfits.append(scan)
+    if misfits:
+        # The target's own scan cannot give way, so the reductions before it do.
+        raise NotInlinedError(
+            kernel.owners(misfits, target) or kernel.owners(kernel.find("reduce"), target)
+        )
 
 
 def _split_an_axis(kernel: Kernel) -> Kernel | None:
     """Where an axis is divided by a factor of its size, two axes need no division."""
     sizes = [size for e in walk(s.value for s in kernel.stores) for size in sizes_of(e)]
+    scanned = {scan.detail[1] for scan in kernel.find("scan")}
     for division in (atom for size in sizes for atom in sorted(size.atoms(Div, Mod), key=str)):
         axis, divisor = division.args
+        if isinstance(axis, Lookup) or axis in scanned:
+            continue
         if isinstance(axis, Axis) and (count := quotient(axis.size, divisor)) is not None:
             break
     else:
@@ -72,6 +104,7 @@ def _in_rows(kernel: Kernel, target: Array) -> Kernel:
         renamed |= mapping or {}
     if misfits:
         raise NotInlinedError(owners(misfits))
+    _require_scans_fit(kernel, target, outer, inner, renamed)
     return kernel.rewritten(renamed, over=lambda axes: inner, outer=outer, inner=inner)
 
 
@@ -100,6 +133,8 @@ def merged(first: Kernel, second: Kernel) -> Kernel | None:
     """One kernel that does the work of both, if they share memory traffic and their axes agree."""
     if not second.reads() & (first.reads() | first.writes()):
         return None
+    if len({scan.detail[2] for kernel in (first, second) for scan in kernel.find("scan")}) > 1:
+        return None  # a loop runs one way
     host, guest = (second, first) if second.inner and not first.inner else (first, second)
     if guest.inner:
         rows, cols = _matched(guest.outer, host.outer), _matched(guest.inner, host.inner)

@@ -11,11 +11,11 @@ from tritonize.compiler.arrays import Array, NotInlinedError, Reader, Unsupporte
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.kernels import kernel_for, merged
 from tritonize.compiler.library import FUNCTIONS, VIEWS, match_library
-from tritonize.compiler.lower import lower
+from tritonize.compiler.lower import lower, scans
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, Step, TorchCall
 from tritonize.compiler.rounding import rounded_values
-from tritonize.compiler.splitting import is_starved, split, takes_one_pass
+from tritonize.compiler.splitting import is_starved, is_starved_scan, split, takes_one_pass
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
 
@@ -47,8 +47,8 @@ def partition(graph: Graph) -> Plan:
 
 
 def _split_if_starved(step: Step, graph: Graph) -> Sequence[Step]:
-    if isinstance(step, Kernel) and step.inner and is_starved(step, graph):
-        return split(step, graph)
+    if isinstance(step, Kernel) and step.inner and not step.find("scan"):
+        return split(step, graph) if is_starved(step, graph) else [step]
     return [step]
 
 
@@ -89,6 +89,8 @@ class _Builder:
             if node.results[0] not in self.symbols_in_ops:
                 return
         try:
+            if node.name.partition(".")[0] in scans.LOWERINGS and is_starved_scan(node, self.graph):
+                raise UnsupportedError
             self.arrays.update(zip(node.results, lower(node, self.arrays, self._seed), strict=True))
             for value in self.rounded.intersection(node.results):
                 self.arrays[value].is_rounded = True
@@ -165,12 +167,14 @@ class _Builder:
 
     def _can_run(self, kernel: Kernel) -> bool:
         """Only a kernel of one pass can be split, so a starved one must not have more."""
+        if kernel.find("scan"):
+            return not kernel.find("reduce") or not is_starved(kernel, self.graph)
         return not kernel.inner or takes_one_pass(kernel) or not is_starved(kernel, self.graph)
 
     def _require_enough_rows(self, kernel: Kernel, target: Array) -> None:
         if not self._can_run(kernel):
-            owners = (kernel.labels[reduction].owner for reduction in kernel.find("reduce"))
-            raise NotInlinedError(owner for owner in owners if owner and owner is not target)
+            scanned = kernel.owners(kernel.find("scan"), target)
+            raise NotInlinedError(scanned or kernel.owners(kernel.find("reduce"), target))
 
     def _place(self, kernel: Kernel) -> None:
         steps, reads = self.plan.steps, kernel.reads()

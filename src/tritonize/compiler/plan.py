@@ -1,11 +1,11 @@
 """A plan: the kernels and PyTorch calls that compute a graph, in order."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from tritonize.compiler.arrays import Index, Label
+from tritonize.compiler.arrays import Array, Index, Label
 from tritonize.compiler.expr import Buffer, Expr, rewrite, walk
 from tritonize.compiler.library import FUNCTIONS
 from tritonize.compiler.library.pairs import ALIASES
@@ -27,7 +27,10 @@ class Store:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Each point of the `outer` axes is a row. Every reduction runs over all the `inner` axes."""
+    """Each point of the `outer` axes is a row. Every reduction runs over all the `inner` axes.
+
+    A kernel with scans has one inner axis, along which they all run the same way.
+    """
 
     outer: tuple[Axis, ...]
     inner: tuple[Axis, ...]
@@ -48,6 +51,11 @@ class Kernel:
 
     def find(self, op: str) -> list[Expr]:
         return [expr for expr in walk(store.value for store in self.stores) if expr.op == op]
+
+    def owners(self, exprs: Iterable[Expr], but: Array) -> list[Array]:
+        """The arrays to store, so that the kernel loads `exprs` and does not compute them."""
+        owners = (self.labels[expr].owner for expr in exprs)
+        return [owner for owner in owners if owner and owner is not but]
 
     def accesses(self) -> list[tuple[Buffer, Index]]:
         """The loads, then the stores."""

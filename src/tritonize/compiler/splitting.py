@@ -8,8 +8,8 @@ from tritonize.compiler.addresses import reduces_columns
 from tritonize.compiler.arrays import Label
 from tritonize.compiler.expr import Buffer, Expr, load, reduce, walk
 from tritonize.compiler.plan import Kernel, Store
-from tritonize.graph.nodes import Graph
-from tritonize.graph.sizes import Div, new_axis
+from tritonize.graph.nodes import Graph, Node
+from tritonize.graph.sizes import Div, new_axis, product
 
 # By (reduces columns, takes one pass): rows that are too few, and a length worth splitting.
 # A program takes one row, but 32 columns or more.
@@ -24,7 +24,7 @@ _STARVED = {
 def takes_one_pass(kernel: Kernel) -> bool:
     """Whether no reduction waits for another, and only their results are stored."""
     inside = walk(reduction.args[0] for reduction in kernel.find("reduce"))
-    return not any(expr.op == "reduce" for expr in inside) and not any(
+    return not any(expr.op in ("reduce", "scan") for expr in inside) and not any(
         store.axes & set(kernel.inner) for store in kernel.stores
     )
 
@@ -34,6 +34,13 @@ def is_starved(kernel: Kernel, graph: Graph) -> bool:
     rows, cols = graph.example(kernel.rows), graph.example(kernel.cols)
     most_rows, least_cols = _STARVED[reduces_columns(kernel), takes_one_pass(kernel)]
     return rows < most_rows and cols >= least_cols and rows * cols >= 2**17
+
+
+def is_starved_scan(node: Node, graph: Graph) -> bool:
+    """Whether a scan has too few rows for its length. A row is never shared among programs."""
+    shape = node.results[0].shape
+    cols = graph.example(shape[node.args["dim"]]) if shape else 1
+    return cols >= 2**16 and graph.example(product(shape)) < 32 * cols
 
 
 def split(kernel: Kernel, graph: Graph) -> list[Kernel]:

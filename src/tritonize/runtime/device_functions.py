@@ -26,6 +26,16 @@ def multiply(a, b):
 
 
 @triton.jit
+def log_add_exp(a, b):
+    high, low = nan_maximum(a, b), nan_minimum(a, b)
+    # Equal infinities have no difference.
+    small = tl.exp(tl.where(high == low, 0.0, low - high))
+    # Adding 1 rounds away the end of `small`. The last term puts it back, as log1p would.
+    total = 1 + small
+    return high + (tl.log(total) + (small - (total - 1)) / total)
+
+
+@triton.jit
 def sign_bit(x):
     bits = x.to(tl.int64 if x.dtype == tl.float64 else tl.int32, bitcast=True)
     return bits < 0

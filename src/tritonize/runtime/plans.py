@@ -86,3 +86,30 @@ def plan_split_columns(
     across = covering(rows, 128)
     config = {"ROWS": across, "BLOCK": 2048 // across, "num_warps": 4} | tuned
     return triton.cdiv(rows, config["ROWS"]) * splits, config
+
+
+def plan_scan_rows(width: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
+    block = covering(cols, 4096)
+    config = {"ROWS": covering(rows, 1024 // block), "num_warps": 4 if block <= 1024 else 8}
+    config |= tuned | {"BLOCK": block}
+    return triton.cdiv(rows, config["ROWS"]), config
+
+
+def plan_scan_columns(width: int, cols: int, rows: int, **tuned: int) -> tuple[int, Config]:
+    block = covering(cols, 64)
+    config = {"ROWS": covering(rows, 2048 // block), "num_warps": 4} | tuned | {"BLOCK": block}
+    return triton.cdiv(rows, config["ROWS"]), config
+
+
+def plan_scan_long_rows(width: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
+    # With few rows, only larger blocks keep enough loads in flight.
+    block = 2048 if rows >= 1024 or cols < 2**14 else 8192
+    config = {"BLOCK": block, "num_warps": 4 if block == 2048 else 16}
+    return rows, config | tuned | {"ALIGN": math.gcd(cols, 16)}
+
+
+def plan_scan_long_columns(width: int, cols: int, rows: int, **tuned: int) -> tuple[int, Config]:
+    # Narrower tiles make more programs, down to the 32 bytes that memory delivers at once.
+    across = covering(rows, max(32 // width, covering(rows // 512, 64)))
+    config = {"ROWS": across, "BLOCK": min(2048 // across, 256), "num_warps": 4} | tuned
+    return triton.cdiv(rows, config["ROWS"]), config

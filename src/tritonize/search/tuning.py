@@ -56,6 +56,12 @@ def _columns(*extents: int) -> Iterable[Config]:
         yield {"ROWS": across, "BLOCK": area // across, "num_warps": warps}
 
 
+def _scanned_columns(cols: int, rows: int) -> Iterable[Config]:
+    for (area, warps), length in itertools.product([(512, 1), (2048, 4), (4096, 8)], [8, 32, 128]):
+        across = covering(rows, length)
+        yield {"ROWS": across, "BLOCK": area // across, "num_warps": warps}
+
+
 def _resident(rows: int, cols: int) -> Iterable[Config]:
     block = covering(cols, 2**15)
     for each, warps in itertools.product([8, 16, 32, 64], [1, 2, 4, 8, 16, 32]):
@@ -102,6 +108,12 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
     "plan_split_rows": _blocks((1024, 2), (1024, 4), (2048, 2), (4096, 4), (4096, 8), (8192, 8)),
     "plan_long_columns": _columns,
     "plan_split_columns": _columns,
+    "plan_scan_rows": _resident,
+    "plan_scan_columns": lambda cols, rows: _resident(rows, cols),
+    "plan_scan_long_rows": _blocks(
+        (512, 1), (1024, 2), (1024, 4), (2048, 4), (2048, 8), (4096, 4), (4096, 8), (8192, 16)
+    ),
+    "plan_scan_long_columns": _scanned_columns,
     "plan_fft_rows": _transforms,
     "plan_fft_pass": _passes,
     "plan_spmv_shares": _blocks((256, 1), (512, 1)),

@@ -9,11 +9,13 @@ from tritonize.compiler.emit.linker import LIBRARY, Linker
 from tritonize.compiler.emit.mapped import MappedInterface
 from tritonize.compiler.emit.maps import print_map
 from tritonize.compiler.emit.rows import print_reduction
-from tritonize.compiler.emit.skeleton import Context
+from tritonize.compiler.emit.scans import print_scan
+from tritonize.compiler.emit.skeleton import Context, Printed
 from tritonize.compiler.emit.text import formatted, indented
 from tritonize.compiler.emit.twins import merge_twins
+from tritonize.compiler.expr import lookups_in
 from tritonize.compiler.library.mapping import Mapping
-from tritonize.compiler.plan import Plan
+from tritonize.compiler.plan import Kernel, Plan
 from tritonize.problem.spec import Carried
 
 _IMPORTS = [
@@ -23,6 +25,10 @@ _IMPORTS = [
     "from torch.compiler import is_dynamo_compiling",
     "from triton.language.extra import libdevice",
 ]
+_OUT_OF_RANGE = (
+    "An index out of range raises no error, since that would synchronise. It reads nothing, and "
+    "gives NaN, or 0 in a type that has no NaN."
+)
 
 
 @dataclass(frozen=True)
@@ -35,16 +41,19 @@ class Face:
     is_module: bool
 
 
+def _variants(kernel: Kernel, context: Context) -> list[Printed]:
+    if kernel.find("scan"):
+        return print_scan(kernel, context)
+    return print_reduction(kernel, context) if kernel.inner else [print_map(kernel, context)]
+
+
 def print_file(
     plan: Plan, face: Face, linker: Linker, mapping: Mapping | None = None
 ) -> tuple[str, list[str]]:
     """The source, without its docstring; and what it takes, as lines for that docstring."""
     stem = "forward" if face.is_module else face.name
     context = Context(plan.graph, stem, linker.link, frozenset(linker.names.values()))
-    printed = {
-        kernel: print_reduction(kernel, context) if kernel.inner else [print_map(kernel, context)]
-        for kernel in plan.kernels()
-    }
+    printed = {kernel: _variants(kernel, context) for kernel in plan.kernels()}
     if "grouped_lists" in plan.library_functions:
         merge_twins(variant for variants in printed.values() for variant in variants)
     kernels = [variant.source for variants in printed.values() for variant in variants]
@@ -86,4 +95,6 @@ def print_file(
         *linker.sources("checks", "tracing", "tracing_lists", "library"),
         *registration,
     ]
-    return formatted("\n\n\n".join(filter(None, parts))), interface.domain()
+    loads = (load for kernel in plan.kernels() for load in kernel.find("load"))
+    domain = interface.domain() + [_OUT_OF_RANGE] * any(lookups_in(x.detail[1]) for x in loads)
+    return formatted("\n\n\n".join(filter(None, parts))), domain

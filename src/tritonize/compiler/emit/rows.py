@@ -1,10 +1,8 @@
 """Kernels that reduce: with each row in registers, or in a loop over its blocks."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import sympy
-import torch
 
 from tritonize.compiler.addresses import reduces_columns
 from tritonize.compiler.emit.frame import Group
@@ -13,12 +11,12 @@ from tritonize.compiler.emit.primitives import accumulation, reduction_call, tri
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
 from tritonize.compiler.emit.statements import Printer, Scope
 from tritonize.compiler.emit.text import indented, tidy
-from tritonize.compiler.expr import Expr, const, walk
+from tritonize.compiler.expr import Expr, identity, walk
 from tritonize.compiler.plan import Kernel
 from tritonize.graph.sizes import Size, axes_in, python
 from tritonize.runtime.plans import fits_registers
 
-_LONGEST_RESIDENT_COLUMN = 256
+LONGEST_RESIDENT_COLUMN = 256
 
 
 def print_reduction(kernel: Kernel, context: Context) -> list[Printed]:
@@ -35,11 +33,11 @@ def print_reduction(kernel: Kernel, context: Context) -> list[Printed]:
     most = 2**14 >> (sum(max(load.dtype.itemsize, 4) for load in held) > 8)
     if kernel.cols.is_Integer:
         cols = int(kernel.cols)
-        fits = cols <= _LONGEST_RESIDENT_COLUMN if columns else fits_registers(cols, most)
+        fits = cols <= LONGEST_RESIDENT_COLUMN if columns else fits_registers(cols, most)
         return [_resident(kernel, context, columns) if fits else looped(kernel, context)]
     resident = _resident(kernel, context, columns)
     if columns:
-        resident.condition = tidy(f"{python(kernel.cols)} <= {_LONGEST_RESIDENT_COLUMN}")
+        resident.condition = tidy(f"{python(kernel.cols)} <= {LONGEST_RESIDENT_COLUMN}")
     else:
         resident.condition = tidy(
             f"{context.link('fits_registers')}({python(kernel.cols)}, {most})"
@@ -47,7 +45,7 @@ def print_reduction(kernel: Kernel, context: Context) -> list[Printed]:
     return [resident, looped(kernel, context)]
 
 
-def _skeleton(
+def row_skeleton(
     kernel: Kernel, context: Context, columns: bool, masks: Sequence[str | None]
 ) -> Skeleton:
     groups = [Group("row", kernel.outer, masks[0]), Group("col", kernel.inner, masks[1])]
@@ -61,15 +59,10 @@ def _skeleton(
 
 
 def _identity(reduction: Expr) -> Expr:
-    kind, dtype = reduction.detail[0], reduction.dtype
-    if kind not in ("max", "min"):
-        return const(int(kind == "prod"), dtype)
-    if dtype.is_floating_point:
-        return const(-math.inf if kind == "max" else math.inf, dtype)
-    return const(torch.iinfo(dtype).min if kind == "max" else torch.iinfo(dtype).max, dtype)
+    return identity(reduction.detail[0], reduction.dtype)
 
 
-def _masked(printer: Printer, reduction: Expr, scope: Scope, mask: str) -> str:
+def masked(printer: Printer, reduction: Expr, scope: Scope, mask: str) -> str:
     """The block to reduce, with lanes beyond the row made harmless."""
     value = printer.typed(reduction.args[0], scope)
     if reduction.detail[0] == "count":
@@ -78,9 +71,20 @@ def _masked(printer: Printer, reduction: Expr, scope: Scope, mask: str) -> str:
 
 
 def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
+    skeleton = resident_skeleton(kernel, context, columns)
+    skeleton.printer.store(kernel.stores, skeleton.body)
+    kind = "columns" if columns else "rows"
+    return skeleton.finish(kind, f"plan_{kind}", resident_summary(kernel), "ROWS", "BLOCK")
+
+
+def resident_summary(kernel: Kernel) -> str:
+    return "Holds ROWS whole rows in registers." if kernel.outer else "Holds the row in registers."
+
+
+def resident_skeleton(kernel: Kernel, context: Context, columns: bool) -> Skeleton:
     is_tile = bool(kernel.outer)
     in_cols = "in_cols" if is_tile else "inside"
-    skeleton = _skeleton(kernel, context, columns, ["(row < rows)", in_cols])
+    skeleton = row_skeleton(kernel, context, columns, ["(row < rows)", in_cols])
     printer = skeleton.printer
     down, along = ("[None, :]", "[:, None]") if columns else ("[:, None]", "[None, :]")
     if is_tile:
@@ -95,15 +99,12 @@ def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
         skeleton.begin("col = tl.arange(0, BLOCK).to(tl.int64)", "inside = col < cols")
 
     def reduce(reduction: Expr, scope: Scope) -> str:
-        block = _masked(printer, reduction, scope, in_cols)
+        block = masked(printer, reduction, scope, in_cols)
         text = reduction_call(reduction, block, int(is_tile and not columns), keep=is_tile)
         return printer.linked(text) + ".to(tl.int64)" * (reduction.detail[0] == "count")
 
     printer.reduce = reduce
-    printer.store(kernel.stores, skeleton.body)
-    summary = "Holds ROWS whole rows in registers." if is_tile else "Holds the row in registers."
-    kind = "columns" if columns else "rows"
-    return skeleton.finish(kind, f"plan_{kind}", summary, "ROWS", "BLOCK")
+    return skeleton
 
 
 def _passes(kernel: Kernel, paired: dict[Expr, Expr]) -> list[list[Expr]]:
@@ -122,16 +123,14 @@ def _passes(kernel: Kernel, paired: dict[Expr, Expr]) -> list[list[Expr]]:
 def _paired_update(printer: Printer, first: Expr, second: Expr, scope: Scope, body: Scope) -> str:
     state = f"{printer.name(first)}, {printer.name(second)}"
     if first.detail[0] == "max":
-        return (
-            f"{state} = {{add_exponentials}}({state}, {_masked(printer, first, scope, 'inside')})"
-        )
+        return f"{state} = {{add_exponentials}}({state}, {masked(printer, first, scope, 'inside')})"
     seen = printer.name((first, "seen"), "seen")
     body.add(f"{seen} = tl.full([], 0, {triton_type(first.dtype)})")
     state, block = f"{seen}, {state}", printer.typed(first.args[0], scope)
     return f"{state} = {{add_moments}}({state}, {block}, inside, length)"
 
 
-def _loops(
+def emit_loops(
     skeleton: Skeleton,
     paired: dict[Expr, Expr],
     loop: Callable[[Scope, bool], list[str]],
@@ -161,7 +160,7 @@ def _loops(
         scope = new_scope(number, [reduction.args[0] for reduction in leaders])
         printer.prepare([reduction.args[0] for reduction in leaders], scope)
         for reduction in leaders:
-            name, block = printer.name(reduction), _masked(printer, reduction, scope, col.mask)
+            name, block = printer.name(reduction), masked(printer, reduction, scope, col.mask)
             if reduction in paired:
                 update = _paired_update(printer, reduction, paired[reduction], scope, body)
             else:
@@ -194,12 +193,12 @@ def _blocks(kernel: Kernel, stop: str) -> str:
     return f"range({stop})" if kernel.split is None else f"range(split, {stop}, splits)"
 
 
-def _in_passes(count: int) -> str:
+def in_passes(count: int) -> str:
     return "in one pass" if count == 1 else f"in {count} passes"
 
 
 def _looped_rows(kernel: Kernel, context: Context) -> Printed:
-    skeleton = _skeleton(kernel, context, False, [None, "inside"])
+    skeleton = row_skeleton(kernel, context, False, [None, "inside"])
     printer, (row, col, *_) = skeleton.printer, skeleton.frame.groups
     is_split = kernel.split is not None
     skeleton.begin("cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple")
@@ -239,7 +238,7 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
 
     printer.random = random
     paired = exponential_sums(kernel) | squared_deviations(kernel)
-    passes = _in_passes(_loops(skeleton, paired, loop, accumulator=None))
+    passes = in_passes(emit_loops(skeleton, paired, loop, accumulator=None))
     kind = "split_rows" if is_split else "long_rows"
     summary = (
         "Programs take turns at each row's blocks." if is_split else f"One program a row, {passes}."
@@ -248,7 +247,7 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
 
 
 def _looped_columns(kernel: Kernel, context: Context) -> Printed:
-    skeleton = _skeleton(kernel, context, True, ["(row < rows)", "in_cols"])
+    skeleton = row_skeleton(kernel, context, True, ["(row < rows)", "in_cols"])
     skeleton.printer.whole_mask = "inside"
     is_split = kernel.split is not None
     tile = "tl.program_id(0)"
@@ -269,7 +268,7 @@ def _looped_columns(kernel: Kernel, context: Context) -> Printed:
         ]
         return [f"for block in {_blocks(kernel, 'blocks')}:", *indented(lines + scope.lines)]
 
-    passes = _in_passes(_loops(skeleton, {}, loop, accumulator="[BLOCK, ROWS]"))
+    passes = in_passes(emit_loops(skeleton, {}, loop, accumulator="[BLOCK, ROWS]"))
     kind = "split_columns" if is_split else "long_columns"
     summary = f"Reduces ROWS rows that lie side by side in memory, {passes}."
     return skeleton.finish(kind, f"plan_{kind}", summary, "ROWS", "BLOCK")

@@ -13,7 +13,17 @@ from tritonize.compiler.emit.frame import Frame, Group
 from tritonize.compiler.emit.primitives import INFIX, function_for, triton_type
 from tritonize.compiler.emit.stencils import leads, shift_terms, stencil_centres
 from tritonize.compiler.emit.text import comment, tidy
-from tritonize.compiler.expr import COMPARISONS, HALVES, TRUE, Buffer, Expr, cast, walk
+from tritonize.compiler.expr import (
+    COMPARISONS,
+    HALVES,
+    TRUE,
+    Buffer,
+    Expr,
+    Lookup,
+    axes_of,
+    cast,
+    walk,
+)
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.graph.nodes import Origin
 from tritonize.graph.sizes import Axis, Size, axes_in, number
@@ -23,7 +33,7 @@ _LONGEST = 64
 _WISHES = {
     **{"add": "summed", "sub": "difference", "mul": "scaled", "div": "ratio", "exp": "exps"},
     **dict.fromkeys(COMPARISONS, "mask"),
-    **{"and": "mask", "where": "chosen", "size": "index", "random": "bits"},
+    **{"and": "mask", "where": "chosen", "size": "index", "random": "bits", "scan": "running"},
 }
 
 
@@ -58,6 +68,8 @@ class Printer:
         """The conjunction of every group's mask."""
         self.reduce: Callable[[Expr, Scope], str] | None = None
         """Set where a reduction is one expression, and not a loop."""
+        self.scan: Callable[[Expr, Scope], None] | None = None
+        """Emits the statements that give a scan its name."""
         self.random: Callable[[str, Size], str | None] = lambda seed, place: None
         self._centres = stencil_centres(kernel)
         self._names: dict[object, str] = {}
@@ -90,6 +102,8 @@ class Printer:
             e for e in walk(roots, stop=lambda e: bool(scope.lookup(e))) if not scope.lookup(e)
         ]
         masks = set(walk(expr.args[0] for expr in needed if expr.op == "load"))
+        # What leads to an index is the user's own work, and keeps its place among their lines.
+        masks -= set(walk(arg for expr in needed if expr.op == "load" for arg in expr.args[1:]))
         rank: dict[Expr, int] = {}
         for expr in needed:
             origin = None if expr in masks or _is_load(expr) else self.origin(expr)
@@ -121,7 +135,7 @@ class Printer:
         users = self._users.get(expr, [])
         if expr.op == "load" and users == ["cast"] and not self._stored[expr]:
             return expr.dtype not in HALVES
-        if _is_load(expr) or expr.op in ("reduce", "random"):
+        if _is_load(expr) or expr.op in ("reduce", "scan", "random"):
             return True
         if _is_weak(expr) or (expr.op == "size" and isinstance(expr.detail, Axis)):
             return False
@@ -129,6 +143,11 @@ class Printer:
         return shared or bool(self._label(expr).name)
 
     def define(self, expr: Expr, scope: Scope, origin: Origin | None) -> None:
+        if expr.op == "scan":
+            assert self.scan is not None
+            self.scan(expr, scope)
+            scope.known[expr] = self.name(expr)
+            return
         text = self.typed(expr, scope)
         scope.known[expr] = self.name(expr)
         scope.add(f"{scope.known[expr]} = {text}", origin)
@@ -211,6 +230,8 @@ class Printer:
         return self.frame.index(size, lambda axis: self._member(axis, scope))
 
     def _member(self, axis: Axis, scope: Scope) -> str:
+        if isinstance(axis, Lookup):
+            return self.typed(axis.value, scope)
         if not scope.lookup(axis):
             group, wish, source = self.frame.member(axis)
             home = scope if scope.own is group or scope.parent is None else scope.parent
@@ -243,10 +264,10 @@ class Printer:
         return self._names[key] + "".join(shift_terms(buffer, index, centre, self.parameters))
 
     def _load(self, expr: Expr, scope: Scope) -> str:
-        (buffer, index), (condition,) = expr.detail, expr.args
+        (buffer, index), condition = expr.detail, expr.args[0]
         locate = self._neighbour if expr.detail in self._centres else self._address
         address = locate(buffer, index, scope)
-        along = self.frame.touched(axis for place in index for axis in axes_in(place))
+        along = self.frame.touched(axes_of(index))
         for group in self.frame.touched(expr.axes):
             address += f" + 0 * {group.name}" * (group not in along)
         masks = self.mask(expr.axes) + [self.typed(condition, scope)] * (condition is not TRUE)
