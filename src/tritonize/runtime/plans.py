@@ -89,15 +89,16 @@ def plan_split_columns(
 
 
 def plan_scan_rows(width: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
-    block = covering(cols, 4096)
-    config = {"ROWS": covering(rows, 1024 // block), "num_warps": 4 if block <= 1024 else 8}
+    # Triton's reversed scans can be wrong in a tile that has fewer elements than threads.
+    block = covering(max(cols, 256) if rows == 1 else cols, 4096)
+    config = {"ROWS": max(1024 // block, 1), "num_warps": 4 if block <= 1024 else 8}
     config |= tuned | {"BLOCK": block}
     return triton.cdiv(rows, config["ROWS"]), config
 
 
 def plan_scan_columns(width: int, cols: int, rows: int, **tuned: int) -> tuple[int, Config]:
     block = covering(cols, 64)
-    config = {"ROWS": covering(rows, 2048 // block), "num_warps": 4} | tuned | {"BLOCK": block}
+    config = {"ROWS": 2048 // block, "num_warps": 4} | tuned | {"BLOCK": block}
     return triton.cdiv(rows, config["ROWS"]), config
 
 
