@@ -10,6 +10,7 @@ import torch
 from tritonize.compat import fake
 from tritonize.compat.fake import SYMBOLIC, Op
 from tritonize.graph.library import library_result
+from tritonize.graph.lookups import RESIZED, resized
 from tritonize.graph.memory import Memory, Root, Slot
 from tritonize.graph.nodes import Node, Value, leaves, map_leaves
 from tritonize.graph.origins import Origins
@@ -181,6 +182,8 @@ class Recorder:
                 result = op(*args, **kwargs)
         elif rank := pooled_rank(name):
             result = pooled(self.symbols, op, rank, named)
+        elif name in RESIZED:
+            result = resized(self.symbols, op, name, named)
         else:
             with self.world.unguarded():
                 result = op(*args, **kwargs)
