@@ -13,6 +13,7 @@ from tritonize.compiler.lower import (
     elementwise,
     indexing,
     layout,
+    likelihoods,
     losses,
     normalization,
     pooling,
@@ -30,6 +31,7 @@ LOWERINGS: dict[str, Lowering] = {
     **normalization.LOWERINGS,
     **scans.LOWERINGS,
     **indexing.LOWERINGS,
+    **likelihoods.LOWERINGS,
     **pooling.LOWERINGS,
     **losses.LOWERINGS,
 }
