@@ -75,6 +75,16 @@ def test_channels_last_stays_so(program):
     assert ours.stride() == theirs.stride()
 
 
+def test_what_leads_to_windows_that_do_not_overlap_is_not_stored():
+    def program(x, scale, shift):
+        return F.max_pool2d((x * scale + shift).relu(), 2)
+
+    args = tensor(3, 6, 8), tensor(3, 1, 1), tensor(3, 1, 1)
+    result = compiled(program, *args)
+    assert result.kernels == 1
+    assert_matches(result.call, program, *args)
+
+
 def test_an_input_smaller_than_the_window_is_refused():
     result = compiled(lambda x: F.max_pool1d(x, 4), tensor(2, 9))
     with pytest.raises(ValueError, match=r"x\.shape\[1\]"):

@@ -14,6 +14,7 @@ from tritonize.graph.lookups import RESIZED, resized
 from tritonize.graph.memory import Memory, Root, Slot
 from tritonize.graph.nodes import Node, Value, leaves, map_leaves
 from tritonize.graph.origins import Origins
+from tritonize.graph.plain import with_shape
 from tritonize.graph.preconditions import require_preconditions
 from tritonize.graph.refusals import (
     BranchOnValueError,
@@ -182,6 +183,8 @@ class Recorder:
                 result = op(*args, **kwargs)
         elif rank := pooled_rank(name):
             result = pooled(self.symbols, op, rank, named)
+        elif name in ("batch_norm", "instance_norm", "group_norm", "layer_norm"):
+            result = with_shape(self.symbols, op, named, args[0].shape)
         elif name in RESIZED:
             result = resized(self.symbols, op, name, named)
         else:

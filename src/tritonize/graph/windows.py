@@ -4,15 +4,14 @@ PyTorch's own rules for a result's size branch on the example, and some fix its 
 """
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
-import torch
 
 from tritonize.compat.fake import Op
-from tritonize.graph.nodes import leaves, map_leaves
+from tritonize.graph.nodes import leaves
+from tritonize.graph.plain import with_shape
 from tritonize.graph.symbols import Symbols
 
 _POOLING = re.compile(r"(?:_?adaptive_)?(?:max|avg)_pool([123])d(?:_with_indices)?")
@@ -56,17 +55,7 @@ def pooled_rank(name: str) -> int:
 
 def pooled(symbols: Symbols, op: Op, rank: int, args: dict[str, Any]) -> Any:
     """What the op returns, in sizes that hold for every input that it takes."""
-
-    def traced(sizes: Sequence[Any]) -> list[int]:
-        return [symbols.traced(symbols.of(size)) for size in sizes]
-
-    x, world = args["self"], symbols.world
-    # On plain sizes, PyTorch checks the arguments and chooses the layout, and assumes nothing.
-    plain = args | {"self": world.tensor(traced(x.shape), traced(x.stride()), x.dtype, x.device)}
-    if "output_size" in args:
-        plain["output_size"] = traced(args["output_size"])
-    examples = op(*plain.values())
-
+    x = args["self"]
     if "output_size" in args:
         counts = [
             1 if symbols.decide(sympy.Eq(symbols.of(n), 1)) else n for n in args["output_size"]
@@ -77,12 +66,4 @@ def pooled(symbols: Symbols, op: Op, rank: int, args: dict[str, Any]) -> Any:
         counts = [move.count(size) for move, size in zip(moves, x.shape[-rank:], strict=True)]
     for size in (*x.shape[-rank:], *counts):
         symbols.decide(symbols.of(size) >= 1)
-    shape = [*x.shape[:-rank], *counts]
-
-    def result(example: torch.Tensor) -> torch.Tensor:
-        strides, stride = [1] * len(shape), 1
-        for dim in reversed(example.dim_order()):
-            strides[dim], stride = stride, stride * shape[dim]
-        return world.tensor(shape, strides, example.dtype, example.device)
-
-    return map_leaves(examples, result)
+    return with_shape(symbols, op, args, [*x.shape[:-rank], *counts])

@@ -205,7 +205,8 @@ def _glu(call: Call, x: Array, dim: int) -> Body:
 
     def body(read: Reader, index: Index) -> Expr:
         gate = (*index[:dim], index[dim] + call.shape[dim], *index[dim + 1 :])
-        return read(x, index) * f.sigmoid(read(x, gate))
+        with read.once():
+            return read(x, index) * f.sigmoid(read(x, gate))
 
     return body
 

@@ -1,5 +1,6 @@
 """Max and average pooling: a small window is shifted loads, and a large one a reduction."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -148,12 +149,14 @@ class _Pool:
             [axes[k]] if k in axes else list(map(sympy.Integer, range(span.taps)))
             for k, span in enumerate(self.spans)
         ]
+        overlaps = any(span.overlaps for span in self.spans)
 
         def one(read: Reader, index: Index, tap: Index) -> Expr:
             parts = zip(self.spans, self._pooled(index), tap, strict=True)
             places, conditions = zip(*(span.tap(at, n) for span, at, n in parts), strict=True)
             inside = every(conditions)
-            value = read(self.x, (*index[: -len(places)], *places), when=inside)
+            with contextlib.nullcontext() if overlaps else read.once():
+                value = read(self.x, (*index[: -len(places)], *places), when=inside)
             place = flatten(places, self._pooled(self.x.shape))
             return where(inside, term(read, index, value, place), empty)
 

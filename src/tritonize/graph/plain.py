@@ -1,0 +1,32 @@
+"""Run an op on plain sizes, where the shape of its result is known without it.
+
+PyTorch still checks the arguments and chooses the layout. But it assumes nothing, and is spared
+reasoning about symbols, which takes many seconds for sizes that come out of a convolution.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tritonize.compat.fake import SYMBOLIC, Op
+from tritonize.graph.nodes import map_leaves
+from tritonize.graph.symbols import Symbols
+
+
+def with_shape(symbols: Symbols, op: Op, args: dict[str, Any], shape: Sequence[Any]) -> Any:
+    """What the op returns, each tensor having `shape`. It may have no keyword-only argument."""
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, torch.Tensor):
+            sizes, strides = map_leaves([item.shape, item.stride()], plain)
+            return symbols.world.tensor(sizes, strides, item.dtype, item.device)
+        return symbols.traced(symbols.of(item)) if isinstance(item, SYMBOLIC) else item
+
+    def result(example: torch.Tensor) -> torch.Tensor:
+        strides, stride = [1] * len(shape), 1
+        for dim in reversed(example.dim_order()):
+            strides[dim], stride = stride, stride * shape[dim]
+        return symbols.world.tensor(shape, strides, example.dtype, example.device)
+
+    return map_leaves(op(*map_leaves(args, plain).values()), result)
