@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling_programs import assert_matches, compiled, tensor
+from compiling_programs import DEVICE, assert_matches, compiled, tensor
 
 
 def keep_the_start(x):
@@ -83,6 +83,13 @@ def test_types(dtype):
     signed = dtype != torch.bool
     x = tensor(2, 5, 3, dtype=dtype, seed=4)
     assert_matches(compiled(program, x).call, program, x)
+
+
+def test_a_product_stays_infinite_or_zero():
+    x = tensor(2, 4200, seed=5) * torch.tensor([[0.1], [100]], device=DEVICE)
+    x[0, 0], x[1, 0] = -math.inf, 0
+    expected = x.cpu().cumprod(1).to(DEVICE)
+    assert torch.equal(compiled(lambda x: x.cumprod(1), x).call(x), expected)
 
 
 def test_few_long_rows_stay_in_pytorch():

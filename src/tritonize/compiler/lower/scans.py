@@ -1,12 +1,41 @@
 """Running sums and products along one axis."""
 
+import math
 from typing import Any
 
 import torch
 
 from tritonize.compiler.arrays import Array, Index, Reader, UnsupportedError
-from tritonize.compiler.expr import Expr, cast, rounded
+from tritonize.compiler.expr import Expr, cast, rounded, where
+from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.lower.call import Body, Call, Lowering
+
+
+def _scanned(kind: str, terms: Array, dim: int) -> Body:
+    return lambda read, index: read.running(kind, terms, index, dim)
+
+
+def _product(call: Call, terms: Array, dim: int) -> Body:
+    """A running product that stays infinite, or zero, as it does when taken one by one.
+
+    A block is multiplied as a tree, where a part may underflow after an infinity, or overflow
+    after a zero, and give NaN. A second scan, of signs, zeros and infinities alone, cannot.
+    """
+    product = call.step("product", terms.shape, _scanned("prod", terms, dim))
+
+    def kind(read: Reader, index: Index) -> Expr:
+        term = read(terms, index)
+        sign = f.sign(term)
+        return where(f.is_infinite(read(product, index)), sign * math.inf, sign + (term - term))
+
+    kinds = Array(terms.shape, terms.dtype, kind, op="view")
+    settled = call.step("settled", terms.shape, _scanned("prod", kinds, dim))
+
+    def body(read: Reader, index: Index) -> Expr:
+        value, exact = read(product, index), read(settled, index)
+        return where(f.is_nan(value) & f.differs(f.absolute(exact), 1), exact, value)
+
+    return body
 
 
 def _running(kind: str) -> Lowering:
@@ -24,7 +53,9 @@ def _running(kind: str) -> Lowering:
         if not x.shape or x.shape[dim] == 1:
             return term
         terms = Array(x.shape, wide, term, op="view")
-        return lambda read, index: read.running(kind, terms, index, dim % len(index))
+        if kind == "prod" and is_float:
+            return _product(call, terms, dim % len(x.shape))
+        return _scanned(kind, terms, dim % len(x.shape))
 
     return lowering
 
