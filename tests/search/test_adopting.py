@@ -157,6 +157,7 @@ def test_the_checker_knows_how_large_a_module_that_the_compiler_refuses_grows(tm
     square = MODULE.replace("Linear(width, WIDTH)", "Linear(width, width)")
     (tmp_path / "model.py").write_text(square.replace(".relu()", " if x.sum() != 7 else x"))
     space = Space(load_problem(ProblemSpec(tmp_path / "model.py")))
+    space.infer_sizes(on_meta=True)
     assert space.elements(tuple(1000 if n == 8 else n for n in space.example)) == 1000**2
 
 

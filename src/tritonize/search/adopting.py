@@ -102,7 +102,8 @@ def _below_imports(code: str, theirs: list[Statement], text: str) -> str:
             break
         end = statement.node.end_lineno or end
     lines = code.split("\n")
-    return "\n".join([*lines[:end], "", "", text.rstrip("\n"), *lines[end:]])
+    parts = ["\n".join(lines[:end]), text, "\n".join(lines[end:])]
+    return "\n\n\n".join(filter(None, (part.strip("\n") for part in parts)))
 
 
 def _enclosed(name: str, parts: list[Statement]) -> str:
