@@ -84,6 +84,8 @@ def module(tmp_path):
         ("x @ x", "kernel(x @ x)", "mm"),
         ("x @ x + x", "kernel(torch.addmm(x, x, x))", "addmm"),
         ("x.t().contiguous()", "kernel(x.t())", "clone"),
+        ("(x[:, None] * x).sum(2)", "kernel(x @ x.t())", "mm"),
+        ("(x[:, None] - x).abs().sum(2)", "kernel(torch.cdist(x, x, p=1))", "_cdist_forward"),
         ("x @ x + 1", "kernel(x @ x)", None),
         ("x.t() + 1", "kernel(x.t().float())", None),
         ("(x + 1).sum()", "kernel(x)[0].sum().item()", None),
@@ -95,6 +97,22 @@ def test_how_much_may_be_left_to_pytorch(tmp_path, reference, reply, blamed):
     counted = briefing.left_to_pytorch(spec, CandidateSpec(file, "f"))
     excess = excess_work(briefing.brief(spec), list(counted), counted)
     assert f"({blamed})" in excess if blamed else excess is None
+
+
+def test_fused_attention_is_never_a_small_remainder(module):
+    scores = replace(module, ops={"bmm": 2**28, "_softmax": 2**27}, largest=2**27)
+    counted = {"_scaled_dot_product_flash_attention": 2**22}
+    assert "flash_attention" in excess_work(scores, list(counted), counted)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_matrix_counts_by_its_entries(tmp_path):
+    spec, file = problem(tmp_path, "x @ torch.ones(64)"), tmp_path / "kernel.py"
+    text = spec.path.read_text().replace("randn(64, 64)", "eye(64).to_sparse_csr()")
+    spec.path.write_text(text)
+    file.write_text(f"{KERNEL}\ndef f(x):\n    return kernel(x.values() * 1)\n")
+    counted = briefing.left_to_pytorch(spec, CandidateSpec(file, "f"))
+    assert "(mul)" in excess_work(briefing.brief(spec), list(counted), counted)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from llm.scripted import KEY, Fail, Say, serving
 
 import tritonize
 from tritonize.cli import main
-from tritonize.errors import InputError
+from tritonize.errors import InputError, TritonizeError
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.diagnosis import Finding
 from tritonize.records.measurement import Case, Flag, Machine, Measurement
@@ -85,7 +85,7 @@ class Fake:
     def __exit__(self, *exception):
         pass
 
-    close = settle = require_reference = __exit__
+    close = release = settle = require_reference = __exit__
 
 
 class Checker(Fake):
@@ -95,6 +95,8 @@ class Checker(Fake):
         self.files.append(text)
         if "# interrupts" in text:
             raise KeyboardInterrupt
+        if "# breaks" in text and seed:
+            raise TritonizeError("The judge did not start.")
         if "# wrong" in text or ("# lucky" in text and seed):
             failure = Failure(check="values", detail=f"{file.path}:3: off.", trial="x[2, 3]")
             return Verdict(verdict="wrong", failures=[failure])
@@ -103,7 +105,7 @@ class Checker(Fake):
     def renew(self):
         self.files.clear()
 
-    def left_to_pytorch(self, file, timeout):
+    def in_runner(self, job, spec, file, timeout):
         return {}
 
 
@@ -179,7 +181,7 @@ def world(monkeypatch, tmp_path, brief, capsys):
         return json.loads(out) if as_json and out else out
 
     world = SimpleNamespace(gpu=True, ours=400.0, run=run)
-    fakes = {"RenewableChecker": Checker, "Referee": Referee, "Doctor": Doctor, "Porter": Porter}
+    fakes = {"Checker": Checker, "Referee": Referee, "Doctor": Doctor, "Porter": Porter}
     for name, fake in fakes.items():
         monkeypatch.setattr(arena, name, fake)
     monkeypatch.setattr(arena, "sandboxed", lambda **_: Sandbox({}, False, "No sandbox."))
@@ -247,6 +249,32 @@ def test_the_next_best_follows_one_that_fails_on_fresh_seeds(world):
     result = world.run([reply("us: 300"), reply("us: 200", "lucky")], "--rounds", "2")
     assert (verdicts(result), chosen(result)) == (["correct", "correct", "wrong"], ["round 1"])
     assert "us: 300" in Path("softmax_triton.py").read_text()
+
+
+def test_a_second_check_that_cannot_run_loses_only_that_reply(world):
+    result = world.run([reply("us: 200", "breaks")], "--rounds", "1")
+    assert (verdicts(result), chosen(result)) == (["correct", "unverifiable"], ["compiler"])
+    assert "The judge did not start." in result["attempts"][1]["detail"]
+    assert "our_kernel" in Path("softmax_triton.py").read_text()
+
+
+def test_a_self_test_and_what_only_it_imports_break_no_rule(world):
+    test = "if __name__ == '__main__':\n    np.allclose(torch.compile(slow)().numpy(), 0)\n"
+    text = f"import numpy as np\nfrom softmax import softmax as slow\n{code('us: 200')}{test}"
+    Path("mine.py").write_text(text.replace("us: 200", "us: 300"))
+    result = world.run([f"```python\n{text}```"], "--candidate", "mine.py", "--rounds", "1")
+    assert (verdicts(result), chosen(result)) == (["correct"] * 3, ["round 1"])
+    assert not re.search("numpy|slow", Path("softmax_triton.py").read_text())
+    used = f"```python\nimport numpy as np\n{code('us: 200')}PI = np.pi\n```"
+    result = world.run([used], "--generator", "llm", "--rounds", "1")
+    assert verdicts(result) == ["rejected"]
+
+
+def test_a_users_file_is_never_replaced_by_its_rival(world):
+    Path("softmax_triton.py").write_text(mine := code("us: 500"))
+    world.run([], "--candidate", "softmax_triton.py", "--force")
+    assert world.status == 2 and "is a candidate" in world.errors
+    assert Path("softmax_triton.py").read_text() == mine
 
 
 @pytest.mark.parametrize("gpu", [True, False])

@@ -55,6 +55,7 @@ def optimize(
     """Turn PyTorch code into a checked, tuned Triton file."""
     from tritonize.cli.output import progress, show
     from tritonize.report.optimization import optimization_report
+    from tritonize.report.saving import same_file
     from tritonize.search import writing
     from tritonize.search.generators import generators_from
     from tritonize.search.optimize import optimize as search
@@ -62,7 +63,6 @@ def optimize(
     spec = options.problem_spec(reference, inputs, tf32, autocast, evaluating)
     assert spec.path is not None
     output = output or Path(f"{spec.path.stem}_triton.py")
-    writing.require_writable(output, force, spec.path)
     if llm is not None or llm_command is not None:
         transcript = transcript or output.with_name(f"{output.stem}.llm.jsonl")
     if transcript and transcript.resolve() == output.resolve():
@@ -70,6 +70,9 @@ def optimize(
     generators = generators_from(
         llm, llm_command, generator, candidate, rounds, samples, max_tokens, transcript
     )
+    if any(same_file(file.path, output) for file in generators.candidates):
+        writing.require_ours(output)
+    writing.require_writable(output, force, spec.path)
     target = target_named(target).name
     with progress() as step:
         outcome = search(spec, target=target, seed=seed, progress=step, generators=generators)

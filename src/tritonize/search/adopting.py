@@ -4,6 +4,7 @@ import ast
 import re
 import textwrap
 import warnings
+from collections.abc import Callable
 
 from tritonize.compiler.emit.text import comment
 from tritonize.errors import TritonizeError
@@ -36,7 +37,7 @@ def adopted(code: str, brief: Brief, entry: str | None = None) -> str:
 
     `entry` is what the code calls its function or class, if not `brief.name`.
     """
-    code = _trimmed(re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff")))
+    code = trimmed(code)
     parsed(code)
     with warnings.catch_warnings(action="ignore"):
         theirs, carried = statements(code), statements(brief.carried)
@@ -68,9 +69,9 @@ def adopted(code: str, brief: Brief, entry: str | None = None) -> str:
     return source
 
 
-def _trimmed(code: str) -> str:
+def trimmed(code: str) -> str:
     """Without its own inputs and self-test, and with nothing that must be first in a file."""
-    code = unstamped(code)
+    code = unstamped(re.sub(r"\r\n?", "\n", code.removeprefix("\ufeff")))
     tree, lines = parsed(code), code.split("\n")
     for index, node in reversed(list(enumerate(tree.body))):
         first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
@@ -85,7 +86,25 @@ def _trimmed(code: str) -> str:
     while any(declares := [bool(_ENCODING.match(line.lstrip())) for line in lines[:2]]):
         del lines[declares.index(True)]
     text = "\n".join(lines).strip("\n")
-    return text if text == code else _trimmed(text)
+    return text if text == code else trimmed(text)
+
+
+def without_idle_imports(code: str, barred: Callable[[ast.Module], object]) -> str:
+    """Without the barred imports that nothing mentions: a habit's, or a lost self-test's."""
+    with warnings.catch_warnings(action="ignore"):
+        parts, lines = statements(code), code.split("\n")
+    for part in reversed(parts):
+        if not (part.is_import and part.defines and barred(ast.Module([part.node], []))):
+            continue
+        first, last = part.node.lineno, part.node.end_lineno or 0
+        if not any(
+            part.defines & (other.uses | other.defines)
+            or (other.node.lineno <= last and first <= (other.node.end_lineno or 0))
+            for other in parts
+            if other is not part
+        ):
+            del lines[first - 1 : last]
+    return "\n".join(lines)
 
 
 def _needed(carried: list[Statement], roots: set[str]) -> list[Statement]:

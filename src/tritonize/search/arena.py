@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tritonize.doctor.source.driver import Doctor
 from tritonize.errors import InputError, TritonizeError
@@ -33,12 +33,12 @@ from tritonize.records.verdict import Failure, Verdict
 from tritonize.search.fitting import first_line, judged, unknown
 from tritonize.targets import TARGETS
 from tritonize.verify.checker import Checker
-from tritonize.worker import Worker, WorkerError
-from tritonize.worker.remote import Remote
+from tritonize.worker import WorkerError
 from tritonize.worker.sandbox import sandboxed
 
 T = TypeVar("T")
 
+_TALLY = "tritonize.search.briefing:left_to_pytorch"
 _ROUND_SECONDS = 0.8
 _DOCTOR_SECONDS = 60.0
 _PORT_SECONDS = 20.0
@@ -59,41 +59,6 @@ class Setting:
     env: Mapping[str, str]
 
 
-class RenewableChecker(Checker):
-    """Its judge outlives the processes that run candidates."""
-
-    def require_reference(self) -> None:
-        self._judge.built.result()
-
-    def close(self) -> None:
-        self._release()
-        super().close()
-
-    def _release(self) -> None:
-        """A runner that shared GPU memory has files to remove. It may be closed, or hang."""
-        if self.gpu and self._runner.built.done():
-            with contextlib.suppress(RuntimeError, TritonizeError, TimeoutError):
-                self._runner.submit("close").result(1)
-
-    def renew(self) -> None:
-        def anew(old: Remote, kind: str, *args: Any) -> Remote:
-            old.close()
-            new = Remote(Worker(old.worker.env), f"tritonize.verify.{kind}")
-            self._stack.callback(new.close)
-            new.build(self.spec, *args)
-            return new
-
-        self._release()
-        self._runner = anew(self._runner, "runner:Runner", self.gpu, self._folder)
-        self._ahead = self._ahead and anew(self._ahead, "ahead:Ahead")
-
-    def left_to_pytorch(self, file: CandidateSpec, timeout: float) -> dict[str, int]:
-        job = "tritonize.search.briefing:left_to_pytorch"
-        with contextlib.suppress(TritonizeError):
-            return dict(self._runner.worker.call(job, self.spec, file, timeout=timeout))
-        return {}
-
-
 class Arena(contextlib.ExitStack):
     def __init__(self, setting: Setting, gpu: bool) -> None:
         super().__init__()
@@ -101,7 +66,7 @@ class Arena(contextlib.ExitStack):
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="tritonize-")))
         self.sandbox = sandboxed(readable=[path.parent] if path else [])
         self._env = {**setting.env, **self.sandbox.env}
-        self._checker: RenewableChecker | None = None
+        self._checker: Checker | None = None
         self._used = False
         self._spare: Referee | None = None
         self._final: Referee | None = None
@@ -110,13 +75,13 @@ class Arena(contextlib.ExitStack):
         self.callback(self._dismiss_checker)
         self._names = {str(path): "reference.py", shown(path): "reference.py"} if path else {}
 
-    def prepare(self, final: bool = False) -> RenewableChecker:
+    def prepare(self, final: bool = False) -> Checker:
         """Start, in the background, whatever the next file needs and is not running yet."""
         spec, options = self.setting.spec, self.setting.options
         if final:
             self._dismiss_checker()
         if not self._checker:
-            self._checker = RenewableChecker(spec, self.gpu, env=self._env)
+            self._checker = Checker(spec, self.gpu, env=self._env)
         elif self._used:
             self._checker.renew()
         self._used = False
@@ -157,7 +122,11 @@ class Arena(contextlib.ExitStack):
         for limit in verdict.limits:
             # The line will have moved in the file that is written.
             limit.detail = re.sub(r"^kernel\.py:\d+: ", "", self.told(limit.detail))
-        return verdict, checker.left_to_pytorch(file, timeout) if verdict.correct else {}
+        if verdict.correct:
+            with contextlib.suppress(TritonizeError):
+                counted = checker.in_runner(_TALLY, self.setting.spec, file, timeout=timeout)
+                return verdict, dict(counted)
+        return verdict, {}
 
     def time(self, source: str, name: str, verdict: Verdict, final: bool) -> list[Measurement]:
         """One run beside eager; in the final one, beside the other baselines too."""
@@ -215,6 +184,7 @@ class Arena(contextlib.ExitStack):
     def _dismiss_checker(self) -> None:
         checker, self._checker = self._checker, None
         if checker:
+            checker.release()
             checker.close()
 
     def _settle(self) -> None:

@@ -23,6 +23,7 @@ from tritonize.problem.load import Problem, load_problem
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.generated import Brief
+from tritonize.records.roofline import Costs
 from tritonize.runtime.launcher import gpu_names
 from tritonize.verify.absent import stand_in_gpu
 from tritonize.verify.calls import argument_names, spelled
@@ -46,7 +47,7 @@ class _Tally(Watch):
         self.ops.clear()
         result = super().handle(op, args, kwargs)
         for name in self.ops:
-            size = max(tensor.numel() for tensor in [*operands(args, kwargs), *operands(result)])
+            size = max(map(_stored, [*operands(args, kwargs), *operands(result)]))
             self.elements[name] += size
             self.largest = max(self.largest, size)
         return result
@@ -57,20 +58,38 @@ class _NoGuards(Guards):
         return tensor
 
 
+def _stored(tensor: torch.Tensor) -> int:
+    return tensor._nnz() if "sparse" in str(tensor.layout) else tensor.numel()
+
+
+def _devices(problem: Problem) -> list[str]:
+    """Where to try a call. A reference may need values, and a meta sparse tensor has no entries."""
+    tensors = tensors_in((problem.reference("meta"), problem.example))
+    small = sum(x.numel() for x in tensors) <= _LARGEST_ON_CPU
+    real = ["cpu"] if small else ["cuda"] * torch.cuda.is_available()
+    sparse = any(x.layout != torch.strided for x in tensors)
+    return [*real, "meta"] if sparse else ["meta", *real]
+
+
 def brief(spec: ProblemSpec) -> Brief:
     problem = load_problem(spec)
     carried, reference = carried_source(problem), problem.reference("meta")
     standalone = joined([*carried.imports, carried.model, carried.inputs])
     tally, costs = _Tally(), None
-    small = sum(x.numel() for x in tensors_in((reference, problem.example))) <= _LARGEST_ON_CPU
-    for device in ["meta", *["cpu"] * small]:  # A reference may need values.
+
+    def count(device: str) -> Costs:
+        nonlocal tally
+        function, inputs = problem.reference(device), problem.inputs(device, 0)
+        with problem.running(device), torch.no_grad():
+            with _Tally() as tally:
+                function(*inputs)
+            return count_costs(function, inputs)
+
+    for device in _devices(problem):
         with contextlib.suppress(Exception):
-            function, inputs = problem.reference(device), problem.inputs(device, 0)
-            with problem.running(device), torch.no_grad():
-                with _Tally() as tally:
-                    function(*inputs)
-                costs = count_costs(function, inputs)
+            costs = count(device)
             break
+    torch.cuda.empty_cache()
     return Brief(
         name="ModelNew" if problem.is_module else problem.name,
         reference=_source(problem, standalone),
@@ -101,7 +120,7 @@ def left_to_pytorch(spec: ProblemSpec, candidate: CandidateSpec) -> dict[str, in
         if torch.cuda.is_available():
             call("cuda")
         else:
-            record_launches(lambda: call("meta"))
+            record_launches(lambda: call(_devices(problem)[0]))
     torch.cuda.empty_cache()
     return dict(tally.elements)
 

@@ -1,6 +1,6 @@
 """One file's way through the rules, the checker and the timer, and which of several is best."""
 
-import contextlib
+import functools
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from tritonize.records.measurement import Measurement, text_hash
 from tritonize.records.optimization import Attempt, Result, TargetFit
 from tritonize.records.timing import EAGER, TRITON
 from tritonize.records.verdict import Failure, Verdict
-from tritonize.search.adopting import UnfitError, adopted, parsed
+from tritonize.search.adopting import UnfitError, adopted, parsed, trimmed, without_idle_imports
 from tritonize.search.arena import Arena
 from tritonize.search.rules import breach_in, excess_work
 
@@ -74,13 +74,13 @@ def examine(entry: Entry, arena: Arena, brief: Brief, named: str | None = None) 
     """Fill in all that is known of `entry.code`, which calls its function or class `named`."""
     path, attempt = arena.setting.spec.path, entry.attempt
     attempt.sha256 = text_hash(entry.code)
+    stem, is_reply = path.stem if path else None, attempt.generator == "llm"
+    breaching = functools.partial(breach_in, brief=brief, stem=stem, reply=is_reply)
     try:
-        tree = parsed(entry.code)
-        if breach := breach_in(
-            tree, brief, path.stem if path else None, attempt.generator == "llm"
-        ):
+        code = without_idle_imports(trimmed(entry.code), breaching)
+        if breach := breaching(parsed(code)):
             return entry.fail("rejected", breach, f"It was rejected. {breach}")
-        entry.source = adopted(entry.code, brief, named)
+        entry.source = adopted(code, brief, named)
     except UnfitError as error:
         return entry.fail("wrong", str(error))
     arena.prepare()
@@ -160,9 +160,10 @@ def _turned_down(verdict: Verdict, detail: str) -> Verdict:
 
 def _time(entry: Entry, arena: Arena, brief: Brief, final: bool) -> None:
     assert entry.verdict is not None
-    run, why = [], "It broke the worker that timed it."
-    with contextlib.suppress(TritonizeError):
-        run = arena.time(entry.source, brief.name, entry.verdict, final)
+    try:
+        run, why = arena.time(entry.source, brief.name, entry.verdict, final), ""
+    except TritonizeError as error:
+        run, why = [], f"The worker that timed it failed: {arena.told(str(error))}"
     entry.take_times(run)
     if not entry.timed:
         for row in (row for row in run if row.contender == TRITON):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tritonize.problem.spec import ProblemSpec
+from tritonize.records.generated import Brief
 from tritonize.records.measurement import Measurement
 from tritonize.records.optimization import Optimization
 
@@ -13,6 +14,8 @@ class Outcome:
     record: Optimization
     measurements: list[Measurement]
     """Empty where nothing was timed, unless `options` were given."""
+    brief: Brief | None = None
+    """The problem as it was described, if anyone but tritonize wrote a kernel."""
 
 
 def origin_of(spec: ProblemSpec) -> str:

@@ -19,6 +19,11 @@ _NOT_TRITON = re.compile(
 )
 _SMALL_SHARE = 8
 """PyTorch may finish a reduction: together its ops may touch an eighth of the largest tensor."""
+_FUSED = re.compile(
+    r".*(attention|dist|pool|rnn|lstm|gru|convolution|embedding_bag|linalg(?!_vector_norm)).*"
+    r"|_trilinear|_fft.*|.*mm"
+)
+"""These never finish anything: one may do it all, without the tensors that the reference makes."""
 
 
 def breach_in(tree: ast.Module, brief: Brief, stem: str | None, reply: bool) -> str | None:
@@ -64,7 +69,7 @@ def excess_work(brief: Brief, seen: Sequence[str], counted: Mapping[str, int]) -
     }
     elsewhere = [op for op in seen if op not in {*counted, *free, *MOVES}]
     if sum(sizes.values()) * _SMALL_SHARE <= brief.largest:
-        sizes = {}
+        sizes = {op: n for op, n in sizes.items() if _FUSED.fullmatch(op)}
     if not (ops := [*sizes, *elsewhere]):
         return None
     may = "allocate, copy and cast" if computes else "allocate"

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from tritonize.errors import InputError, TritonizeError
 from tritonize.llm.model import Model
@@ -82,7 +83,7 @@ def tournament(setting: Setting, generators: Generators, ours: Callable[[], Outc
         note = note if model else note.replace("The model's code", "Your code")
         record.sandbox = Confinement(active=arena.sandbox.active, note=note)
     record.seconds = time.monotonic() - start
-    return outcome
+    return replace(outcome, brief=brief)
 
 
 def _label(candidate: CandidateSpec) -> str:
@@ -203,7 +204,10 @@ def _contend(
 def _confirmed(entries: Sequence[Entry], arena: Arena, brief: Brief) -> Entry | None:
     """The best that also passes its second check."""
     while (best := best_of(entries)) and not (best.ours or best.rechecked):
-        confirm(best, arena, brief)
+        try:
+            confirm(best, arena, brief)
+        except TritonizeError as error:  # Our own file, at least, needs no second check.
+            best.fail("unverifiable", f"Its second check could not run: {error}")
         if best.correct:
             # Its first time may have been luck, but a rerun of each near rival is not worth it.
             return best_of([*(entry for entry in entries if entry.ours), best])

@@ -97,6 +97,12 @@ def require_writable(path: Path, force: bool, reference: Path | None = None) -> 
         raise InputError(f"{path} {why}. Name another file, or pass --force to replace it.")
 
 
+def require_ours(candidate: Path) -> None:
+    """For an output that also competes: it might lose, and not even --force should cost it then."""
+    if candidate.is_file() and provenance(candidate) not in ("ours", "adopted"):
+        raise InputError(f"{candidate} is a candidate, and the winner would replace it. Give -o.")
+
+
 def write(path: Path, text: str, force: bool = False, reference: Path | None = None) -> None:
     require_writable(path, force, reference)
     replace_file(path, text.encode())

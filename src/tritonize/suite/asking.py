@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tritonize.measure import WORKER_ENV
-from tritonize.problem.spec import ProblemSpec
-from tritonize.records.generated import Brief
 from tritonize.records.measurement import Effort, Judged
 from tritonize.records.optimization import Optimization
 from tritonize.records.timing import TRITON
@@ -14,14 +11,11 @@ from tritonize.suite.attempts import result_of, spec_of
 from tritonize.suite.isolation import Hooks
 from tritonize.suite.patterns import pattern_of
 from tritonize.suite.task import Result, Task, Writer, short_of_memory
-from tritonize.worker import Worker
 
 
 def written(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
     writer, spec = task.writer, spec_of(hooks, task)
     assert writer is not None
-    hooks.progress("Reading the reference")
-    pattern = _pattern(spec, env)
     transcript = writer.folder / f"{task.name}.transcript.jsonl"
     transcript.parent.mkdir(parents=True, exist_ok=True)
     outcome = optimize(
@@ -34,7 +28,9 @@ def written(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
         options=task.method.bench_options(),
         generators=replace(writer.generators, transcript=transcript),
     )
-    record = outcome.record
+    record, brief = outcome.record, outcome.brief
+    assert brief is not None
+    pattern = pattern_of(brief.ops, any("torch.sparse" in line for line in brief.inputs))
     effort = _effort(writer, record, pattern)
     fields: dict[str, object] = {"contender": writer.name, "llm": effort}
     if record.verdict != "correct" and effort.unanswered:
@@ -48,12 +44,6 @@ def written(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
     ]
     crowded = short_of_memory([*record.method.notes, *(x.detail for x in record.attempts)])
     return result_of(hooks, task, run, crowded)
-
-
-def _pattern(spec: ProblemSpec, env: Mapping[str, str]) -> str:
-    with Worker({**WORKER_ENV, **env}) as worker:
-        brief: Brief = worker.call("tritonize.search.briefing:brief", spec)
-    return pattern_of(brief.ops, any("torch.sparse" in line for line in brief.inputs))
 
 
 def _effort(writer: Writer, record: Optimization, pattern: str) -> Effort:

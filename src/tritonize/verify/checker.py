@@ -81,6 +81,28 @@ class Checker:
         if self._ahead:
             self._ahead.build(spec)
 
+    def renew(self) -> None:
+        """Replace the processes that ran a candidate. The judge stays, with its answers."""
+
+        def anew(old: Remote, kind: str, *args: Any) -> Remote:
+            old.close()
+            new = self._remote(kind, True, old.worker.env)
+            new.build(self.spec, *args)
+            return new
+
+        self.release()
+        self._runner = anew(self._runner, "runner:Runner", self.gpu, self._folder)
+        self._ahead = self._ahead and anew(self._ahead, "ahead:Ahead")
+
+    def require_reference(self) -> None:
+        """Raise now what no candidate could be blamed for. Call it before any has run."""
+        for remote in filter(None, (self._judge, self._runner, self._ahead)):
+            remote.built.result()
+
+    def in_runner(self, function: str, *args: Any, timeout: float) -> Any:
+        """Call "module:function" in the process that runs candidates."""
+        return self._runner.worker.call(function, *args, timeout=timeout)
+
     def settle(self) -> None:
         """Wait until the processes are idle."""
         for remote in filter(None, (self._judge, self._runner, self._ahead)):
@@ -90,10 +112,15 @@ class Checker:
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        if self.gpu and kind is None and self._runner.built.done():
-            with contextlib.suppress(TritonizeError, TimeoutError):
-                self._runner.submit("close").result(1)
+        if kind is None:
+            self.release()
         self.close()
+
+    def release(self) -> None:
+        """A runner that shared GPU memory has files to remove. It may be closed, or hang."""
+        if self.gpu and self._runner.built.done():
+            with contextlib.suppress(RuntimeError, TritonizeError, TimeoutError):
+                self._runner.submit("close").result(1)
 
     def close(self) -> None:
         self._stack.close()
