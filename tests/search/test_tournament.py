@@ -335,6 +335,17 @@ def test_the_cap_holds_with_parallel_samples_that_use_all_they_may(world, monkey
         assert (server.requests, world.status) == ([], 1)
 
 
+def test_the_cap_holds_when_more_samples_join_stored_ones(world, monkeypatch):
+    def greedy(request):
+        return Say("So", tokens=(len(request.text) // 3, request.body["max_tokens"]))
+
+    with serving(monkeypatch, greedy) as server:
+        flags = ["--llm", "anthropic:any", "--generator", "llm", "--max-tokens", "7000"]
+        first, second = (world.run([], *flags, "--samples", n)["llm"] for n in "12")
+    assert len(server.requests) == second["resumed"] == 1
+    assert second["output_tokens"] == first["output_tokens"]
+
+
 def test_a_cut_reply_a_refusal_and_an_overflow_from_a_server(world, monkeypatch):
     overflow = Fail(400, "prompt is too long: 9000 tokens > 8000 maximum")
     steps = Say(reply()[:60], "cut"), Say("", "refused"), overflow, reply("us: 101")

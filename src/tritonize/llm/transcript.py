@@ -40,12 +40,16 @@ class Transcript:
                     self._remember(entry)
             stored.require_writable(path)
 
+    def known(self, model: Model, most_tokens: int | None, place: Place) -> Exchange | None:
+        """What `ask` would answer with, without asking."""
+        known = self._replies.get((_source(model), place))
+        return None if known is None or _had_less_room(known, most_tokens) else known
+
     def ask(self, model: Model, prompt: Prompt, most_tokens: int | None, place: Place) -> Reply:
-        source = _hash(getattr(model, "identity", model.name))
+        source = _source(model)
         with self._lock:
             self._secrets = getattr(model, "secrets", self._secrets)
-            known = self._replies.get((source, place))
-            if known and not _had_less_room(known, most_tokens):
+            if known := self.known(model, most_tokens, place):
                 self.resumed.add(place)
                 self._latest[place] = known
                 return Reply(**known.model_dump(include=set(Reply.__dataclass_fields__)))
@@ -121,6 +125,10 @@ def _had_less_room(exchange: Exchange, most_tokens: int | None) -> bool:
     if exchange.ending != "cut" or cap is None or exchange.output_tokens < cap:
         return False
     return most_tokens is None or most_tokens >= 1.5 * cap
+
+
+def _source(model: Model) -> str:
+    return _hash(getattr(model, "identity", model.name))
 
 
 def _hash(text: str) -> str:

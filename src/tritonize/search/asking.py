@@ -1,7 +1,7 @@
 """Rounds of asking a model, within a cap on the tokens."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 
@@ -20,6 +20,7 @@ from tritonize.llm.prompt import FULL, SHORTEST, Task, Tried, kernels_of, prompt
 from tritonize.llm.replies import NoCodeError, code_in
 from tritonize.llm.transcript import Transcript
 from tritonize.records.optimization import ModelRun, Result, Stop
+from tritonize.records.transcript import Exchange
 from tritonize.search.arena import Arena, in_thread
 from tritonize.search.entries import Entry, best_of, examine, unfinished
 from tritonize.search.generators import Generators
@@ -62,7 +63,7 @@ class Conversation:
                 return
             # All are counted first: they are paid for, whatever the first one turns out to be.
             replies, errors = [], []
-            for sample, answer in enumerate(asked, 1):
+            for sample, answer in asked.items():
                 place = number, sample
                 try:
                     replies.append((place, self._counted(place, *answer.result())))
@@ -79,21 +80,30 @@ class Conversation:
                 return
         yield "rounds", "The rounds were used up."
 
-    def _ask_all(self, number: int) -> list[Future[tuple[Prompt, Reply]]]:
+    def _ask_all(self, number: int) -> dict[int, Future[tuple[Prompt, Reply]]]:
+        writers = {k: self._writer(k) for k in range(1, self._generators.samples + 1)}
+        return {
+            sample: in_thread(functools.partial(self._ask, writers[sample], most, (number, sample)))
+            for sample, most in sorted(self._limits(number, writers).items())
+        }
+
+    def _limits(
+        self, number: int, writers: Mapping[int, Callable[[int], Prompt]]
+    ) -> Mapping[int, int | None]:
         """As many samples as the cap allows, each with a share that it cannot exceed."""
-        cap, run = self._generators.max_tokens, self._run
-        writers = [self._writer(k) for k in range(1, self._generators.samples + 1)]
-        most = None
-        if cap is not None:
-            costs = [int(self._margin * _tokens(write(self._length))) for write in writers]
-            left = cap - run.input_tokens - run.output_tokens
-            while costs and (most := (left - sum(costs)) // len(costs)) < _LEAST_REPLY:
-                costs.pop()
-            writers = writers[: len(costs)]
-        return [
-            in_thread(functools.partial(self._ask, write, most, (number, sample)))
-            for sample, write in enumerate(writers, 1)
-        ]
+        if (cap := self._generators.max_tokens) is None:
+            return dict.fromkeys(writers)
+        left = cap - self._run.input_tokens - self._run.output_tokens
+        costs = {k: int(self._margin * _tokens(x(self._length))) for k, x in writers.items()}
+        shares, stored = _shared(left, costs), {}
+        for sample in writers:
+            # A stored reply takes what it took, which may be far from its share.
+            most = shares.get(sample, 0)
+            if known := self._transcript.known(self._model, most, (number, sample)):
+                del costs[sample]
+                if (spent := known.input_tokens + known.output_tokens) <= left or most:
+                    stored[sample], left = most, left - spent
+        return stored | _shared(left, costs)
 
     def _ask(
         self, write: Callable[[int], Prompt], most: int | None, place: Place
@@ -115,8 +125,9 @@ class Conversation:
         run.input_tokens += reply.input_tokens
         run.output_tokens += reply.output_tokens
         run.estimated |= reply.estimated
-        if place not in self._transcript.resumed:  # That answered another prompt than this.
-            self._margin = max(self._margin, 1.05 * reply.input_tokens / _tokens(prompt))
+        # A stored reply answered another prompt than this.
+        known = place in self._transcript.resumed and self._transcript.known(self._model, 0, place)
+        self._margin = max(self._margin, 1.05 * reply.input_tokens / _tokens(known or prompt))
         return reply
 
     def _writer(self, sample: int) -> Callable[[int], Prompt]:
@@ -156,7 +167,16 @@ class Conversation:
         self._transcript.note(place, entry.attempt)
 
 
-def _tokens(prompt: Prompt) -> int:
+def _shared(left: int, costs: Mapping[int, int]) -> dict[int, int]:
+    """An equal limit for the replies to as many of the first prompts as leave room for one."""
+    for count in range(len(costs), 0, -1):
+        samples = list(costs)[:count]
+        if (most := (left - sum(costs[k] for k in samples)) // count) >= _LEAST_REPLY:
+            return dict.fromkeys(samples, most)
+    return {}
+
+
+def _tokens(prompt: Prompt | Exchange) -> int:
     texts = [prompt.system, *(message.text for message in prompt.messages)]
     return sum(estimated_tokens(text) + 8 for text in texts)
 
