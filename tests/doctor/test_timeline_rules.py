@@ -223,3 +223,19 @@ def test_recorded_nsys_files():
     tables = examined(*sorted((SHARED / "public/nsys_csv").iterdir()))
     assert rules(tables) == ["launch-bound", "unfused"]
     assert len(tables.not_measured) == 2
+
+
+@pytest.mark.parametrize(("python_us", "found"), [(150, []), (900, ["launch-bound"])])
+def test_a_graph_is_not_blamed_for_its_tracing_nor_told_to_become_one(tmp_path, python_us, found):
+    program = Program()
+    for _ in range(60):
+        program.kernel("copy_in", 2)
+        start = max(program.now + 10, program.free[7])
+        program.call("cudaGraphLaunch", 400)
+        for node in range(50):
+            program.event("kernel", "node", start + 6 * node, 6, 7, correlation=program.links)
+        program.free[7] = start + 300
+        program.now += python_us
+    diagnosis = examined(program.trace(tmp_path))
+    assert rules(diagnosis) == found
+    assert all("Capture more" in finding.advice for finding in diagnosis.findings)

@@ -27,6 +27,8 @@ SMALL_COPY_BYTES = 64 << 10
 LONGEST_LAUNCH_US = 1000
 """Even a slow host under a profiler gets from one op to the next sooner."""
 _QUEUED_GAP_US = 3
+_GRAPH_LAUNCH_US = 20
+"""What is more than this is the profiler's, which sets up the tracing of each of its kernels."""
 _LAUNCHES_TO_RECOVER = 8
 
 
@@ -154,6 +156,7 @@ def _explain_gaps(run: Run, result: Breakdown, host: dict[str, Cover]) -> None:
     free = max(run.start, max(earlier, default=run.start))
     waits = result.waits[::-1]
     wait, lead, launches = None, 0.0, 0
+    traced, delay = -1, 0.0
     for index in run.work:
         start, call = work.start[index], run.launch[index]
         issued = calls.start[call] if call >= 0 else start
@@ -161,6 +164,8 @@ def _explain_gaps(run: Run, result: Breakdown, host: dict[str, Cover]) -> None:
             wait = waits.pop()
             lead, launches = wait.length, 0
         launches += 1
+        if index and call == run.launch[index - 1] != traced and _is_graph(run, call):
+            traced, delay = call, max(0.0, calls.length(call) - _GRAPH_LAUNCH_US)
         if start > free:
             idle = unexplained(free, start)
             if index == run.all_work[0]:
@@ -169,6 +174,9 @@ def _explain_gaps(run: Run, result: Breakdown, host: dict[str, Cover]) -> None:
                 cause = QUEUED
             else:
                 cause = LAUNCH if idle <= LONGEST_LAUNCH_US else HOST
+                if cause == LAUNCH and (late := min(idle, delay)):
+                    delay, idle = delay - late, idle - late
+                    time[PROFILER] += late
                 if wait:
                     # Without the wait the host would be that far ahead. And the first launches
                     # after it meet an empty queue, however short it was.

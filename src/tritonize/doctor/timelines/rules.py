@@ -64,7 +64,9 @@ def launch_bound(run: Run, parts: Breakdown) -> Iterator[Found]:
         return
     kernels = _work(run, "kernel", "pointwise", "communication") or run.work
     advice = wording.GRAPH_IT
-    if parts.late["graph"] > parts.late["launch"]:
+    graphs = set(run.calls["graph"])
+    graphed = sum(work.length(index) for index in run.work if run.launch[index] in graphs)
+    if parts.late["graph"] > parts.late["launch"] or graphed > 0.8 * parts.busy:
         advice = "The graphs are shorter than the host's work between them. Capture more in each."
     elif any(wait.cause == causes.SYNC and wait.idle for wait in parts.waits):
         advice += " A graph cannot hold a synchronisation, so leave those outside it."
