@@ -113,5 +113,6 @@ def test_on_a_gpu_eager_compiled_and_in_a_graph(source, length, size):
     assert_same(result, expected(q, k, v))
     assert torch.equal(torch.compile(module.causal, fullgraph=True)(q, k, v), result)
     assert torch.equal(replayed(lambda q: module.causal(q, k, v), q), module.causal(q, k, v))
+    module.LAUNCHES.clear()  # A repeated launch is direct, and so is not recorded.
     is_hopper = torch.cuda.get_device_capability() == (9, 0)
     assert (first_kernel(module.causal, q, k, v) == "hopper_forward") == is_hopper
