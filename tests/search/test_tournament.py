@@ -270,6 +270,12 @@ def test_a_self_test_and_what_only_it_imports_break_no_rule(world):
     assert verdicts(result) == ["rejected"]
 
 
+def test_an_endless_expression_is_an_attempt_like_any_other(world):
+    endless = reply().replace("softmax(x): pass", "softmax(x): return x" + " + x" * 600)
+    result = world.run([endless, reply("us: 101")], "--generator", "llm")
+    assert verdicts(result) == ["wrong", "correct"] and "too long" in prompt(2)
+
+
 def test_a_users_file_is_never_replaced_by_its_rival(world):
     Path("softmax_triton.py").write_text(mine := code("us: 500"))
     world.run([], "--candidate", "softmax_triton.py", "--force")
@@ -378,6 +384,7 @@ def test_a_users_files_compete_without_a_model(world):
         ("--llm-command cat --llm openai:x", "one of them"),
         ("--llm-command cat --transcript softmax_triton.py", "both the output"),
         ("--llm-command cat --transcript broken.py", "not from a transcript"),
+        ("--llm-command cat -o .", "is a folder"),
         ("--candidate broken.py", "not valid Python"),
         ("--candidate other.py", "does not define softmax"),
     ],

@@ -64,7 +64,7 @@ def optimize(
     assert spec.path is not None
     output = output or Path(f"{spec.path.stem}_triton.py")
     if llm is not None or llm_command is not None:
-        transcript = transcript or output.with_name(f"{output.stem}.llm.jsonl")
+        transcript = transcript or output.parent / f"{output.stem}.llm.jsonl"
     if transcript and transcript.resolve() == output.resolve():
         raise InputError(f"{output} cannot be both the output and the transcript. Name another.")
     generators = generators_from(

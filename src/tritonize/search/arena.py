@@ -78,8 +78,6 @@ class Arena(contextlib.ExitStack):
     def prepare(self, final: bool = False) -> Checker:
         """Start, in the background, whatever the next file needs and is not running yet."""
         spec, options = self.setting.spec, self.setting.options
-        if final:
-            self._dismiss_checker()
         if not self._checker:
             self._checker = Checker(spec, self.gpu, env=self._env)
         elif self._used:

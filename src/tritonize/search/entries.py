@@ -83,6 +83,8 @@ def examine(entry: Entry, arena: Arena, brief: Brief, named: str | None = None) 
         entry.source = adopted(code, brief, named)
     except UnfitError as error:
         return entry.fail("wrong", str(error))
+    except RecursionError:  # Python's compiler goes deeper than its `ast` module can.
+        return entry.fail("wrong", "An expression is too long to read. Split it into statements.")
     arena.prepare()
     arena.setting.progress(f"Checking {attempt.label}")
     _check(entry, arena, brief, arena.setting.seed)
@@ -102,7 +104,7 @@ def examine(entry: Entry, arena: Arena, brief: Brief, named: str | None = None) 
 
 
 def confirm(entry: Entry, arena: Arena, brief: Brief) -> None:
-    """Check it on a seed that it cannot have met, in new workers, and time it for the record."""
+    """Check it on a seed that it cannot have met, in a new process, and time it for the record."""
     setting, label = arena.setting, entry.attempt.label
     setting.progress(f"Checking {label} again, on fresh seeds")
     arena.prepare(final=True)
