@@ -18,7 +18,7 @@ from llm.scripted import KEY, Fail, Say, serving
 
 import tritonize
 from tritonize.cli import main
-from tritonize.errors import InputError
+from tritonize.errors import InputError, TritonizeError
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.diagnosis import Finding
 from tritonize.records.measurement import Case, Flag, Machine, Measurement
@@ -85,7 +85,7 @@ class Fake:
     def __exit__(self, *exception):
         pass
 
-    close = settle = require_reference = __exit__
+    close = release = settle = require_reference = __exit__
 
 
 class Checker(Fake):
@@ -95,6 +95,8 @@ class Checker(Fake):
         self.files.append(text)
         if "# interrupts" in text:
             raise KeyboardInterrupt
+        if "# breaks" in text and seed:
+            raise TritonizeError("The judge did not start.")
         if "# wrong" in text or ("# lucky" in text and seed):
             failure = Failure(check="values", detail=f"{file.path}:3: off.", trial="x[2, 3]")
             return Verdict(verdict="wrong", failures=[failure])
@@ -103,7 +105,7 @@ class Checker(Fake):
     def renew(self):
         self.files.clear()
 
-    def left_to_pytorch(self, file, timeout):
+    def in_runner(self, job, spec, file, timeout):
         return {}
 
 
@@ -179,7 +181,7 @@ def world(monkeypatch, tmp_path, brief, capsys):
         return json.loads(out) if as_json and out else out
 
     world = SimpleNamespace(gpu=True, ours=400.0, run=run)
-    fakes = {"RenewableChecker": Checker, "Referee": Referee, "Doctor": Doctor, "Porter": Porter}
+    fakes = {"Checker": Checker, "Referee": Referee, "Doctor": Doctor, "Porter": Porter}
     for name, fake in fakes.items():
         monkeypatch.setattr(arena, name, fake)
     monkeypatch.setattr(arena, "sandboxed", lambda **_: Sandbox({}, False, "No sandbox."))
@@ -249,6 +251,38 @@ def test_the_next_best_follows_one_that_fails_on_fresh_seeds(world):
     assert "us: 300" in Path("softmax_triton.py").read_text()
 
 
+def test_a_second_check_that_cannot_run_loses_only_that_reply(world):
+    result = world.run([reply("us: 200", "breaks")], "--rounds", "1")
+    assert (verdicts(result), chosen(result)) == (["correct", "unverifiable"], ["compiler"])
+    assert "The judge did not start." in result["attempts"][1]["detail"]
+    assert "our_kernel" in Path("softmax_triton.py").read_text()
+
+
+def test_a_self_test_and_what_only_it_imports_break_no_rule(world):
+    test = "if __name__ == '__main__':\n    np.allclose(torch.compile(slow)().numpy(), 0)\n"
+    text = f"import numpy as np\nfrom softmax import softmax as slow\n{code('us: 200')}{test}"
+    Path("mine.py").write_text(text.replace("us: 200", "us: 300"))
+    result = world.run([f"```python\n{text}```"], "--candidate", "mine.py", "--rounds", "1")
+    assert (verdicts(result), chosen(result)) == (["correct"] * 3, ["round 1"])
+    assert not re.search("numpy|slow", Path("softmax_triton.py").read_text())
+    used = f"```python\nimport numpy as np\n{code('us: 200')}PI = np.pi\n```"
+    result = world.run([used], "--generator", "llm", "--rounds", "1")
+    assert verdicts(result) == ["rejected"]
+
+
+def test_an_endless_expression_is_an_attempt_like_any_other(world):
+    endless = reply().replace("softmax(x): pass", "softmax(x): return x" + " + x" * 600)
+    result = world.run([endless, reply("us: 101")], "--generator", "llm")
+    assert verdicts(result) == ["wrong", "correct"] and "too long" in prompt(2)
+
+
+def test_a_users_file_is_never_replaced_by_its_rival(world):
+    Path("softmax_triton.py").write_text(mine := code("us: 500"))
+    world.run([], "--candidate", "softmax_triton.py", "--force")
+    assert world.status == 2 and "is a candidate" in world.errors
+    assert Path("softmax_triton.py").read_text() == mine
+
+
 @pytest.mark.parametrize("gpu", [True, False])
 def test_the_rounds_go_on_after_an_early_success_that_does_not_hold(world, gpu):
     world.gpu = gpu
@@ -307,6 +341,17 @@ def test_the_cap_holds_with_parallel_samples_that_use_all_they_may(world, monkey
         assert (server.requests, world.status) == ([], 1)
 
 
+def test_the_cap_holds_when_more_samples_join_stored_ones(world, monkeypatch):
+    def greedy(request):
+        return Say("So", tokens=(len(request.text) // 3, request.body["max_tokens"]))
+
+    with serving(monkeypatch, greedy) as server:
+        flags = ["--llm", "anthropic:any", "--generator", "llm", "--max-tokens", "7000"]
+        first, second = (world.run([], *flags, "--samples", n)["llm"] for n in "12")
+    assert len(server.requests) == second["resumed"] == 1
+    assert second["output_tokens"] == first["output_tokens"]
+
+
 def test_a_cut_reply_a_refusal_and_an_overflow_from_a_server(world, monkeypatch):
     overflow = Fail(400, "prompt is too long: 9000 tokens > 8000 maximum")
     steps = Say(reply()[:60], "cut"), Say("", "refused"), overflow, reply("us: 101")
@@ -339,6 +384,7 @@ def test_a_users_files_compete_without_a_model(world):
         ("--llm-command cat --llm openai:x", "one of them"),
         ("--llm-command cat --transcript softmax_triton.py", "both the output"),
         ("--llm-command cat --transcript broken.py", "not from a transcript"),
+        ("--llm-command cat -o .", "is a folder"),
         ("--candidate broken.py", "not valid Python"),
         ("--candidate other.py", "does not define softmax"),
     ],
