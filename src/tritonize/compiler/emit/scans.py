@@ -14,7 +14,7 @@ from tritonize.compiler.emit.rows import (
     row_skeleton,
 )
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
-from tritonize.compiler.emit.statements import Scope
+from tritonize.compiler.emit.statements import Printer, Scope
 from tritonize.compiler.emit.text import indented, tidy
 from tritonize.compiler.expr import Expr, identity
 from tritonize.compiler.plan import Kernel
@@ -43,7 +43,7 @@ def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
     printer = skeleton.printer
 
     def emit(scan: Expr, scope: Scope) -> None:
-        block = masked(printer, scan, scope, "in_cols" if kernel.outer else "inside")
+        block = _whole_tile(printer, scan, scope)
         text = scan_call(scan, block, int(bool(kernel.outer) and not columns))
         scope.add(printer.linked(f"{printer.name(scan)} = {text}"), printer.origin(scan))
 
@@ -53,7 +53,15 @@ def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
     return skeleton.finish(kind, f"plan_{kind}", resident_summary(kernel), "ROWS", "BLOCK")
 
 
-def _carrying(skeleton: Skeleton, mask: str, shape: str) -> Callable[[Expr, Scope], None]:
+def _whole_tile(printer: Printer, scan: Expr, scope: Scope) -> str:
+    """Terms that are the same in every row get a tile of full size too.
+
+    Triton's scans can be wrong where several threads hold one element.
+    """
+    return masked(printer, scan, scope, "inside")
+
+
+def _carrying(skeleton: Skeleton, shape: str) -> Callable[[Expr, Scope], None]:
     """Emits a scan inside a loop. `shape` is that of the carry: one number for each row."""
     printer = skeleton.printer
 
@@ -64,7 +72,7 @@ def _carrying(skeleton: Skeleton, mask: str, shape: str) -> Callable[[Expr, Scop
         skeleton.body.add(f"{carry} = tl.full({shape}, {start}, {triton_type(scan.dtype)})")
         whole = reduction_call(scan, terms, 0, keep=shape != "[]")
         for statement in (
-            f"{terms} = {masked(printer, scan, scope, mask)}",
+            f"{terms} = {_whole_tile(printer, scan, scope)}",
             f"{name} = {combined(scan, carry, scan_call(scan, terms, 0))}",
             f"{carry} = {combined(scan, carry, whole)}",
         ):
@@ -87,7 +95,7 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
         "row = tl.program_id(0).to(tl.int64)",
         "blocks = (cols - 1) // BLOCK + 1",
     )
-    skeleton.printer.scan = _carrying(skeleton, "inside", "[]")
+    skeleton.printer.scan = _carrying(skeleton, "[]")
     loop = _loop(kernel, "inside = col < cols", lanes="tl.arange(0, BLOCK)")
     passes = in_passes(emit_loops(skeleton, exponential_sums(kernel), loop, accumulator=None))
     summary = f"One program scans a row, block by block, {passes}."
@@ -101,7 +109,7 @@ def _looped_columns(kernel: Kernel, context: Context) -> Printed:
         "row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]",
         "blocks = (cols - 1) // BLOCK + 1",
     )
-    skeleton.printer.scan = _carrying(skeleton, "in_cols", "[1, ROWS]")
+    skeleton.printer.scan = _carrying(skeleton, "[1, ROWS]")
     masks = "in_cols = col < cols", "inside = (row < rows) & in_cols"
     loop = _loop(kernel, *masks, lanes="tl.arange(0, BLOCK)[:, None]")
     passes = in_passes(emit_loops(skeleton, {}, loop, accumulator="[BLOCK, ROWS]"))
