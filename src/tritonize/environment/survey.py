@@ -19,6 +19,8 @@ from tritonize.worker.sandbox import NOT_INSTALLED, sandboxed
 
 EXTRAS = {
     "bundle": (("cuda-bindings",), "load bundles"),
+    "llm": (("anthropic", "openai"), "ask a language model through its SDK"),
+    "ncu": (("ncu-report",), "read .ncu-rep files without ncu"),
     "ray": (("ray",), "run a suite on a cluster"),
 }
 """For each extra: its packages, and what it lets one do."""
