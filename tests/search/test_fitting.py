@@ -25,7 +25,10 @@ from tritonize.targets import TARGETS, targets_named
 STRESSING = """\
 import torch
 
-def stressing(flat, tiles, turned, rows, columns, long_rows, long_columns, few_rows, few_columns):
+def stressing(
+    flat, tiles, turned, rows, columns, long_rows, long_columns, few_rows, few_columns,
+    scan_rows, scan_long_rows, scan_columns, scan_long_columns,
+):
     return (
         flat * flat + flat,
         tiles[1:, 1:] - tiles[:-1, :-1],
@@ -36,11 +39,16 @@ def stressing(flat, tiles, turned, rows, columns, long_rows, long_columns, few_r
         long_columns.sum(0) - long_columns.amax(0),
         few_rows.sum(1) - few_rows.amax(1),
         few_columns.sum(0) - few_columns.amax(0),
+        scan_rows * scan_rows.cumsum(1),
+        scan_long_rows * scan_long_rows.cumsum(1),
+        scan_columns * scan_columns.cumsum(0),
+        scan_long_columns * scan_long_columns.cumsum(0),
     )
 
 def get_inputs():
     shapes = [(2**20,), (513, 513), (1024, 1024), (4000, 16384), (256, 4096), (4001, 2**16)]
     shapes += [(300, 2**17), (2, 2**22), (2**18, 128)]
+    shapes += [(3000, 4096), (500, 2**15), (64, 2**14), (700, 2**19)]
     return [torch.randn(shape, dtype=torch.float64) for shape in shapes]
 """
 
