@@ -288,7 +288,12 @@ while True:
 @pytest.mark.slow
 def test_ctrl_c_diagnoses_what_there_is(script, tmp_path, no_gpu):
     path = script(f"{LOOP}loop(50); open('{tmp_path}/ready', 'w'); import time; time.sleep(600)")
-    with subprocess.Popen([*DOCTOR, "--", PYTHON, path], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*DOCTOR, "--", PYTHON, path],
+        stdout=subprocess.PIPE,
+        # A shell's background job inherits a SIGINT that is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         assert wait_until((tmp_path / "ready").exists)
         process.send_signal(signal.SIGINT)
         result = json.loads(process.communicate(timeout=60)[0])

@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from tritonize.doctor.source import driver
 from tritonize.doctor.source.chips import chip_of
@@ -164,7 +166,9 @@ def test_interleaved_loads_read_no_byte_twice(diagnosed):
 
 @slow
 def test_a_broadcast_that_the_compiler_makes_a_dot_is_on_tensor_cores(diagnosed):
-    assert rules(diagnosed("recognised", ["f32[2048,2048]"])) == ["re-reads"]
+    makes_a_dot = Version(version("triton")) < Version("3.8")  # Its PTX has no mma from then on.
+    expected = "re-reads" if makes_a_dot else "no-tensor-cores"
+    assert rules(diagnosed("recognised", ["f32[2048,2048]"])) == [expected]
 
 
 def test_an_autotuner_is_judged_by_its_best_configuration(diagnosed):

@@ -105,10 +105,13 @@ def _widths(assembly: str) -> dict[tuple[str, Position], int]:
 
 
 def _located(assembly: str) -> Iterator[tuple[Position, str]]:
-    position = (0, 0)
+    position, inline = (0, 0), False
     for line in assembly.splitlines():
-        if mark := re.match(r"\s*\.loc\s+\d+\s+(\d+)\s+(\d+)", line):
-            position = int(mark[1]), int(mark[2])
+        if "inline asm" in line:
+            inline = "begin" in line
+        elif mark := re.match(r"\s*\.loc\s+\d+\s+(\d+)\s+(\d+)", line):
+            if not inline:  # Newer compilers count the lines of inline assembly as the source's.
+                position = int(mark[1]), int(mark[2])
         elif "global" in line or "buffer_" in line:
             yield position, line
 
