@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 
+from tritonize.doctor.figures import counted as counted
 from tritonize.records.measurement import Case, Measurement
 
 _UNPRINTABLE = re.compile(
@@ -22,10 +23,6 @@ def shortened(text: str, width: int) -> str:
     if len(text) <= width:
         return text
     return f"{text[: width // 2]}\u2026{text[-((width - 1) // 2) :]}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def microseconds(time: float) -> str:
