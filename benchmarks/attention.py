@@ -38,9 +38,9 @@ def pytorchs(backend: SDPBackend, *inputs: torch.Tensor, is_causal: bool) -> tor
         return sdpa(*inputs, is_causal=is_causal)
 
 
-def portable(*inputs: torch.Tensor, is_causal: bool) -> torch.Tensor:
+def portably(function: Callable, *args: object, **options: object) -> object:
     with mock.patch.dict(ATTENTION_HOPPER, wanted=False):
-        return ops.attention(*inputs, is_causal=is_causal)
+        return function(*args, **options)
 
 
 def errors(kernel: Callable, inputs: list[torch.Tensor], grad: torch.Tensor, causal: bool) -> list:
@@ -60,7 +60,7 @@ def dense(size: int, length: int, causal: bool) -> bool:
     kernels = {
         "cuDNN": functools.partial(pytorchs, SDPBackend.CUDNN_ATTENTION),
         "FA2": functools.partial(pytorchs, SDPBackend.FLASH_ATTENTION),
-        "portable": portable,
+        "portable": functools.partial(portably, ops.attention),
         "ours": ops.attention,
     }
     mask = (
@@ -72,13 +72,12 @@ def dense(size: int, length: int, causal: bool) -> bool:
     forward = medians({"flex": flex} | calls)
 
     tracked = [x.detach().requires_grad_() for x in inputs]
-    outs = {name: kernels[name](*tracked, is_causal=causal) for name in ("cuDNN", "FA2", "ours")}
-    backward = medians(
-        {
-            name: functools.partial(torch.autograd.grad, out, tracked, grad, retain_graph=True)
-            for name, out in outs.items()
-        }
-    )
+    outs = {name: kernel(*tracked, is_causal=causal) for name, kernel in kernels.items()}
+    calls = {
+        name: functools.partial(torch.autograd.grad, out, tracked, grad, retain_graph=True)
+        for name, out in outs.items()
+    }
+    backward = medians(calls | {"portable": functools.partial(portably, calls["portable"])})
     ours, theirs = (errors(kernels[name], inputs, grad, causal) for name in ("ours", "FA2"))
     error = max(own / peer for own, peer in zip(ours, theirs, strict=True))
 
@@ -114,10 +113,9 @@ def paged(batch: int, length: int, bar: float) -> bool:
 
 
 def main() -> int:
-    names = (
-        "Flex|cuDNN|FA2|Portable|Ours|Of cuDNN|Backward: cuDNN|FA2|Ours|Of cuDNN|Error over FA2's"
-    )
-    print(f"| Head size, length | Forward: {names.replace('|', ' | ')} |\n" + "|---" * 12 + "|")
+    each = "cuDNN | FA2 | Portable | Ours | Of cuDNN"
+    print(f"| Head size, length | Forward: Flex | {each} | Backward: {each} | Error over FA2's |")
+    print("|---" * 13 + "|")
     met = []
     for case in sys.argv[1:] or [*map(",".join, CASES), "paged"]:
         if case == "paged":
