@@ -18,6 +18,11 @@ from tritonize.problem.load import Problem
 from tritonize.records.generated import Generated, Generator
 
 
+def generate_rivals(problem: Problem) -> list[Generated]:
+    """A file for each route that is worth timing. The first is the likeliest to win."""
+    return [generate(problem)]
+
+
 def generate(problem: Problem) -> Generated:
     carried = carried_source(problem)
     reference = problem.reference("meta")

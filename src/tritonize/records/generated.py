@@ -24,6 +24,8 @@ class Generated:
     runtime_names: dict[str, str]
     """The file's name for each definition of `runtime`, which differs if the user took ours."""
     generator: Generator = "compiler"
+    route: str = ""
+    """How it computes matmuls and convolutions, as in "matmul in Triton". Empty if it has none."""
 
 
 @dataclass(frozen=True)
