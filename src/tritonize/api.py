@@ -107,6 +107,7 @@ def optimize(
     target: str = "sm_90",
     seed: int = 0,
     isolate: bool = True,
+    route: str | None = None,
     llm: str | None = None,
     llm_command: str | None = None,
     generator: str | Sequence[str] | None = None,
@@ -122,6 +123,8 @@ def optimize(
     when there is no GPU. With `isolate=False` the work is done in this process, and nothing is
     pickled. Raises InputError for bad input, and TritonizeError if the file fails its check.
 
+    Matmuls and convolutions go the fastest way, unless `route` is "triton" or "vendor".
+
     The keywords from `llm` on are the command's flags. No transcript is kept unless one is named.
     A model's code runs in this process only once you call the result or read its `function`.
     """
@@ -130,7 +133,12 @@ def optimize(
     )
     spec = live_spec(fn_or_module, example_inputs, _settings(tf32, autocast), isolate)
     outcome = search.optimize(
-        spec, isolate=isolate, target=target_named(target).name, seed=seed, generators=generators
+        spec,
+        isolate=isolate,
+        target=target_named(target).name,
+        seed=seed,
+        generators=generators,
+        route=route,
     )
     if outcome.record.verdict != "correct":
         raise TritonizeError(_rendered(optimization_report(outcome.record)))

@@ -22,6 +22,13 @@ def optimize(
     evaluating: options.Eval = False,
     target: options.Target = "sm_90",
     seed: options.Seed = 0,
+    route: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHOSE",
+            help="Whose matmuls and convolutions: triton or vendor.  [default: the fastest]",
+        ),
+    ] = None,
     llm: options.Llm = None,
     llm_command: options.LlmCommand = None,
     generator: Annotated[
@@ -75,7 +82,9 @@ def optimize(
     writing.require_writable(output, force, spec.path)
     target = target_named(target).name
     with progress() as step:
-        outcome = search(spec, target=target, seed=seed, progress=step, generators=generators)
+        outcome = search(
+            spec, target=target, seed=seed, progress=step, generators=generators, route=route
+        )
     record = outcome.record
     if record.verdict == "correct":
         writing.write(output, outcome.source, force, spec.path)

@@ -41,6 +41,48 @@ class TargetFit(BaseModel):
     """Why it does not fit, or is not known to."""
 
 
+Fate = Literal[
+    "chosen",
+    "slower",  # or as fast as an earlier one
+    "failed",  # it did not compile, run or fit in memory
+    "wrong",
+    "unverifiable",
+    "left-out",  # by --route
+    "unmeasured",
+]
+
+
+class Rival(BaseModel):
+    """One of the compiler's ways to compute a problem's matmuls and convolutions."""
+
+    route: str
+    torch_ops: list[str] = []
+    fate: Fate
+    detail: str = ""
+    """Why it lost, unless its time says so."""
+    default_us: float | None = None
+    """A whole call, with default configurations: the device's time, or the host's if longer."""
+    final_us: float | None = None
+    """The same after tuning. Only rivals that were close to each other have it."""
+
+    @property
+    def failed_its_check(self) -> bool:
+        return self.fate in ("wrong", "unverifiable")
+
+    @property
+    def standing(self) -> str:
+        """Its time and what befell it, in a few words."""
+        time = self.final_us or self.default_us
+        measured = f"{time:,.1f} us" + " before tuning" * (not self.final_us) if time else ""
+        befell = {
+            "failed": "did not run",
+            "wrong": "failed the check",
+            "unverifiable": "could not be checked",
+            "left-out": "left out",
+        }
+        return ", ".join(filter(None, [measured, befell.get(self.fate)])) or "not measured"
+
+
 Result = Literal[
     "correct",
     "wrong",
@@ -129,6 +171,12 @@ class Optimization(BaseModel):
     recommendation: Literal["use", "keep-pytorch", "untimed"]
     reason: str
     seconds: float
+    waited_seconds: float = 0.0
+    """The part of `seconds` that went on waiting for other problems of a suite."""
+    route: str = ""
+    """How the file computes matmuls and convolutions. Empty if it has none."""
+    rivals: list[Rival] = []
+    """Every route, this one included. Empty where there was only one."""
     attempts: list[Attempt] = []
     """Empty where our own generators were the only ones."""
     choice: str = ""
@@ -153,6 +201,30 @@ class Optimization(BaseModel):
             opening = "Not compiled for" if fits is None else misfit
             lines.append(f"{opening} {', '.join(names)}: {reason}.")
         return lines
+
+    def routing(self) -> str:
+        """Which route was taken, and on what grounds, in one line."""
+        chosen = next((rival for rival in self.rivals if rival.fate == "chosen"), None)
+        if chosen is None:
+            return f"Route: {self.route}." * bool(self.route and not self.rivals)
+        others = [rival for rival in self.rivals if rival is not chosen]
+        if chosen.default_us is None and any(rival.fate == "unmeasured" for rival in others):
+            return (
+                f"Route: {self.route}. Nothing was measured to choose it among {len(others) + 1}."
+            )
+        if all(rival.fate == "left-out" for rival in others):
+            return f"Route: {self.route}, by {others[0].detail}."
+        own = f" ({chosen.standing})" * bool(chosen.default_us)
+        beaten = "; ".join(f"{rival.route} ({rival.standing})" for rival in others)
+        return f"Route: {self.route}{own}, over {beaten}."
+
+    def mishaps(self) -> list[str]:
+        """A sentence on each route that did not run, or did not pass the check."""
+        return [
+            f"{rival.route[:1].upper()}{rival.route[1:]} ({rival.standing}): {rival.detail}"
+            for rival in self.rivals
+            if rival.failed_its_check or rival.fate == "failed"
+        ]
 
     def checked(self) -> Verdict:
         fields = ("verdict", "failures", "limits", "method", "kernels", "torch_ops")

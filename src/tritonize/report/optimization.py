@@ -23,6 +23,7 @@ def optimization_report(record: Optimization) -> Iterator[RenderableType]:
     if record.verdict != "correct":
         yield Text(f"{record.verdict.capitalize()}: no file was written.", "bold red")
         yield from (Text(f"- {failure.check}: {failure}") for failure in record.failures)
+        yield from _mishaps(record)
         return
     yield Text.assemble(("Correct. ", "bold green"), record.checked().summary())
     if record.choice:
@@ -31,6 +32,9 @@ def optimization_report(record: Optimization) -> Iterator[RenderableType]:
         yield from (Text(f"Limit: {shortened(str(x), _LONGEST)}") for x in record.limits)
     if record.timing:
         yield from ("", timing_table(record.timing), "")
+    if routing := record.routing():
+        yield Text(printable(routing))
+    yield from _mishaps(record)
     if record.torch_ops:
         yield Text(printable(f"Left to PyTorch: {', '.join(record.torch_ops)}"))
     yield from (Text(printable(line)) for line in record.portability())
@@ -40,6 +44,10 @@ def optimization_report(record: Optimization) -> Iterator[RenderableType]:
     if record.recommendation == "untimed":
         aim = "time every attempt" if record.attempts else "tune the file and time it"
         yield Text(f"Next: run the same command on a GPU, to {aim}.")
+
+
+def _mishaps(record: Optimization) -> Iterator[Text]:
+    return (Text(shortened(line, 2 * _LONGEST), "yellow") for line in record.mishaps())
 
 
 def _attempts(record: Optimization) -> Iterator[Text]:

@@ -28,9 +28,11 @@ def finished(source: str, record: Optimization, origin: str) -> str:
     takes = "\n".join(
         ["It takes any sizes that obey these rules:", *(f"- {x}" for x in record.domain)]
     )
+    mishaps = [f"- {' '.join(line.split())[:_LONGEST_LIMIT]}" for line in record.mishaps()]
     paragraphs = [
         f"{record.name}: {origin} as Triton kernels. Forward only.",
         takes if record.domain else "",
+        "\n".join([record.routing(), *mishaps]),
         f"Left to PyTorch: {', '.join(record.torch_ops)}." if record.torch_ops else "",
         record.checked().summary(),
         _measured(record.timing) if record.timing else "Not timed, and not tuned.",

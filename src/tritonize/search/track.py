@@ -1,0 +1,188 @@
+"""The worker's side of a race: compile, tune and time one problem's files on shared inputs."""
+
+import contextlib
+import functools
+import gc
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from tritonize.launches.compile import precompile
+from tritonize.launches.record import Launch, record_launches
+from tritonize.measure import timer
+from tritonize.problem.devices import running
+from tritonize.problem.files import import_file
+from tritonize.problem.live import adopt
+from tritonize.problem.load import load_problem
+from tritonize.problem.spec import ProblemSpec
+from tritonize.records.generated import Generated
+from tritonize.records.optimization import TunedKernel
+from tritonize.runtime.launcher import gpu_names, size_class
+from tritonize.search import tuning
+
+DEVICE = "cuda"
+
+_ROUGH_SECONDS, _FINE_SECONDS, _WALL_SECONDS = 0.08, 0.2, 0.05
+_LONG_US = 2000.0
+"""Beside a call this long, neither the cache nor the host matters to a rough time."""
+
+
+@dataclass
+class _File:
+    """A generated file, imported, with the arguments of its call."""
+
+    module: ModuleType
+    names: dict[str, str]
+    call: Callable[[], object]
+    configs: dict[tuple, list[tuning.Config]] = field(default_factory=dict)
+    """Those that are worth timing, by `_key`."""
+
+    @property
+    def has_table(self) -> bool:
+        return hasattr(self.module, self.names["first_launch"])
+
+    def forget_launches(self) -> None:
+        """A launch that the file remembers neither reads the table nor shows to the tuner."""
+        getattr(self.module, self.names["LAUNCHES"]).clear()
+
+    def trials(self) -> list[tuning.Trial]:
+        return tuning.compiled_trials(self.module, self.names, self.call)
+
+
+class Track:
+    """Between two steps it holds the inputs and the module's state, and no other tensor."""
+
+    def __init__(self, spec: ProblemSpec, files: Sequence[tuple[Path, Generated]]) -> None:
+        self._problem, self._sources = load_problem(spec), files
+        self._files: dict[int, _File] = {}
+        self._example: tuple[Any, tuple] | None = None
+
+    def compile_ahead(self) -> None:
+        """All configurations of all files at once, where a real call would wait for each kernel."""
+        precompile([launch for k in range(len(self._sources)) for launch in self._dry_run(k)])
+
+    def _dry_run(self, k: int) -> list[Launch]:
+        """On a copy of the file, in which any tables of meta tensors stay behind."""
+        problem, trials = self._problem, []
+
+        def call() -> None:
+            with contextlib.suppress(Exception):  # The real call shows whether it is a fault.
+                file = self._imported(k, problem.reference("meta"), problem.example)
+                here = gpu_names(torch.device(DEVICE))
+                setattr(file.module, file.names["gpu_names"], lambda device: here)
+                with problem.running("meta"), torch.no_grad():
+                    if file.has_table:
+                        trials.extend(file.trials())
+                    else:
+                        file.call()
+
+        # While launches are recorded, nothing is compiled.
+        launches = record_launches(call) if self._sources[k][1].kernels else []
+        for site, configs in trials:
+            for config in configs:
+                with contextlib.suppress(Exception):
+                    launches += record_launches(functools.partial(site.run, config))
+        return launches
+
+    def build_inputs(self) -> None:
+        self._example = self._problem.reference(DEVICE), self._problem.inputs(DEVICE, 0)
+
+    def warm_up(self, k: int) -> None:
+        """Run a file, so that no kernel or library is left to load once the clock matters."""
+        assert self._example is not None
+        file = self._files[k] = self._imported(k, *self._example)
+        with self._running():
+            if file.has_table:
+                # The tuner holds all of a call's temporaries at once, which the call need not.
+                with contextlib.suppress(torch.OutOfMemoryError):
+                    file.configs = {_key(trial[0]): _working(*trial) for trial in file.trials()}
+            file.call()
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def tune(self, k: int) -> list[TunedKernel]:
+        """Find the fastest configurations, and enter them in the file's table."""
+        file = self._files[k]
+        if not file.configs:
+            return []
+        file.forget_launches()
+        try:
+            with self._running():
+                tuned = _fastest(file)
+        except torch.OutOfMemoryError:
+            return []
+        table = getattr(file.module, file.names["TUNED"])
+        table.update({(x.kernel, x.gpu, x.size_class): x.config for x in tuned})
+        file.forget_launches()
+        return tuned
+
+    def times(self, ks: Sequence[int], rough: bool) -> dict[int, float]:
+        """Microseconds for each file's whole call. No result outlives its call."""
+        with self._running():
+            return _times({k: self._files[k].call for k in ks}, rough)
+
+    def give_back(self) -> None:
+        """The allocator has kept blocks of the sizes of every file's temporaries."""
+        torch.cuda.empty_cache()
+
+    def clear(self) -> None:
+        self._files, self._example = {}, None
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def _imported(self, k: int, reference: Any, inputs: tuple) -> _File:
+        path, generated = self._sources[k]
+        module = import_file(path)
+        function = getattr(module, generated.name)
+        if isinstance(reference, torch.nn.Module):
+            function = adopt(function, reference)
+        return _File(module, generated.runtime_names, functools.partial(function, *inputs))
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        problem = self._problem
+        with running(DEVICE, problem.settings, problem.default_device, timed=True), torch.no_grad():
+            yield
+        timer.synchronize()  # A bad access must fail this step, and not another file's.
+
+
+def _key(site: tuning.Site) -> tuple:
+    return site.kernel.fn, size_class(site.extents)
+
+
+def _working(site: tuning.Site, configs: list[tuning.Config]) -> list[tuning.Config]:
+    """One that does not compile would otherwise be compiled again, with the device held."""
+    working = configs[:1]
+    for config in configs[1:]:
+        with contextlib.suppress(Exception):  # too much shared memory, say
+            site.run(config)
+            working.append(config)
+    return working
+
+
+def _fastest(file: _File) -> list[TunedKernel]:
+    sites = {_key(site): site for site in tuning.launch_sites(file.module, file.names, file.call)}
+    return [tuning.fastest((sites[key], file.configs[key])) for key in sites if key in file.configs]
+
+
+def _times(calls: Mapping[int, timer.Thunk], rough: bool) -> dict[int, float]:
+    """The device's time; or the host's, where launching takes longer."""
+    if rough:
+        # The first of the two calls allocates.
+        single = {k: min(timer.clock(timer.Call(calls[k]))[1] for _ in range(2)) for k in calls}
+        if min(single.values()) > _LONG_US:
+            return single
+    times = _medians(timer.device_times(calls, _ROUGH_SECONDS if rough else _FINE_SECONDS))
+    if short := {k: call for k, call in calls.items() if times[k] < _LONG_US}:
+        walls = _medians(timer.wall_times(short, _WALL_SECONDS))
+        times |= {k: max(times[k], wall) for k, wall in walls.items()}
+    return times
+
+
+def _medians(samples: Mapping[int, list[float]]) -> dict[int, float]:
+    return {k: statistics.median(each) for k, each in samples.items()}
