@@ -20,9 +20,12 @@ from tritonize.problem.spec import ProblemSpec
 from tritonize.records.optimization import Optimization
 from tritonize.records.verdict import Failure, Verdict
 from tritonize.report.optimization import optimization_report
+from tritonize.search import fitting, racing, routes, track, tuning, workbench
 from tritonize.search import optimize as search
-from tritonize.search import routes, track, tuning, workbench
 from tritonize.search.generators import Generators
+from tritonize.search.writing import stored_by_content
+from tritonize.targets import targets_named
+from tritonize.worker import Worker
 
 REFERENCE = """\
 import torch
@@ -112,10 +115,10 @@ def race(files, monkeypatch):
         assert not world.inside
         world.compiled.append(launches)
 
-    def run(times, **options):
+    def run(times, port=False, **options):
         world.times, entered = times, [rivals[route] for route in times]
         monkeypatch.setattr(workbench, "compile_problem", lambda spec: (entered, world.gpu))
-        outcome = search.optimize(spec, isolate=False, alone=alone, port=False, **options)
+        outcome = search.optimize(spec, isolate=False, alone=alone, port=port, **options)
         world.source = " ".join(outcome.source.split())
         world.report = "\n".join(map(str, optimization_report(outcome.record)))
         return outcome.record
@@ -165,7 +168,7 @@ def test_the_fastest_after_tuning_wins_and_one_far_behind_is_not_tuned(race):
 
 @pytest.mark.parametrize("times", [{ONE: 202, TORCH: 100}, {TORCH: 101, ONE: 200}])
 def test_a_tie_goes_to_the_earlier(race, times, monkeypatch):
-    monkeypatch.setattr("tritonize.search.racing._WORTH_TUNING", 3)
+    monkeypatch.setattr(racing, "_WORTH_TUNING", 3)
     assert race.run(times).route == next(iter(times))
 
 
@@ -262,6 +265,38 @@ def test_a_bad_route_is_refused(files):
 def test_an_older_record_opens(race):
     stored = race.run({TORCH: 1}).model_dump(exclude={"route", "rivals", "waited_seconds"})
     assert Optimization.model_validate(stored).routing() == ""
+
+
+@pytest.mark.slow
+def test_other_gpus_are_compiled_for_the_winner_alone(race, monkeypatch):
+    monkeypatch.setattr(fitting, "TARGETS", targets_named(["sm_80"]))
+    record = race.run({TWO: 100, ONE: 10}, port=True)
+    assert [(fit.target, fit.fits) for fit in record.targets] == [("sm_80", True)]
+
+
+CPU_TRACK = """
+from tritonize.search import track
+track.DEVICE = "cpu"
+track._times = lambda calls, rough: dict.fromkeys(calls, 1.0)
+Track = track.Track
+"""
+
+
+@pytest.mark.slow
+def test_the_others_go_on_when_one_ends_the_worker(files, tmp_path, monkeypatch):
+    spec, plain = files[0], files[1][TORCH]
+    (tmp_path / "cpu_track.py").write_text(CPU_TRACK)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(racing, "_TRACK", "cpu_track:Track")
+    sources = [plain.source, REFERENCE.format("__import__('os')._exit(7)"), plain.source]
+    entered = {routes.Entrant(plain): stored_by_content(tmp_path, source) for source in sources}
+    with Worker() as bench:
+        racing.Race(spec, bench, lambda: None, contextlib.nullcontext).run(entered)
+    assert [(x.final_us, "status 7" in x.error) for x in entered] == [
+        (1.0, False),
+        (None, True),
+        (1.0, False),
+    ]
 
 
 @pytest.mark.gpu

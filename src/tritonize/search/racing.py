@@ -13,6 +13,7 @@ from tritonize.search.routes import Entrant
 from tritonize.worker import Worker, WorkerError
 from tritonize.worker.remote import Remote
 
+_TRACK = "tritonize.search.track:Track"
 _WORTH_TUNING = 1.6
 """A file's time with its defaults over the best, beyond which tuning would not make it win."""
 _STEP_SECONDS = 600.0
@@ -30,7 +31,7 @@ class Race:
     ) -> None:
         """`settle` waits for whatever else would disturb the timing."""
         self._spec, self._settle, self._alone = spec, settle, alone
-        self._track = Remote(bench, "tritonize.search.track:Track")
+        self._track = Remote(bench, _TRACK)
         self._ahead = True
         self.failure = ""
         """What stopped a race, if it was no one file's fault."""
