@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import torch
 
-from tritonize.compiler.generate import generate
+from tritonize.compiler.generate import generate, generate_rivals
 from tritonize.graph.nodes import leaves
 from tritonize.problem.live import adopt, live_spec
 from tritonize.problem.load import load_problem
@@ -31,7 +31,15 @@ def imported(source):
 
 def compiled(reference, *example, settings=None):
     problem = load_problem(live_spec(reference, example, settings, isolate=False))
-    generated = generate(problem)
+    return _loaded(generate(problem), problem, reference)
+
+
+def rivals(reference, *example, settings=None):
+    problem = load_problem(live_spec(reference, example, settings, isolate=False))
+    return [_loaded(generated, problem, reference) for generated in generate_rivals(problem)]
+
+
+def _loaded(generated, problem, reference):
     module = imported(generated.source)
     call = adopt(module.ModelNew, reference) if problem.is_module else getattr(module, problem.name)
     return SimpleNamespace(call=call, module=module, **vars(generated))

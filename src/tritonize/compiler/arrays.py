@@ -53,7 +53,7 @@ class Array:
     shape: tuple[Size, ...]
     dtype: torch.dtype
     body: "Callable[[Reader, Index], Expr] | None"
-    """None for a tensor that exists only in memory: an input, or what PyTorch returned."""
+    """None for a tensor that exists only in memory: an input, a product, what PyTorch returned."""
     order: tuple[int, ...] | None = None
     name: str | None = None
     origin: Origin | None = None
@@ -113,7 +113,7 @@ class Reader:
         return self.reads[array][key]
 
     def _inline(self, array: Array, index: Index) -> Expr:
-        if self._depth > _DEEPEST and not array.is_view:
+        if array.body is None or (self._depth > _DEEPEST and not array.is_view):
             raise NotInlinedError([array])
         self._depth += 1
         value = self.compute(array, index)

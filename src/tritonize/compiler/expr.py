@@ -34,10 +34,10 @@ class Buffer:
 
 
 class Expr:
-    """`op` is "const", "size", "load", "cast", "reduce", "scan", "random", or a primitive.
+    """`op` is "const", "size", "load", "cast", "reduce", "dot", "scan", "random" or a primitive.
 
     `detail` is, in that order: the number, the SymPy expression, `(buffer, index)`, None,
-    `(kind, axes)`, `(kind, axis, reverse)`, and the element's position in its random stream.
+    `(kind, axes)` twice, `(kind, axis, reverse)`, and the element's position in its random stream.
     Where `detail` holds Lookups, their values end `args`.
     """
 
@@ -145,7 +145,7 @@ def _make(op: str, args: tuple[Expr, ...], dtype: torch.dtype, detail: Any = Non
         expr.op, expr.args, expr.dtype, expr.detail = op, args, dtype, detail
         expr.args += tuple(found.value for found in lookups_in(sizes_of(expr)))
         expr.axes = axes_of(sizes_of(expr)).union(*(arg.axes for arg in args))
-        if op == "reduce":
+        if op in ("reduce", "dot"):
             expr.axes -= set(detail[1])
     return expr
 
@@ -197,6 +197,11 @@ def reduce(kind: str, value: Expr, axes: Iterable[Size]) -> Expr:
     moving = tuple(axis for axis in axes if axis != 0)
     dtype = torch.int64 if kind == "count" else value.dtype
     return _make("reduce", (value,), dtype, (kind, moving)) if moving else cast(value, dtype)
+
+
+def dot(kind: str, factors: Iterable[Expr], axes: Iterable[Axis]) -> Expr:
+    """A product's sum: "half", "tf32", "stencil", or "tf32x3" with the second factor in two."""
+    return _make("dot", tuple(factors), torch.float32, (kind, tuple(axes)))
 
 
 def scan(kind: str, value: Expr, axis: Axis, reverse: bool) -> Expr:
@@ -345,6 +350,8 @@ def rewrite(
             done[expr] = random_bits(args[0], sizes[0])
         elif expr.op == "reduce":
             done[expr] = reduce(expr.detail[0], args[0], over(expr.detail[1]))
+        elif expr.op == "dot":
+            done[expr] = dot(expr.detail[0], args, expr.detail[1])
         elif expr.op == "scan":
             done[expr] = scan(expr.detail[0], args[0], sizes[0], expr.detail[2])
         elif expr.op in ("cast", "bitcast"):

@@ -10,10 +10,16 @@ import torch
 from tritonize.compiler.arrays import Array, NotInlinedError, Reader, UnsupportedError
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.kernels import kernel_for, merged
-from tritonize.compiler.library import FUNCTIONS, VIEWS, match_library
+from tritonize.compiler.library import FUNCTIONS, VIEWS
 from tritonize.compiler.lower import lower, scans
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, Step, TorchCall
+from tritonize.compiler.products.convolutions import lower_gemm, lower_stencil
+from tritonize.compiler.products.epilogues import fused
+from tritonize.compiler.products.factors import Product
+from tritonize.compiler.products.matmuls import lower_matmul
+from tritonize.compiler.products.routes import Route, Routes
+from tritonize.compiler.products.vendor import around_vendor
 from tritonize.compiler.rounding import rounded_values
 from tritonize.compiler.splitting import is_starved, is_starved_scan, split, takes_one_pass
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
@@ -22,14 +28,16 @@ from tritonize.graph.views import shape_after
 # How far back a kernel looks for one to join, and how large that may grow.
 _LOOKBACK = 8
 _MOST_STORES = 12
+_PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: lower_stencil}
 
 
-def partition(graph: Graph) -> Plan:
-    match_library(graph)
+def partition(graph: Graph, routes: Routes) -> Plan:
+    """It adds names, sizes and assumptions to the graph."""
     builder = _Builder(graph)
     for node in graph.nodes:
-        builder.add(node)
+        builder.add_by(routes.get(node), node)
     plan = builder.plan
+    plan.routes = routes
     for output in leaves(graph.result):
         if isinstance(output, Output) and output.base not in plan.inputs:
             plan.outputs[output.base] = builder.ref(output.base, "out")
@@ -72,6 +80,16 @@ class _Builder:
         for item in graph.inputs:
             if isinstance(item.value, Value):
                 self.plan.inputs[item.value] = self._given(item.value, item.name, item.dense)
+
+    def add_by(self, route: Route | None, node: Node) -> None:
+        if route in _PRODUCTS:
+            array = self.arrays[node.results[0]] = _PRODUCTS[route](node, self.arrays, self.graph)
+            array.is_rounded = node.results[0] in self.rounded
+        elif route in (Route.CHANNELS_LAST, Route.VENDOR_CONVOLUTION):
+            for part in around_vendor(node, self.graph, route is Route.CHANNELS_LAST):
+                self.add(part)
+        else:
+            self.add(node)
 
     def add(self, node: Node) -> None:
         if node.name in FUNCTIONS or node.name in VIEWS:
@@ -154,7 +172,10 @@ class _Builder:
         while True:
             read = Reader(self.buffers, self.inlined)
             try:
-                kernel = kernel_for(array, buffer, read)
+                if isinstance(array, Product):
+                    kernel = array.kernel(buffer, read)
+                else:
+                    kernel = kernel_for(array, buffer, read)
                 self._require_enough_rows(kernel, array)
                 break
             except NotInlinedError as error:
@@ -181,7 +202,10 @@ class _Builder:
         for k in reversed(range(len(steps))[-_LOOKBACK:]):
             step = steps[k]
             if isinstance(step, Kernel) and len(step.stores) < _MOST_STORES:
-                both = merged(step, kernel)
+                if step.tiling and (parts := fused(step, kernel, self.graph)):
+                    steps[k : k + 1] = parts
+                    return
+                both = None if step.tiling or kernel.tiling else merged(step, kernel)
                 if both and self._can_run(both):
                     steps[k] = both
                     return

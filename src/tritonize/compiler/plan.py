@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tritonize.compiler.arrays import Array, Index, Label
-from tritonize.compiler.expr import Buffer, Expr, rewrite, walk
+from tritonize.compiler.expr import TRUE, Buffer, Expr, rewrite, walk
 from tritonize.compiler.library import FUNCTIONS
 from tritonize.compiler.library.pairs import ALIASES
 from tritonize.graph.nodes import Graph, Node, Origin, Value, View, leaves
@@ -26,6 +26,30 @@ class Store:
 
 
 @dataclass(frozen=True, eq=False)
+class Tiling:
+    """How a product's result is dealt out. One factor varies along `rows`, the other `cols`."""
+
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    cols: tuple[Axis, ...]
+    depth: Size
+    """The terms in each sum."""
+    phases: tuple[Axis, ...] = ()
+    """As `batch`, but their results interleave in memory."""
+    scalars: Mapping[Axis, Size] = field(default_factory=dict)
+    """What follows from the phase, each with a name of its own."""
+    bounds: Expr = TRUE
+    """Which rows of a phase lie within the result."""
+    is_convolution: bool = False
+    reduces: str | None = None
+    """After the product: "whole rows", or a tile's part along its "rows" or its "cols"."""
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.batch + self.phases + self.rows + self.cols
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """Each point of the `outer` axes is a row. Every reduction runs over all the `inner` axes.
 
@@ -40,6 +64,8 @@ class Kernel:
     """Set if several programs share each row. Each stores its part at this index."""
     combines: bool = False
     """Whether it combines such parts, of which there are a few thousand at most."""
+    tiling: Tiling | None = None
+    """Set for a product. It has no `inner` axes, and reduces only as the tiling says."""
 
     @property
     def rows(self) -> Size:
@@ -126,6 +152,8 @@ Step = Kernel | TorchCall
 class Plan:
     graph: Graph
     inputs: dict[Value, Buffer]
+    routes: Mapping[Node, Any] = field(default_factory=dict)
+    """How each matmul and convolution is computed."""
     steps: list[Step] = field(default_factory=list)
     outputs: dict[Value, Ref] = field(default_factory=dict)
     items: dict[Size, Ref] = field(default_factory=dict)
@@ -147,6 +175,14 @@ class Plan:
 
     def library_calls(self) -> list[LibraryCall]:
         return [s for s in self.steps if isinstance(s, LibraryCall) and s.node.name in FUNCTIONS]
+
+    @property
+    def tf32(self) -> list[str]:
+        """Those of "matmul" and "conv" that a kernel rounds to TF32."""
+        rounding = (k for k in self.kernels() if any(x.detail[0] == "tf32" for x in k.find("dot")))
+        return sorted(
+            {"conv" if k.tiling and k.tiling.is_convolution else "matmul" for k in rounding}
+        )
 
     @property
     def library_functions(self) -> list[str]:

@@ -13,7 +13,17 @@ from tritonize.compat import fake
 from tritonize.graph.arguments import Arguments, Freedom
 from tritonize.graph.memory import Slot
 from tritonize.graph.names import Names
-from tritonize.graph.nodes import Assumption, Graph, Input, Output, Value, View, leaves, map_leaves
+from tritonize.graph.nodes import (
+    Assumption,
+    Graph,
+    Input,
+    Output,
+    Value,
+    View,
+    leaves,
+    map_leaves,
+    tf32_allowed,
+)
 from tritonize.graph.recorder import Recorder
 from tritonize.graph.refusals import UnsupportedWriteError, explained
 from tritonize.graph.results import mutation_of, outputs_of
@@ -70,6 +80,8 @@ def _attempt(
         if map_leaves([args, kwargs], id) != before:
             raise UnsupportedWriteError("changes a list or dict that it was passed")
         recorder.name_variables()
+        for node in recorder.nodes:  # A file can check the flags only as its caller has them.
+            node.tf32 &= tf32_allowed()
         result = outputs_of(result, recorder)
     conditions = symbols.solve()
     if conditions is None:

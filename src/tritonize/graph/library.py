@@ -11,6 +11,7 @@ import sympy
 import torch
 
 from tritonize.compat import fake
+from tritonize.graph.convolutions import CONVOLUTIONS, convolved
 from tritonize.graph.nodes import Value, leaves
 from tritonize.graph.refusals import SparseUseError
 from tritonize.graph.sizes import Mod
@@ -158,4 +159,5 @@ _RULES: dict[str, Callable[["Recorder", fake.Op, dict[str, Any]], torch.Tensor |
     **dict.fromkeys(["mv", "mm", "matmul", "_sparse_mm"], _sparse_product),
     **dict.fromkeys(["addmv", "addmm", "_sparse_addmm"], _sparse_sum),
     "_grouped_mm": _ragged,
+    **dict.fromkeys(CONVOLUTIONS, convolved),
 }

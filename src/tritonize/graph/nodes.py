@@ -1,11 +1,13 @@
 """What capture produces."""
 
+import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
+from tritonize.graph.flops import fp32_precision
 from tritonize.graph.names import Names
 from tritonize.graph.sizes import Size, evaluate
 
@@ -32,6 +34,11 @@ class Value:
     """Whether it is an input in CSR form."""
 
 
+def tf32_allowed() -> frozenset[str]:
+    """Those of "matmul" and "conv" that PyTorch's flags now let round to TF32 on a GPU."""
+    return frozenset(kind for kind in ("matmul", "conv") if fp32_precision("cuda", kind) == "tf32")
+
+
 @dataclass(eq=False)
 class Node:
     """One op. Its arguments hold Values for tensors and SymPy expressions for symbolic numbers."""
@@ -45,6 +52,9 @@ class Node:
     """The ATen overload; None for the views, scatters and constants that capture makes itself."""
     written: tuple[str, ...] = ()
     returns_sequence: bool = False
+    detail: Any = None
+    """For a convolution, its Sweeps."""
+    tf32: frozenset[str] = field(default_factory=tf32_allowed)
 
 
 @dataclass(frozen=True)
@@ -136,6 +146,11 @@ class Graph:
             condition = condition.xreplace({symbol: source})
         if (assumption := self.phrased(condition)) not in self.assumptions:
             self.assumptions.append(assumption)
+
+    def branched(self) -> "Graph":
+        """A copy that a plan may add names, sizes and assumptions to."""
+        own = {key: copy.copy(getattr(self, key)) for key in ("assumptions", "sources", "examples")}
+        return replace(self, names=Names(self.names.taken), **own)
 
     def example(self, size: Size) -> Any:
         return evaluate(size, self.examples)

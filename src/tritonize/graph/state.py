@@ -2,6 +2,7 @@
 
 import contextlib
 import keyword
+import re
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -10,11 +11,14 @@ import torch
 from torch import nn
 
 from tritonize.graph.arguments import Arguments
+from tritonize.graph.nodes import leaves
 from tritonize.graph.refusals import UnsupportedWriteError
 from tritonize.problem.tensors import map_tensors
 
 _INTERNALS = set(vars(nn.Module())) - {"training"}
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
+_WINDOWED = re.compile(r"(Conv(Transpose)?|MaxPool|AvgPool)[123]d")
+_GEOMETRY = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 
 
 @contextlib.contextmanager
@@ -74,7 +78,11 @@ class _State:
             if name in table and name not in _INTERNALS:
                 if (id(part), name) not in self.read:
                     path, dotted = self.places[id(part)]
-                    stand_in = self._stand_in(table[name], _member(path, name), f"{dotted}.{name}")
+                    stand_in, where = table[name], _member(path, name)
+                    if _is_geometry(part, name, stand_in):
+                        self.arguments.assume(f"{where} != {stand_in}", where, f"be {stand_in}")
+                    else:
+                        stand_in = self._stand_in(stand_in, where, f"{dotted}.{name}")
                     self.read[id(part), name] = stand_in
                 return self.read[id(part), name]
         return object.__getattribute__(part, name)
@@ -85,6 +93,13 @@ class _State:
         if id(item) not in self._tensors:  # tied weights are one input
             self._tensors[id(item)] = self.arguments.stand_in(item, path, wish)
         return self._tensors[id(item)]
+
+
+def _is_geometry(part: nn.Module, name: str, item: Any) -> bool:
+    """Whether a kernel will have it built in anyway, so that one comparison can check it all."""
+    if not _WINDOWED.fullmatch(type(part).__name__) or {*map(type, leaves(item))} != {int}:
+        return False
+    return name in _GEOMETRY or (name, item) == ("groups", 1)
 
 
 def _member(path: str, name: str) -> str:

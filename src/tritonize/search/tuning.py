@@ -86,6 +86,25 @@ def _products(processors: int, groups: int, m: int, n: int, k: int) -> Iterable[
         yield {"ROWS": rows, "COLS": cols, "DEPTH": 64, "num_warps": warps, "num_stages": stages}
 
 
+def _dots(*shapes: tuple[int, int, int, int, int]) -> Callable[..., Iterable[Config]]:
+    """Each is (rows, columns, depth, warps, stages)."""
+
+    def configs(slices: int, depth: int, rows: int, cols: int) -> Iterable[Config]:
+        for down, across, deep, warps, stages in shapes:
+            if down < 2 * rows or down == 64:
+                tile = {"ROWS": down, "COLS": max(covering(cols, across), 16), "DEPTH": deep}
+                yield tile | {"num_warps": warps, "num_stages": stages}
+
+    return configs
+
+
+def _stencils(slices: int, depth: int, rows: int, cols: int) -> Iterable[Config]:
+    for down, across, warps in [(256, 16, 4), (256, 32, 4), (512, 8, 4), (256, 16, 2)]:
+        yield {"ROWS": down, "COLS": covering(cols, across), "num_warps": warps}
+    if cols <= 4:
+        yield from ({"ROWS": down, "num_warps": warps} for down, warps in [(1024, 4), (2048, 8)])
+
+
 CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
     "plan_flat": _blocks(
         (512, 4), (1024, 4), (1024, 8), (2048, 4), (2048, 8), (4096, 8), (8192, 8)
@@ -114,6 +133,12 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
         (512, 1), (1024, 2), (1024, 4), (2048, 4), (2048, 8), (4096, 4), (4096, 8), (8192, 16)
     ),
     "plan_scan_long_columns": _scanned_columns,
+    "plan_dot": _dots(
+        *[(128, 128, 32, 4, 3), (128, 128, 16, 4, 4), (256, 128, 32, 8, 3), (64, 128, 32, 4, 3)],
+        *[(128, 64, 32, 4, 3), (128, 256, 32, 8, 3), (128, 256, 64, 8, 3)],
+    ),
+    "plan_dot_tf32x3": _dots((128, 128, 32, 8, 3), (128, 128, 32, 8, 4), (64, 64, 32, 4, 3)),
+    "plan_stencil": _stencils,
     "plan_fft_rows": _transforms,
     "plan_fft_pass": _passes,
     "plan_spmv_shares": _blocks((256, 1), (512, 1)),

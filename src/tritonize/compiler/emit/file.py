@@ -8,6 +8,7 @@ from tritonize.compiler.emit.interface import Interface, signature_text
 from tritonize.compiler.emit.linker import LIBRARY, Linker
 from tritonize.compiler.emit.mapped import MappedInterface
 from tritonize.compiler.emit.maps import print_map
+from tritonize.compiler.emit.products import print_product
 from tritonize.compiler.emit.rows import print_reduction
 from tritonize.compiler.emit.scans import print_scan
 from tritonize.compiler.emit.skeleton import Context, Printed
@@ -42,6 +43,8 @@ class Face:
 
 
 def _variants(kernel: Kernel, context: Context) -> list[Printed]:
+    if kernel.tiling:
+        return [print_product(kernel, context)]
     if kernel.find("scan"):
         return print_scan(kernel, context)
     return print_reduction(kernel, context) if kernel.inner else [print_map(kernel, context)]
@@ -83,14 +86,14 @@ def print_file(
         "\n".join(dict.fromkeys([*futures, *_IMPORTS, *linker.imports(), *face.carried.imports])),
         *kernels,
         *linker.sources("device_functions"),
-        *linker.sources(*LIBRARY, on_device=True),
+        *linker.sources("products", *LIBRARY, on_device=True),
         linker.gluon_source(),
         *records,
         face.carried.model,
         work[0],
         face.carried.inputs,
         *linker.sources(*LIBRARY, on_device=False),
-        *linker.sources("plans", "launcher"),
+        *linker.sources("plans", "products", "launcher", on_device=False),
         *work[1:],
         *linker.sources("checks", "tracing", "tracing_lists", "library"),
         *registration,

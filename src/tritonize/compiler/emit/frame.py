@@ -22,6 +22,8 @@ class Group:
     members: tuple[Axis, ...]
     mask: str | None = None
     """The variable or condition that says which lanes are in range. None for a scalar."""
+    narrow: bool = False
+    """Whether it stays below 2**31, so that its members can come from the quicker division."""
     variable: Axis = field(init=False)
 
     def __post_init__(self) -> None:
@@ -52,6 +54,8 @@ class Parameters:
     contiguous: dict[Buffer, None] = field(default_factory=dict)
     """The buffers whose layout the CONTIGUOUS flag vouches for."""
     floats: dict[tuple[Size, torch.dtype], str] = field(default_factory=dict)
+    vector: int = 1
+    """While it is set, a size that is a multiple of it is written as one."""
 
     def pointer(self, buffer: Buffer) -> str:
         if buffer not in self.pointers:
@@ -79,6 +83,8 @@ class Parameters:
         """
         if size.is_Integer:
             return f"({size})"
+        if self.vector > 1 and size.as_content_primitive()[0] % self.vector == 0:
+            return f"({self.whole(size / self.vector, wish)} * {self.vector})"
         for name, extent in reversed(self.extents.items()):
             gap = sympy.expand(size - extent)
             if gap == 0 or (gap.is_Integer and not extent.is_Integer and gap < 0):
@@ -87,6 +93,11 @@ class Parameters:
         if moving.is_Symbol and moving.is_nonnegative and constant < 0:
             return f"({self.size(moving)} - {-constant})"
         return self.whole(size, size.name if size.is_Symbol else wish)
+
+
+def _unbracketed(factor: str) -> str:
+    """For after an index, which is 64 bits wide: by itself, `stride * 4` might overflow."""
+    return factor[1:-1] if re.fullmatch(r"\(\w+ \* \d+\)", factor) else factor
 
 
 def _terms(total: Size, named: Callable[[Size], str | None]) -> list[str]:
@@ -106,6 +117,7 @@ def _terms(total: Size, named: Callable[[Size], str | None]) -> list[str]:
         factor = sympy.sympify(factors[moving])
         sign = -1 if all(t.could_extract_minus_sign() for t in sympy.Add.make_args(factor)) else 1
         parts = [python(part, named) for part in (moving, sign * factor) if part != 1]
+        parts[1:] = map(_unbracketed, parts[1:])
         terms.append("-" * (sign < 0) + " * ".join(parts or ["1"]))
     return terms
 
@@ -137,12 +149,18 @@ class Frame:
         grouped = self.grouped(size)
         return next((name for known, name in self.shortcuts.items() if same(known, grouped)), None)
 
-    def member(self, axis: Axis) -> tuple[Group, str, str]:
+    def member(self, axis: Axis, member: Callable[[Axis], str]) -> tuple[Group, str, str]:
         """The group of an axis, a name for it, and how to compute it."""
         (group,) = self.touched([axis])
         k = group.members.index(axis)
-        place = unflatten(group.variable, [member.size for member in group.members])[k]
-        return group, f"{group.name}{k}", self._text(place, str, "size")
+        place = unflatten(group.variable, [each.size for each in group.members])[k]
+        place = self.grouped(place)  # A phase has a count of taps of its own.
+        source = self._text(place, member, "size")
+        if group.narrow:
+            names = "|".join(each.name for each in self.groups)
+            source = re.sub(rf"\b({names})\b", r"\1.to(tl.int32)", source)
+            source += ".to(tl.int64)"
+        return group, f"{group.name}{k}", source
 
     def index(self, size: Size, member: Callable[[Axis], str], wish: str = "size") -> str:
         """An index as source. `member` names the variable of an axis that shares its group."""
@@ -163,7 +181,9 @@ class Frame:
                 return " + ".join(_terms(part, named)).join("()").replace("+ -", "- ")
             fixed, moving = part.as_independent(*axes_in(part), as_Add=False)
             if part.is_Mul and not fixed.is_Number and not part.could_extract_minus_sign():
-                return f"({python(moving, named)} * {self.parameters.size(fixed, wish)})"
+                return (
+                    f"({python(moving, named)} * {_unbracketed(self.parameters.size(fixed, wish))})"
+                )
             return None
 
         return python(size, named)

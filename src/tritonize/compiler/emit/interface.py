@@ -1,7 +1,6 @@
 """The function that the user calls, the one that does the work, and the operator between them."""
 
 import inspect
-import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -11,13 +10,14 @@ from tritonize.compiler.emit import host
 from tritonize.compiler.emit.host import literal, viewed
 from tritonize.compiler.emit.library import replaceable, with_stand_ins
 from tritonize.compiler.emit.skeleton import Printed
-from tritonize.compiler.emit.text import WIDTH, indented, tidy, tuple_of, without_unused
+from tritonize.compiler.emit.text import indented, string, tidy, tuple_of, without_unused
 from tritonize.compiler.expr import HALVES
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
 from tritonize.graph.nodes import Assumption, Output, Value, leaves
 from tritonize.graph.sizes import Size
 
 _MOST_ARGUMENTS = 64  # of an operator
+_FLAGS = {"matmul": "torch.backends.cuda", "conv": "torch.backends.cudnn"}
 
 
 class Interface:
@@ -57,7 +57,7 @@ class Interface:
         nodes = [step.node for step in self.plan.steps if isinstance(step, TorchCall)]
         ops = [node.op for node in nodes if not self.plan.only_views(node)]
         calls = [op for op in ops if op and (obeys_autocast(op) or is_composite(op))]
-        return bool(self.graph.autocast or calls) or any(
+        return bool(self.graph.autocast or calls or self.plan.routes) or any(
             node.op and obeys_autocast(node.op) and any(map(_is_half, leaves(node.args)))
             for node in self.graph.nodes
         )
@@ -70,6 +70,7 @@ class Interface:
         if self.graph.autocast and plan.torch_ops:
             steps = [f"with torch.autocast({device}.type, enabled=False):", *indented(steps)]
         lines = [
+            *(f"{self.link('check_tf32')}({_FLAGS[kind]}, {kind!r})" for kind in plan.tf32),
             *map(self._writable, plan.updates.values()),
             f"{device} = {self._device(self.tensors)}",
             *steps,
@@ -105,7 +106,7 @@ class Interface:
         arguments = f'{with_stand_ins(self.run, self.plan, self.link)}, "{self.run}_{digest}"'
         if is_long:
             return f"{self.traced} = {self.link('traceable_list')}({arguments}{keywords})"
-        arguments += f", {_string(f'({formals}) -> Tensor[]')}"
+        arguments += f", {string(f'({formals}) -> Tensor[]')}"
         return f"{self.traced} = {self.link('traceable')}({arguments}{keywords})"
 
     def domain(self) -> list[str]:
@@ -118,6 +119,9 @@ class Interface:
         lines += [f"{assumption.statement}." for assumption in self.graph.assumptions]
         for buffer in dict.fromkeys(ref.buffer for ref in self.plan.updates.values()):
             lines.append(f"{self.paths[buffer]} is updated in place, and must overlap no input.")
+        lines += [
+            f'{_FLAGS[kind]}.{kind}.fp32_precision must be "tf32".' for kind in self.plan.tf32
+        ]
         if self.depends_on_autocast:
             lines.append(f"Autocast must be {self.graph.autocast or 'off'}.")
         return lines
@@ -220,15 +224,9 @@ def _is_half(item: Any) -> bool:
     return isinstance(item, Value) and item.dtype in HALVES
 
 
-def _string(text: str) -> str:
-    """A literal, in pieces that the formatter can put on lines of their own."""
-    pieces = textwrap.wrap(text, WIDTH - 22, drop_whitespace=False, break_long_words=False)
-    return " ".join(map(repr, pieces))
-
-
 def _refusal(assumption: Assumption) -> list[str]:
     found = " and ".join(f"{{{code}}}" for code in assumption.found)
-    message = _string(assumption.statement) + f' f"; got {found}"' * bool(found)
+    message = string(assumption.statement) + f' f"; got {found}"' * bool(found)
     return [f"if {assumption.broken}:", f"    raise ValueError({message})"]
 
 

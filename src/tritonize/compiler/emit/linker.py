@@ -13,7 +13,7 @@ from tritonize.compiler.emit.text import WIDTH
 from tritonize.graph.names import Names
 
 # In the order in which they stand in a file.
-_RUNTIME = ("device_functions", "plans", "launcher", "checks", "tracing")
+_RUNTIME = ("device_functions", "plans", "products", "launcher", "checks", "tracing")
 _AROUND_LIBRARY = ("tracing_lists", "library")
 LIBRARY = (
     *("fft", "fft_device", "spmv", "grouped_mm", "tables"),

@@ -19,6 +19,7 @@ _CALLS = {
     **{name: f"tl.{name}" for name in _IN_LANGUAGE.split()},
     **{name: f"libdevice.{name}" for name in _IN_LIBDEVICE.split()},
     "isnan": "{is_nan}",
+    "tf32": "{to_tf32}",
     "signbit": "{sign_bit}",
     "integer_power": "{integer_power}",
 }

@@ -8,7 +8,15 @@ import torch
 
 from tritonize.compiler.emit.frame import Frame, Group, Parameters
 from tritonize.compiler.emit.statements import Printer, Scope
-from tritonize.compiler.emit.text import docstring, indented, listed, tidy, tuple_of, without_unused
+from tritonize.compiler.emit.text import (
+    docstring,
+    indented,
+    listed,
+    string,
+    tidy,
+    tuple_of,
+    without_unused,
+)
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.plan import Kernel
 from tritonize.graph.names import Names
@@ -46,11 +54,17 @@ class Printed:
 
 class Skeleton:
     def __init__(
-        self, kernel: Kernel, context: Context, groups: Sequence[Group], extents: dict[str, Size]
+        self,
+        kernel: Kernel,
+        context: Context,
+        groups: Sequence[Group],
+        extents: dict[str, Size],
+        own: str = "",
     ) -> None:
         self.kernel = kernel
         self.context = context
-        names = Names([*_OWN_NAMES.split(), *context.carried])
+        self._own = f"{_OWN_NAMES} {own}".split()
+        names = Names([*self._own, *context.carried])
         self.parameters = Parameters(names, extents=extents)
         for buffer, _ in sorted(kernel.accesses(), key=lambda access: not any(access[1])):
             self.parameters.pointer(buffer)
@@ -61,7 +75,15 @@ class Skeleton:
     def begin(self, *statements: str) -> None:
         self.body.lines += [self.printer.linked(statement) for statement in statements]
 
-    def finish(self, suffix: str, plan: str, summary: str, *settings: str) -> Printed:
+    def finish(
+        self,
+        suffix: str,
+        plan: str,
+        summary: str,
+        *settings: str,
+        unspecialized: Sequence[str] = (),
+    ) -> Printed:
+        """`plan` is the name of one in `runtime`, or an expression that is linked already."""
         name = self.context.graph.names.fresh(f"{self.context.stem}_{suffix}")
         given = self.parameters
         flags = ["CONTIGUOUS: tl.constexpr"] * bool(given.contiguous)
@@ -73,8 +95,12 @@ class Skeleton:
         formals = [*given.pointers.values(), *given.extents, *given.ints.values(), *flags]
         header = f"def {name}({', '.join([*formals, *floats, *constants])}):"
         described = docstring([f"{summary} {self._traffic()}"], indent=4)
-        lines = without_unused(self.body.lines, _OWN_NAMES.split())
-        source = "\n".join(["@triton.jit", header, *indented([described, *lines])])
+        lines = without_unused(self.body.lines, self._own)
+        idle = (
+            f"{string(' '.join(unspecialized))}.split()" if unspecialized[1:] else [*unspecialized]
+        )
+        options = f"(do_not_specialize={idle})" * bool(unspecialized)
+        source = "\n".join([f"@triton.jit{options}", header, *indented([described, *lines])])
         return Printed(source, self._launch(name, plan))
 
     def _traffic(self) -> str:
@@ -108,7 +134,8 @@ class Skeleton:
         ]
         while not parts[-1]:
             parts.pop()
-        return tidy(f"{link('launch')}({name}, {link(plan)}, {', '.join(map(_as_tuple, parts))})")
+        plan = link(plan) if plan.isidentifier() else plan
+        return tidy(f"{link('launch')}({name}, {plan}, {', '.join(map(_as_tuple, parts))})")
 
 
 def _factored(size: Size) -> Size:

@@ -233,7 +233,7 @@ class Printer:
         if isinstance(axis, Lookup):
             return self.typed(axis.value, scope)
         if not scope.lookup(axis):
-            group, wish, source = self.frame.member(axis)
+            group, wish, source = self.frame.member(axis, lambda x: self._member(x, scope))
             home = scope if scope.own is group or scope.parent is None else scope.parent
             home.known[axis] = self.name(axis, wish)
             home.add(f"{home.known[axis]} = {source}")
@@ -243,10 +243,13 @@ class Printer:
         masks = [group.mask for group in self.frame.touched(axes) if group.mask]
         return [self.whole_mask] if len(masks) > 1 and self.whole_mask else masks
 
-    def _address(self, buffer: Buffer, index: Index, scope: Scope) -> str:
+    def offset(self, buffer: Buffer, index: Index, scope: Scope) -> str:
+        return self.frame.offset(buffer, index, lambda axis: self._member(axis, scope))
+
+    def address(self, buffer: Buffer, index: Index, scope: Scope) -> str:
         pointer = self.parameters.pointer(buffer)
         if not (offset := scope.lookup((buffer, index))):
-            offset = self.frame.offset(buffer, index, lambda axis: self._member(axis, scope))
+            offset = self.offset(buffer, index, scope)
             if " if CONTIGUOUS " in offset:
                 name = scope.known[buffer, index] = self.name((buffer, index), f"{buffer.name}_at")
                 scope.add(f"{name} = {offset}")
@@ -258,14 +261,14 @@ class Printer:
         centre = self._centres[buffer, index]
         key = buffer, centre, "pointer"
         if not scope.lookup(key):
-            address = self._address(buffer, centre, scope)
+            address = self.address(buffer, centre, scope)
             scope.known[key] = self.name(key, f"{buffer.name}_here")
             scope.add(f"{scope.known[key]} = {address}")
         return self._names[key] + "".join(shift_terms(buffer, index, centre, self.parameters))
 
     def _load(self, expr: Expr, scope: Scope) -> str:
         (buffer, index), condition = expr.detail, expr.args[0]
-        locate = self._neighbour if expr.detail in self._centres else self._address
+        locate = self._neighbour if expr.detail in self._centres else self.address
         address = locate(buffer, index, scope)
         along = self.frame.touched(axes_of(index))
         for group in self.frame.touched(expr.axes):
@@ -283,7 +286,7 @@ class Printer:
         if len(self.kernel.stores) > 1 and any(store.buffer.strided for store in stores):
             scope.add("tl.debug_barrier()")
         for store, value in zip(stores, values, strict=True):
-            address, masks = self._address(store.buffer, store.index, scope), self.mask(store.axes)
+            address, masks = self.address(store.buffer, store.index, scope), self.mask(store.axes)
             options = f", mask={' & '.join(masks)}" * bool(masks)
             options += f', eviction_policy="{scope.eviction}"' * bool(scope.eviction)
             scope.add(f"tl.store({address}, {self.typed(value, scope)}{options})", store.origin)

@@ -40,6 +40,12 @@ def docstring(paragraphs: Iterable[str], indent: int = 0) -> str:
     return f'"""{text}\n"""' if "\n" in text or text.endswith('"') else f'"""{text}"""'
 
 
+def string(text: str) -> str:
+    """A literal, in pieces that the formatter can put on lines of their own."""
+    pieces = textwrap.wrap(text, WIDTH - 22, drop_whitespace=False, break_long_words=False)
+    return " ".join(map(repr, pieces))
+
+
 def tuple_of(items: Iterable[str]) -> str:
     parts = list(items)
     return f"({', '.join(parts)}{',' * (len(parts) == 1)})"

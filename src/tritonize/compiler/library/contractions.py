@@ -38,15 +38,21 @@ def readings(node: Node) -> Iterator[tuple[Turned, Turned, Turned]]:
         yield from _einsum(node.args["equation"], [*tensors, node.results[0]])
 
 
-def _einsum(equation: str, tensors: list[Value]) -> Iterator[tuple[Turned, Turned, Turned]]:
+def subscripts(equation: str, tensors: list[Value]) -> tuple[str, str, str] | None:
+    """Of two factors and their result, one for each dimension. None if one takes a diagonal."""
     terms = equation.replace(" ", "").replace("->", ",").split(",")
     # Digits are no subscripts, so they can stand for the dimensions of an ellipsis.
     a, b, out = (
         term.replace("...", string.digits[: max(len(x.shape) - len(term) + 3, 0)][::-1])
         for term, x in zip(terms, tensors, strict=True)
     )
-    if any(len(set(term)) != len(term) for term in (a, b, out)):
+    return (a, b, out) if all(len(set(term)) == len(term) for term in (a, b, out)) else None
+
+
+def _einsum(equation: str, tensors: list[Value]) -> Iterator[tuple[Turned, Turned, Turned]]:
+    if not (terms := subscripts(equation, tensors)):
         return
+    a, b, out = terms
     for (left, x), (right, y) in (pair := [(a, tensors[0]), (b, tensors[1])], pair[::-1]):
         batch = "".join(letter for letter in out if letter in left and letter in right)
         row, col = ("".join(set(term) & set(out) - set(batch)) for term in (left, right))

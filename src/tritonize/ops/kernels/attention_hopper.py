@@ -37,9 +37,10 @@ def hopper_tile(turn, sizes, ROWS: gl.constexpr, KEYS: gl.constexpr):
     together = gl.maximum(gl.minimum(sequences - before, band), 1)
     sequence, block = before + within % together, within // together
     falling = (sequences - 1 - before) // band % 2 == 0
-    top = gl.where(falling, blocks - 1 - block, block) * ROWS
+    # Groups that have no queries idle in the first tile, which sees the fewest keys.
+    top = gl.where(falling, blocks - 1 - block, block) * ROWS - (blocks * ROWS - queries) // 64 * 64
     first, first_whole, end_whole, end = attention_blocks(
-        attention_span(0, top, queries, keys, low, high, False),
+        attention_span(0, gl.maximum(top, 0), queries, keys, low, high, False),
         attention_span(0, top + ROWS - 1, queries, keys, low, high, False),
         KEYS,
     )
@@ -168,7 +169,7 @@ def hopper_attend(results, rings, batons, sizes, rounds, G: gl.constexpr):
             product = warpgroup_mma(weights, hopper_take(vs, count), out, is_async=True)
             log_sums = gl.where(total == 0, float("inf"), peak + gl.log2(total))
             before = (batch * heads + head).to(gl.int64) * log_sums_stride
-            gl.store(log_sums_ptr + before + row, log_sums, mask=row < queries)
+            gl.store(log_sums_ptr + before + row, log_sums, mask=(row >= 0) & (row < queries))
             share = gl.convert_layout(gl.where(total == 0, 0.0, 1 / total), gl.SliceLayout(1, OUT))
             out, weights = warpgroup_mma_wait(0, [product, weights])
             hopper_release(vs, count)
@@ -177,7 +178,9 @@ def hopper_attend(results, rings, batons, sizes, rounds, G: gl.constexpr):
             tma.store_wait(0)
             outs.index(G).reshape([64, DIM]).store((out * share[:, None]).to(out_desc.dtype))
             fence_async_shared()
-            tma.async_copy_shared_to_global(out_desc, [batch, head, top + 64 * G, 0], outs.index(G))
+            if top + 64 * G >= 0:
+                where = [batch, head, top + 64 * G, 0]
+                tma.async_copy_shared_to_global(out_desc, where, outs.index(G))
     tma.store_wait(0)
 
 
