@@ -15,6 +15,7 @@ from tritonize.errors import InputError
 from tritonize.launches import interpreter
 from tritonize.measure import timer
 from tritonize.problem.files import import_file
+from tritonize.problem.live import live_spec
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.optimization import Optimization
@@ -229,6 +230,35 @@ def test_a_single_file_is_compiled_ahead_and_tuned_but_not_raced(race):
     record = race.run({TWO: None})
     assert (record.rivals, len(record.tuned), len(race.compiled), race.turns) == ([], 2, 1, 1)
     assert "Route: in two kernels." in race.report
+
+
+def test_a_kernel_with_next_to_nothing_to_do_is_not_tuned(race, tmp_path):
+    path = tmp_path / "f.py"
+    reference = REFERENCE.format("x.sum(1), y + 1").replace("f(x)", "f(x, y)")
+    path.write_text(reference.replace("40)", "4000), torch.randn(7)"))
+    spec = ProblemSpec.parse(path)
+    generated = generate(load_problem(spec))
+    files = [(stored_by_content(tmp_path, generated.source), generated)]
+    course = track.Track(spec, files)
+    course.build_inputs()
+    course.warm_up(0)
+    assert (generated.kernels, [entry.kernel for entry in course.tune(0)]) == (2, ["f_rows"])
+
+
+@pytest.mark.slow
+def test_the_compilers_own_rivals_share_a_modules_state(race, tmp_path):
+    module = torch.nn.Sequential(torch.nn.Conv2d(16, 16, 3), torch.nn.ReLU())
+    spec = live_spec(module, [torch.randn(2, 16, 6, 6)], isolate=False)
+    rivals = workbench.compile_problem(spec)[0]
+    course = track.Track(spec, [(stored_by_content(tmp_path, x.source), x) for x in rivals])
+    course.compile_ahead()
+    course.build_inputs()
+    for k, rival in enumerate(rivals):
+        course.warm_up(k)
+        assert bool(course.tune(k)) == bool(rival.kernels)
+    assert len(rivals) > 1 and race.compiled[0]
+    kept = [x.generated for x in routes.entrants_of(rivals, "triton") if not x.left_out]
+    assert kept and not any(x.torch_ops for x in kept)
 
 
 def test_without_a_gpu_the_first_that_passes_is_kept_and_that_is_said(race):

@@ -208,10 +208,9 @@ class Optimization(BaseModel):
         if chosen is None:
             return f"Route: {self.route}." * bool(self.route and not self.rivals)
         others = [rival for rival in self.rivals if rival is not chosen]
-        if chosen.default_us is None and any(rival.fate == "unmeasured" for rival in others):
-            return (
-                f"Route: {self.route}. Nothing was measured to choose it among {len(others) + 1}."
-            )
+        untried = "; ".join(rival.route for rival in others if rival.fate == "unmeasured")
+        if untried and chosen.default_us is None:
+            return f"Route: {self.route}. Nothing was measured to choose it over {untried}."
         if all(rival.fate == "left-out" for rival in others):
             return f"Route: {self.route}, by {others[0].detail}."
         own = f" ({chosen.standing})" * bool(chosen.default_us)

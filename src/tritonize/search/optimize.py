@@ -188,8 +188,8 @@ def _compiled(
 
         def check(entrant: Entrant, mending: list[TableEntry]) -> tuple[CandidateSpec, Verdict]:
             generated, entries = entrant.generated, [*(entrant.tuned or []), *mending]
-            which = f" {generated.route}" * (len(running) > 1)
-            progress(f"Checking{which}" if gpu else f"Checking{which} in Triton's interpreter")
+            which = f" ({generated.route})" * (len(running) > 1)
+            progress(("Checking" if gpu else "Checking in Triton's interpreter") + which)
             source = with_table(generated, entries)
             if entries and not gpu:
                 source = as_on(here, source, generated)

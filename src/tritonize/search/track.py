@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ DEVICE = "cuda"
 _ROUGH_SECONDS, _FINE_SECONDS, _WALL_SECONDS = 0.08, 0.2, 0.05
 _LONG_US = 2000.0
 """Beside a call this long, neither the cache nor the host matters to a rough time."""
+_LEAST_SHARE = 0.005
+"""Of the largest tensor's elements. A kernel with less to do is not worth the time to tune."""
 
 
 @dataclass
@@ -51,7 +54,19 @@ class _File:
         getattr(self.module, self.names["LAUNCHES"]).clear()
 
     def trials(self) -> list[tuning.Trial]:
-        return tuning.compiled_trials(self.module, self.names, self.call)
+        """It makes the call. Launches that would share an entry are tuned as the last of them."""
+        sites = self.sites().values()
+        most = max(map(_largest_tensor, sites), default=0)
+        return [
+            (site, site.distinct(site.in_use | x for x in [{}, *candidates]))
+            for site in sites
+            if max(_largest_tensor(site), math.prod(site.extents)) >= _LEAST_SHARE * most
+            for candidates in [tuning.candidates(site.plan, site.extents)]
+        ]
+
+    def sites(self) -> dict[tuple, tuning.Site]:
+        self.forget_launches()
+        return {_key(x): x for x in tuning.launch_sites(self.module, self.names, self.call)}
 
 
 class Track:
@@ -81,7 +96,6 @@ class Track:
                     else:
                         file.call()
 
-        # While launches are recorded, nothing is compiled.
         launches = record_launches(call) if self._sources[k][1].kernels else []
         for site, configs in trials:
             for config in configs:
@@ -100,7 +114,7 @@ class Track:
             if file.has_table:
                 # The tuner holds all of a call's temporaries at once, which the call need not.
                 with contextlib.suppress(torch.OutOfMemoryError):
-                    file.configs = {_key(trial[0]): _working(*trial) for trial in file.trials()}
+                    file.configs = _loaded(file.trials())
             file.call()
         gc.collect()
         torch.cuda.empty_cache()
@@ -110,7 +124,6 @@ class Track:
         file = self._files[k]
         if not file.configs:
             return []
-        file.forget_launches()
         try:
             with self._running():
                 tuned = _fastest(file)
@@ -155,6 +168,15 @@ def _key(site: tuning.Site) -> tuple:
     return site.kernel.fn, size_class(site.extents)
 
 
+def _largest_tensor(site: tuning.Site) -> int:
+    return max(x.numel() for x in site.args if isinstance(x, torch.Tensor))
+
+
+def _loaded(trials: list[tuning.Trial]) -> dict[tuple, list[tuning.Config]]:
+    tuning.compile_ahead(trials)  # PyTorch's results may have other strides than in the dry run.
+    return {_key(site): _working(site, configs) for site, configs in trials}
+
+
 def _working(site: tuning.Site, configs: list[tuning.Config]) -> list[tuning.Config]:
     """One that does not compile would otherwise be compiled again, with the device held."""
     working = configs[:1]
@@ -166,7 +188,7 @@ def _working(site: tuning.Site, configs: list[tuning.Config]) -> list[tuning.Con
 
 
 def _fastest(file: _File) -> list[TunedKernel]:
-    sites = {_key(site): site for site in tuning.launch_sites(file.module, file.names, file.call)}
+    sites = file.sites()
     return [tuning.fastest((sites[key], file.configs[key])) for key in sites if key in file.configs]
 
 
