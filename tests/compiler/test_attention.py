@@ -147,7 +147,7 @@ class SelfAttention(torch.nn.Module):
 def test_inside_a_module():
     model = SelfAttention().to(DEVICE)
     file = compiled(model, tensor(2, 5, 8))
-    assert file.torch_ops == ["aten::linear"]
+    assert (file.generator, file.torch_ops) == ("library", [])
     assert_same(file.call(x := tensor(3, 6, 8)), model(x))
 
 

@@ -147,16 +147,16 @@ def test_a_product_waits_for_the_sizes_and_writes_before_it():
 
 
 @pytest.mark.parametrize(
-    ("reference", "make", "op"),
+    ("reference", "make", "left"),
     [
-        (lambda x, w: x @ w @ w, half, "matmul"),
-        (lambda x, w: (x @ w, w @ x), tensor, "matmul"),
-        (lambda x, w: (F.linear(x, w, w[0]), F.linear(w, x, w[1])), half, "linear"),
+        (lambda x, w: x @ w @ w, half, ["aten::matmul"]),
+        (lambda x, w: (x @ w, w @ x), tensor, []),
+        (lambda x, w: (F.linear(x, w, w[0]), F.linear(w, x, w[1])), half, ["aten::linear"]),
     ],
 )
-def test_a_chain_or_float32_or_a_bias_stays_in_pytorch(reference, make, op):
+def test_a_chain_or_float32_or_a_bias_is_not_grouped(reference, make, left):
     file = compiled(reference, make(4, 4), make(4, 4))
-    assert (file.generator, file.torch_ops) == ("compiler", [f"aten::{op}"])
+    assert (file.generator, file.torch_ops) == ("compiler", left)
 
 
 def test_offsets_stay_on_the_device():

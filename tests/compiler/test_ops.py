@@ -223,7 +223,7 @@ def test_empty_and_single(shape):
 @pytest.mark.parametrize(
     "program, left",
     [
-        (lambda x: (x.relu() @ x.t()).softmax(1) * 2, ["aten::matmul"]),
+        (lambda x: (x.relu().double() @ x.t().double()).softmax(1) * 2, ["aten::matmul"]),
         (lambda x: (x * 2).sort(1)[0].t() + 1, ["aten::sort"]),
         (lambda x: (x + 1).renorm_(2, 0, 1.0).abs(), ["aten::renorm"]),
         (lambda x: x[x > 0].exp().sum(), ["aten::index"]),

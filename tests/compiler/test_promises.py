@@ -330,7 +330,7 @@ def test_scalars_stay_free_in_indices_and_math():
 
 def test_a_pytorch_call_does_not_narrow_the_sizes():
     def program(x, weight):
-        return torch.nn.functional.conv2d(x, weight).relu()
+        return torch.nn.functional.conv2d(x.double(), weight.double()).relu()
 
     result = compiled(program, tensor(2, 3, 8, 8), tensor(4, 3, 3, 3))
     assert not [line for line in result.domain if "at most" in line]

@@ -11,6 +11,7 @@ from tritonize.launches import interpreter
 from tritonize.launches.record import record_launches
 from tritonize.ops.kernels import fft, grouped_mm, spmv
 from tritonize.runtime import plans
+from tritonize.runtime import products as product_plans
 from tritonize.search.tuning import CANDIDATES, compiled_trials, fastest, launch_sites
 
 # For each plan: a program, the example that selects the plan, and a size to run.
@@ -28,6 +29,9 @@ CASES = {
     "plan_scan_columns": (lambda x: x.cumsum(0), (4, 6), (20, 90)),
     "plan_scan_long_rows": (lambda x: (x > 0).cumsum(1), (4, 6), (2, 4101)),
     "plan_scan_long_columns": (lambda x: (x > 0).cumsum(0), (4, 6), (150, 20)),
+    "plan_triple_dot": (lambda x: (x > 0).float() @ (x < 0).float().T, (4, 6), (140, 35)),
+    "plan_dot": (lambda x: torch.conv1d(x.sign(), x[..., :2].sign()), (5, 6, 9), (3, 6, 50)),
+    "plan_stencil": (lambda x: torch.conv1d(x.sign(), x[..., :2].sign()), (5, 2, 9), (3, 2, 90)),
 }
 
 
@@ -50,7 +54,9 @@ LIBRARY_CASES = {
 
 
 def test_every_plan_has_candidates():
-    names = {name for module in (plans, fft, grouped_mm, spmv) for name in vars(module)}
+    names = {
+        name for module in (plans, product_plans, fft, grouped_mm, spmv) for name in vars(module)
+    }
     tuned = {name for name in names if name.startswith("plan_")} - {"plan_spmv_mend"}
     assert tuned == {*CANDIDATES} == {*CASES, *LIBRARY_CASES}
 

@@ -25,6 +25,7 @@ CONVOLUTIONS = (
     *(f"conv{rank}d{overload}" for rank in "123" for overload in ("", ".padding")),
     *("conv_transpose1d", "conv_transpose2d.input", "conv_transpose3d.input", "convolution"),
 )
+PRODUCT_TYPES = {torch.float16, torch.bfloat16, torch.float32}
 _SETTINGS = ("stride", "padding", "dilation", "output_padding")
 
 
@@ -91,7 +92,7 @@ def convolved(recorder: "Recorder", op: Op, args: dict[str, Any]) -> torch.Tenso
         symbols.require_equal(of(number), value := sympy.Integer(symbols.traced(of(number))))
         return int(value)
 
-    if not (moves := sweeps(name, args, fixed)):
+    if x.dtype not in PRODUCT_TYPES or not (moves := sweeps(name, args, fixed)):
         return None
     if min(move.stride for move in moves) < 1:
         raise ValueError("stride must be at least 1")

@@ -50,7 +50,7 @@ def plan_dot(
     return product_tiles(slices, rows, cols, config | tuned)
 
 
-def plan_dot_tf32x3(
+def plan_triple_dot(
     width: int, slices: int, depth: int, rows: int, cols: int, **tuned: int
 ) -> tuple[int, Config]:
     config = {"ROWS": 64 if rows <= 64 else 128, "COLS": 16 if cols <= 16 else 64, "num_warps": 4}

@@ -137,7 +137,7 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
         *[(128, 128, 32, 4, 3), (128, 128, 16, 4, 4), (256, 128, 32, 8, 3), (64, 128, 32, 4, 3)],
         *[(128, 64, 32, 4, 3), (128, 256, 32, 8, 3), (128, 256, 64, 8, 3)],
     ),
-    "plan_dot_tf32x3": _dots((128, 128, 32, 8, 3), (128, 128, 32, 8, 4), (64, 64, 32, 4, 3)),
+    "plan_triple_dot": _dots((128, 128, 32, 8, 3), (128, 128, 32, 8, 4), (64, 64, 32, 4, 3)),
     "plan_stencil": _stencils,
     "plan_fft_rows": _transforms,
     "plan_fft_pass": _passes,

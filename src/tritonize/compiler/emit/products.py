@@ -73,7 +73,7 @@ class _Product:
         idle = ["slices", *(parameters.ints.values() if self._is_packed else ())]
         idle += ["depth", "rows"] * self._is_packed
         self._epilogue()
-        kinds = {"stencil": "plan_stencil", "tf32x3": "plan_dot_tf32x3"}
+        kinds = {"stencil": "plan_stencil", "tf32x3": "plan_triple_dot"}
         plan, link = kinds.get(self.kind, "plan_dot"), self.context.link
         if side := _SIDES.get(self.tiling.reduces or ""):
             plan = f"{link('with_side')}({link(plan)}, {side})"

@@ -107,8 +107,9 @@ class _Convolution:
         (self.result,), self.groups = node.results, sympy.sympify(node.args["groups"])
         whole, part = self.weight.shape[:2]
         each = quotient(whole, self.groups) or Div(whole, self.groups)
-        self.taken, self.made = (each, part) if self.moves[0].transposed else (part, each)
-        """The channels of one group, going in and coming out."""
+        # The channels of one group, going in and coming out.
+        self.taken: Size = each if self.moves[0].transposed else part
+        self.made: Size = part if self.moves[0].transposed else each
         self.taps = [sympy.Integer(move.taps) for move in self.moves]
 
     def _filter(self, read: Reader, group: Size, made: Size, taken: Size, taps: Index) -> Expr:

@@ -4,9 +4,8 @@ from enum import Enum
 
 import torch
 
-from tritonize.compiler.expr import HALVES
 from tritonize.compiler.products.matmuls import contraction_of
-from tritonize.graph.convolutions import sweeps_of
+from tritonize.graph.convolutions import PRODUCT_TYPES, sweeps_of
 from tritonize.graph.nodes import Graph, Node, Value, leaves
 
 # With more channels than this in a group, tensor cores beat plain arithmetic for certain.
@@ -51,7 +50,7 @@ def described(routes: Routes) -> str:
 def _routes(node: Node, graph: Graph) -> list[Route]:
     tensors = [item for item in leaves([node.args, node.results]) if isinstance(item, Value)]
     dtypes = {tensor.dtype for tensor in tensors}
-    if len(dtypes) != 1 or not dtypes <= {torch.float32, *HALVES} or node.written:
+    if len(dtypes) != 1 or not dtypes <= PRODUCT_TYPES or node.written:
         return []
     if any(size.free_symbols & graph.unknown or size == 0 for x in tensors for size in x.shape):
         return []
