@@ -85,6 +85,29 @@ def test_the_default_of_every_plan_fits_every_target(fit):
     assert used == CANDIDATES.keys() & vars(plans)
 
 
+PRODUCTS = """\
+import torch
+from torch.nn.functional import conv2d
+
+def products(a, x, dense, thin):
+    wide = a @ a.T, (a @ a[:128].T).softmax(1)
+    return *wide, conv2d(x, dense).mean((2, 3)), conv2d(x, dense * 2), conv2d(x[:, :3], thin)
+
+def get_inputs():
+    shapes = [(4096, 1024), (8, 64, 64, 64), (256, 64, 3, 3), (32, 3, 3, 3)]
+    return [torch.randn(shape) for shape in shapes]
+"""
+
+
+@pytest.mark.slow
+def test_the_default_of_every_product_fits_every_target(fit):
+    generated, fits = fit(PRODUCTS, targets=[target.name for target in TARGETS])
+    assert generated.torch_ops == []
+    assert {name: (x.fits, x.entries, x.reason) for name, x in fits.items()} == {
+        target.name: (True, [], None) for target in TARGETS
+    }
+
+
 FLAT = (
     "import torch\ndef f(x):\n    return x + 1\ndef get_inputs():\n    return [torch.ones(5000)]\n"
 )
