@@ -1,15 +1,19 @@
-"""Share long reductions among programs when there are too few rows to fill the GPU."""
+"""Reduce in two steps, where rows are too few to fill the GPU or lie in pieces in memory."""
 
 import dataclasses
+import math
+from collections.abc import Iterable
 
 import sympy
 
-from tritonize.compiler.addresses import reduces_columns
-from tritonize.compiler.arrays import Label
-from tritonize.compiler.expr import Buffer, Expr, load, reduce, walk
+from tritonize.compiler.arrays import Index, Label
+from tritonize.compiler.emit.pairs import all_pairs, attains, kind_of, tally
+from tritonize.compiler.expr import Buffer, Expr, const, identity, load, reduce, walk, where
+from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.plan import Kernel, Store
+from tritonize.compiler.traffic import by_steps, inner_runs, reads_windows, reduces_columns
 from tritonize.graph.nodes import Graph, Node
-from tritonize.graph.sizes import Div, new_axis, product
+from tritonize.graph.sizes import Axis, Div, Size, new_axis, product
 
 # By (reduces columns, takes one pass): rows that are too few, and a length worth splitting.
 # A program takes one row, but 32 columns or more.
@@ -17,13 +21,18 @@ _STARVED = {
     (False, True): (512, 2**15),
     (False, False): (128, 2**17),
     (True, True): (2**15, 2**10),
-    (True, False): (2**12, 2**12),
+    (True, False): (2**15, 2**12),
 }
+_LEAST_ELEMENTS = 2**17
+_MOST_PARTS = 4096
+# Up to here, neighbours in memory are too few to make a row of their own.
+_LONGEST_GATHER = 256
 
 
 def takes_one_pass(kernel: Kernel) -> bool:
     """Whether no reduction waits for another, and only their results are stored."""
-    inside = walk(reduction.args[0] for reduction in kernel.find("reduce"))
+    riders = all_pairs(kernel).values()
+    inside = walk(each.args[0] for each in kernel.find("reduce") if each not in riders)
     return not any(expr.op in ("reduce", "scan") for expr in inside) and not any(
         store.axes & set(kernel.inner) for store in kernel.stores
     )
@@ -31,9 +40,15 @@ def takes_one_pass(kernel: Kernel) -> bool:
 
 def is_starved(kernel: Kernel, graph: Graph) -> bool:
     """Whether, at the example's size, splitting is worth the extra launches and passes."""
+    if reads_windows(kernel) and not takes_one_pass(kernel) and graph.example(kernel.cols) > 2048:
+        return True  # each pass would read every window again
+    return _has_few_rows(kernel, graph) or _long_run(kernel, graph) is not None
+
+
+def _has_few_rows(kernel: Kernel, graph: Graph) -> bool:
     rows, cols = graph.example(kernel.rows), graph.example(kernel.cols)
     most_rows, least_cols = _STARVED[reduces_columns(kernel), takes_one_pass(kernel)]
-    return rows < most_rows and cols >= least_cols and rows * cols >= 2**17
+    return rows < most_rows and cols >= least_cols and rows * cols >= _LEAST_ELEMENTS
 
 
 def is_starved_scan(node: Node, graph: Graph) -> bool:
@@ -43,27 +58,102 @@ def is_starved_scan(node: Node, graph: Graph) -> bool:
     return cols >= 2**16 and graph.example(product(shape)) < 32 * cols
 
 
+def _long_run(kernel: Kernel, graph: Graph) -> tuple[Axis, ...] | None:
+    """The inner axes to reduce first, where that spares a division or a gather an element.
+
+    The other inner axes then count as rows, and a second kernel reduces along them.
+    """
+    cols = graph.example(kernel.cols)
+    if len(kernel.inner) < 2 or graph.example(kernel.rows) * cols < _LEAST_ELEMENTS:
+        return None
+    runs = inner_runs(kernel, graph)
+    length, longest = max(((graph.example(_count(run)), run) for run in runs), key=lambda x: x[0])
+    if len(runs) == 1 or cols > length * _MOST_PARTS:
+        return None
+    if longest is not runs[-1] and graph.example(_count(runs[-1])) <= _LONGEST_GATHER:
+        return longest if length >= 256 else None
+    # A row that L2 holds from one pass to the next is worth its divisions.
+    return longest if length >= 1024 and (cols > 2**16 or takes_one_pass(kernel)) else None
+
+
+def _count(axes: Iterable[Axis]) -> Size:
+    return product(axis.size for axis in axes)
+
+
 def split(kernel: Kernel, graph: Graph) -> list[Kernel]:
-    """A kernel that reduces parts of each row, and one that combines them, in a fixed order."""
-    columns, names = reduces_columns(kernel), graph.names
+    """Kernels that reduce parts of each row, and then combine them in a fixed order."""
+    if not (run := _long_run(kernel, graph)):
+        return _share_rows(kernel, graph)
+    parts = tuple(axis for axis in kernel.inner if axis not in run)
+    index = by_steps(kernel, kernel.outer + parts, graph)
+    stores, combined = _partials(kernel, graph, index, parts, _count(run))
+    first = dataclasses.replace(kernel, stores=stores).rewritten(
+        {}, over=lambda axes: run, outer=index, inner=run
+    )
+    # Each part's deviations are from its own mean.
+    means = {}
+    for total, squares in all_pairs(kernel).items():
+        if kind_of(total, squares) == "moments":
+            own, count = reduce("sum", total.args[0], run), squares.args[0].args[0].args[1].args[1]
+            means[own / count] = own / const(_count(run), total.dtype)
+    first = first.rewritten({}, means)
+    firsts = _share_rows(first, graph) if _has_few_rows(first, graph) else [first]
+    return [*firsts, kernel.rewritten({}, combined, inner=parts)]
+
+
+def _share_rows(kernel: Kernel, graph: Graph) -> list[Kernel]:
+    """Programs take turns at the blocks of a row."""
+    columns = reduces_columns(kernel)
     shortest, wanted = (128, 2**17) if columns else (8192, 4096)
-    limits = Div(kernel.cols, shortest), Div(wanted, sympy.Max(kernel.rows, 1))
-    count = sympy.Symbol(names.fresh("splits"), integer=True, positive=True)
-    graph.sources[count] = sympy.Max(1, sympy.Min(*limits, *[1024] * columns))
+    enough = Div(wanted, sympy.Max(kernel.rows, 1))
+    if columns:  # Short programs leave the GPU idle for less time at the end.
+        enough = sympy.Min(sympy.Max(enough, Div(kernel.cols, 256)), 1024)
+    count = sympy.Symbol(graph.names.fresh("splits"), integer=True, positive=True)
+    graph.sources[count] = sympy.Max(1, sympy.Min(Div(kernel.cols, shortest), enough))
     graph.examples[count] = graph.example(graph.sources[count])
 
     part = new_axis(count)
-    index = (part, *kernel.outer) if columns else (*kernel.outer, part)
-    shape, order = tuple(axis.size for axis in index), tuple(range(len(index)))
-    stores, combined = [], dict[Expr, Expr]()
-    for reduction in kernel.find("reduce"):
-        kind, label = reduction.detail[0], kernel.labels.get(reduction, Label())
-        buffer = Buffer(names.fresh(f"partial_{label.name or kind}"), shape, reduction.dtype, order)
-        stores.append(Store(buffer, index, reduction, label.origin))
-        combined[reduction] = reduce(
-            "sum" if kind == "count" else kind, load(buffer, index), [part]
-        )
+    index = (part, *by_steps(kernel, kernel.outer, graph)) if columns else (*kernel.outer, part)
+    stores, combined = _partials(kernel, graph, index, (part,), None)
     return [
-        dataclasses.replace(kernel, stores=tuple(stores), split=part),
+        dataclasses.replace(kernel, stores=stores, split=part),
         kernel.rewritten({}, combined, inner=(part,), combines=True),
     ]
+
+
+def _partials(
+    kernel: Kernel, graph: Graph, index: Index, parts: tuple[Axis, ...], length: Size | None
+) -> tuple[tuple[Store, ...], dict[Expr, Expr]]:
+    """The stores of partial results, and each reduction in terms of them.
+
+    `length` is that of every part; None if they differ.
+    """
+    shape, order = tuple(axis.size for axis in index), tuple(range(len(index)))
+    stores: dict[Expr, Store] = {}
+
+    def partial(reduction: Expr, wish: str | None = None) -> Expr:
+        if reduction not in stores:
+            label = kernel.labels.get(reduction, Label())
+            name = graph.names.fresh(f"partial_{wish or label.name or reduction.detail[0]}")
+            buffer = Buffer(name, shape, reduction.dtype, order)
+            stores[reduction] = Store(buffer, index, reduction, label.origin)
+        return load(stores[reduction].buffer, index)
+
+    combined: dict[Expr, Expr] = {}
+    leaders = {second: first for first, second in all_pairs(kernel).items()}
+    for reduction in kernel.find("reduce"):
+        kind, term = reduction.detail[0], partial(reduction)
+        if first := leaders.get(reduction):
+            own, whole = partial(first), combined[first]
+            if kind_of(first, reduction) == "place":
+                term = where(attains(own, whole), term, identity("min", term.dtype))
+            elif kind_of(first, reduction) == "exponentials":
+                term = where(f.equal(own, -math.inf), 0, term) * f.exp(own - whole)
+            else:
+                seen = (
+                    partial(tally(first), "count") if length is None else const(length, own.dtype)
+                )
+                gap = own / f.maximum(seen, 1) - whole / const(kernel.cols, own.dtype)
+                term += gap * (gap * seen)
+        combined[reduction] = reduce("sum" if kind == "count" else kind, term, parts)
+    return tuple(stores.values()), combined

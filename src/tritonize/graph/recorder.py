@@ -14,7 +14,7 @@ from tritonize.graph.lookups import RESIZED, resized
 from tritonize.graph.memory import Memory, Root, Slot
 from tritonize.graph.nodes import Node, Value, leaves, map_leaves
 from tritonize.graph.origins import Origins
-from tritonize.graph.plain import with_shape
+from tritonize.graph.plain import trusting_examples, with_shape
 from tritonize.graph.preconditions import require_preconditions
 from tritonize.graph.refusals import (
     BranchOnValueError,
@@ -90,7 +90,8 @@ class Recorder:
             self.name_variables()
         self.depth += 1
         try:
-            return self._handle(op, args, kwargs)
+            with trusting_examples():
+                return self._handle(op, args, kwargs)
         finally:
             self.depth -= 1
 

@@ -25,6 +25,7 @@ def new_axis(size: Size) -> Size:
     return axis
 
 
+@functools.lru_cache(maxsize=4096)
 def axes_in(size: Size) -> frozenset[Axis]:
     return frozenset(symbol for symbol in size.free_symbols if isinstance(symbol, Axis))
 
@@ -33,13 +34,32 @@ def product(sizes: Iterable[Size]) -> Size:
     return sympy.Mul(*sizes)
 
 
+def _sample(size: Size) -> int | None:
+    """A polynomial's value at one arbitrary point. It refutes most claims without any algebra."""
+    if isinstance(size, int) or size.is_Integer:
+        return int(size)
+    if size.is_Symbol:
+        return 2**20 + hash(size) % 2**20
+    if not (size.is_Add or size.is_Mul or (size.is_Pow and size.exp.is_Integer and size.exp > 0)):
+        return None
+    parts = [part for part in map(_sample, size.args) if part is not None]
+    if len(parts) < len(size.args):
+        return None
+    return sum(parts) if size.is_Add else math.prod(parts) if size.is_Mul else parts[0] ** parts[1]
+
+
 def same(a: Size, b: Size) -> bool:
-    return a == b or sympy.expand(a - b) == 0
+    if a == b:
+        return True
+    difference = sympy.sympify(a - b)
+    return not _sample(difference) and sympy.expand(difference) == 0
 
 
+@functools.lru_cache(maxsize=4096)
 def quotient(a: Size, b: Size) -> Size | None:
     """`a / b`, where that is whole for every value of the symbols."""
-    if b == 0:
+    top, bottom = _sample(a), _sample(b)
+    if b == 0 or (top and bottom and top % bottom):
         return None
     ratio = a / b
     if not ratio.is_integer and (a.is_Add or b.is_Add or a.has(sympy.Add)):
@@ -47,6 +67,7 @@ def quotient(a: Size, b: Size) -> Size | None:
     return ratio if sympy.denom(sympy.together(ratio)) == 1 else None
 
 
+@functools.lru_cache(maxsize=4096)
 def _multiples(a: Size, b: Size) -> tuple[Size, Size]:
     """`(q, r)` with `a == q * b + r`. Triton rounds towards zero, so r must not be negative."""
     whole, rest = sympy.S.Zero, sympy.S.Zero

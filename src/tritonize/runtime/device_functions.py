@@ -110,6 +110,89 @@ def add_moments(seen, total, squares, x, inside, length):
 
 
 @triton.jit
+def add_lane_exponentials(peak, total, x):
+    """Take `x` into each lane's own maximum, and its own sum of `exp(x - maximum)`."""
+    new_peak = nan_maximum(peak, x)
+    shift = tl.where(new_peak == -float("inf"), 0.0, new_peak)
+    return new_peak, total * tl.exp(peak - shift) + tl.exp(x - shift)
+
+
+@triton.jit
+def merge_exponentials(peak, total):
+    """From the lanes of each column to the whole column."""
+    top = tl.reduce(peak, 0, nan_maximum, keep_dims=True)
+    return top, tl.sum(total * tl.exp(peak - top), 0, keep_dims=True)
+
+
+@triton.jit
+def add_lane_moments(seen, total, squares, x, inside):
+    """Take `x` into each lane's own sum, and its own sum of squared deviations from the mean.
+
+    `seen` counts the blocks. Only the last may have lanes that are not `inside`.
+    """
+    gap = tl.where(inside, x - total * (1 / tl.maximum(seen, 1.0)), 0.0)
+    squares += gap * (gap * (seen / (seen + 1)))
+    return seen + 1, total + tl.where(inside, x, 0.0), squares
+
+
+@triton.jit
+def merge_moments(seen, total, squares, length):
+    """From the lanes of each column to the whole column. The last block had `length` lanes."""
+    is_ahead = tl.arange(0, total.shape[0])[:, None] < length
+    seen = tl.where(is_ahead, seen, seen - 1) + tl.zeros_like(total)
+    count, whole = tl.sum(seen, 0, keep_dims=True), tl.sum(total, 0, keep_dims=True)
+    gap = total / tl.maximum(seen, 1.0) - whole / tl.maximum(count, 1.0)
+    return count, whole, tl.sum(squares + gap * (gap * seen), 0, keep_dims=True)
+
+
+@triton.jit
+def keep_best(best, place, x, at, LARGEST: tl.constexpr):
+    """The better of two values, with its position. NaN beats any number, and a tie goes first."""
+    x_is_nan = ~(x == x)
+    beats = (x > best if LARGEST else x < best) | (x_is_nan & (best == best))
+    wins = beats | (((x == best) | x_is_nan) & (at < place))
+    return tl.where(wins, x, best), tl.where(wins, at, place)
+
+
+@triton.jit
+def places_of(best, x, at):
+    """`at` wherever x is the best, and a position beyond all others elsewhere."""
+    return tl.where((x == best) | ~(x == x), at, 2**63 - 1)
+
+
+@triton.jit
+def narrow(index, count):
+    """An index below `count`, in 32 bits if that fits. Dividing 64 takes several times as long."""
+    return index.to((tl.zeros([], tl.int32) + count).dtype)
+
+
+@triton.jit
+def in_line(tile, like, AXIS: tl.constexpr):
+    """A tile of the shape of `like` in one dimension, with its neighbours along AXIS together."""
+    tile = tl.broadcast_to(tile, like.shape)
+    return tl.reshape(tile if AXIS == 1 else tl.trans(tile), [like.numel])
+
+
+@triton.jit
+def load_along(AXIS: tl.constexpr, pointers, mask):
+    """`tl.load` of a tile, with the threads of a warp side by side along AXIS.
+
+    Where Triton cannot prove that an axis is contiguous, its own choice depends on its version.
+    """
+    line, inside = in_line(pointers, pointers, AXIS), in_line(mask, pointers, AXIS)
+    values = tl.load(line, mask=inside)
+    values = tl.reshape(values, [pointers.shape[1 - AXIS], pointers.shape[AXIS]])
+    return values if AXIS == 1 else tl.trans(values)
+
+
+@triton.jit
+def store_along(AXIS: tl.constexpr, pointers, values, mask):
+    """`tl.store` of a tile, with the threads of a warp side by side along AXIS."""
+    line, inside = in_line(pointers, pointers, AXIS), in_line(mask, pointers, AXIS)
+    tl.store(line, in_line(values, pointers, AXIS), mask=inside)
+
+
+@triton.jit
 def philox(seed, counter):
     """Philox4x32-10. `tl.randint4x` gives the same bits, from twice as many multiplications."""
     key0, key1 = seed.to(tl.uint32), (seed >> 32).to(tl.uint32)

@@ -37,6 +37,23 @@ def plan_transpose(
     return batches * triton.cdiv(rows, config["ROWS"]) * triton.cdiv(cols, config["BLOCK"]), config
 
 
+def plan_window_tiles(
+    width: int, batches: int, rows: int, cols: int, **tuned: int
+) -> tuple[int, Config]:
+    # Each element takes many loads, so a thread has registers for only a few.
+    block = covering(cols, 64 if cols < 1024 else 256)
+    config = {"ROWS": covering(rows, 256 // block), "BLOCK": block, "VECTOR": 1, "num_warps": 4}
+    return plan_tiles(width, batches, rows, cols, **config | tuned)
+
+
+def plan_window_transpose(
+    width: int, batches: int, rows: int, cols: int, **tuned: int
+) -> tuple[int, Config]:
+    down = covering(rows, 1024 // covering(cols, 32))
+    config = {"ROWS": down, "BLOCK": covering(cols, 1024 // down)}
+    return plan_transpose(width, batches, rows, cols, **config | tuned)
+
+
 def fits_registers(cols: int, most: int) -> bool:
     """Whether to hold a whole row at once. A long one must fill its block, in wide loads."""
     block = 4096 if cols <= 4096 else 8192 if cols <= 8192 else 16384
@@ -48,6 +65,12 @@ def plan_rows(width: int, rows: int, cols: int, **tuned: int) -> tuple[int, Conf
     config = {"ROWS": covering(rows, 2048 // block), "num_warps": max(4, min(block // 1024, 16))}
     config |= tuned | {"BLOCK": block}
     return triton.cdiv(rows, config["ROWS"]), config
+
+
+def plan_window_rows(width: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
+    block = covering(cols, 2**15)
+    config = {"ROWS": covering(rows, 512 // block), "num_warps": max(4, min(block // 256, 16))}
+    return plan_rows(width, rows, cols, **config | tuned)
 
 
 def row_alignment(cols: int) -> Config:
@@ -72,6 +95,12 @@ def plan_columns(width: int, cols: int, rows: int, **tuned: int) -> tuple[int, C
     config = {"ROWS": covering(rows, max(32, 2048 // block)), "num_warps": 4 if block < 128 else 8}
     config |= tuned | {"BLOCK": block}
     return triton.cdiv(rows, config["ROWS"]), config
+
+
+def plan_window_columns(width: int, cols: int, rows: int, **tuned: int) -> tuple[int, Config]:
+    block = covering(cols, 256)
+    config = {"ROWS": covering(rows, max(16, 512 // block)), "num_warps": 4 if block < 64 else 8}
+    return plan_columns(width, cols, rows, **config | tuned)
 
 
 def plan_long_columns(width: int, cols: int, rows: int, **tuned: int) -> tuple[int, Config]:

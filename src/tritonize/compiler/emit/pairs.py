@@ -1,7 +1,12 @@
 """Two reductions, the second waiting for the first, that one pass over a row can still compute."""
 
+from typing import Literal
+
+import torch
+
 from tritonize.compiler.arrays import Label
-from tritonize.compiler.expr import Expr
+from tritonize.compiler.expr import Expr, const, identity, reduce
+from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.plan import Kernel
 from tritonize.graph.sizes import same
 
@@ -30,6 +35,42 @@ def squared_deviations(kernel: Kernel) -> dict[Expr, Expr]:
                 if count.op in ("const", "size") and same(kernel.cols, count.detail):
                     pairs[total] = squares
     return pairs
+
+
+def first_places(kernel: Kernel) -> dict[Expr, Expr]:
+    """Each `max(x)` or `min(x)` that has the least position at which x equals it or is NaN."""
+    pairs = {}
+    for place in kernel.find("reduce"):
+        (term,) = place.args
+        if place.detail[0] != "min" or term.op != "where" or term.args[1].op != "size":
+            continue
+        wins, _, otherwise = term.args
+        equal = wins.args[0] if wins.op == "or" else wins
+        if equal.op == "eq" and otherwise is identity("min", torch.int64):
+            x, best = equal.args
+            is_extreme = best.op == "reduce" and best.detail[0] in ("max", "min")
+            if is_extreme and best.args[0] is x and wins is attains(x, best):
+                pairs[best] = place
+    return pairs
+
+
+def attains(x: Expr, best: Expr) -> Expr:
+    return f.equal(x, best) | f.is_nan(x)
+
+
+def all_pairs(kernel: Kernel) -> dict[Expr, Expr]:
+    return exponential_sums(kernel) | squared_deviations(kernel) | first_places(kernel)
+
+
+def kind_of(first: Expr, second: Expr) -> Literal["exponentials", "moments", "place"]:
+    if second.detail[0] == "min":
+        return "place"
+    return "moments" if first.detail[0] == "sum" else "exponentials"
+
+
+def tally(total: Expr) -> Expr:
+    """How many terms a sum has. A program that takes a share of a row counts them as it goes."""
+    return reduce("sum", const(1, total.dtype), total.detail[1])
 
 
 def with_reciprocals(kernel: Kernel) -> Kernel:

@@ -1,18 +1,20 @@
 """Kernels that reduce: with each row in registers, or in a loop over its blocks."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import sympy
 
-from tritonize.compiler.addresses import reduces_columns
 from tritonize.compiler.emit.frame import Group
-from tritonize.compiler.emit.pairs import exponential_sums, squared_deviations, with_reciprocals
+from tritonize.compiler.emit.lanes import LaneSkeleton
+from tritonize.compiler.emit.pairs import all_pairs, kind_of, tally, with_reciprocals
 from tritonize.compiler.emit.primitives import accumulation, reduction_call, triton_type
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
 from tritonize.compiler.emit.statements import Printer, Scope
 from tritonize.compiler.emit.text import indented, tidy
 from tritonize.compiler.expr import Expr, identity, walk
 from tritonize.compiler.plan import Kernel
+from tritonize.compiler.traffic import in_memory_order, reads_windows, reduces_columns
 from tritonize.graph.sizes import Size, axes_in, python
 from tritonize.runtime.plans import fits_registers
 
@@ -23,7 +25,7 @@ def print_reduction(kernel: Kernel, context: Context) -> list[Printed]:
     """The variants, the first with the condition that chooses it."""
     columns = reduces_columns(kernel)
     looped = _looped_columns if columns else _looped_rows
-    kernel = with_reciprocals(kernel)
+    kernel = with_reciprocals(in_memory_order(kernel, context.graph))
     if kernel.split is not None or (kernel.combines and columns):
         return [looped(kernel, context)]
     if kernel.combines:
@@ -55,7 +57,8 @@ def row_skeleton(
     if kernel.split is not None:
         groups.append(Group("split", (kernel.split,)))
         extents = {"splits": kernel.split.size} | extents
-    return Skeleton(kernel, context, groups, extents)
+    tile = (groups[1], groups[0]) if columns else (groups[0], groups[1])
+    return LaneSkeleton(kernel, context, groups, extents, tile)
 
 
 def _identity(reduction: Expr) -> Expr:
@@ -74,7 +77,8 @@ def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
     skeleton = resident_skeleton(kernel, context, columns)
     skeleton.printer.store(kernel.stores, skeleton.body)
     kind = "columns" if columns else "rows"
-    return skeleton.finish(kind, f"plan_{kind}", resident_summary(kernel), "ROWS", "BLOCK")
+    plan = f"plan_window_{kind}" if reads_windows(kernel) else f"plan_{kind}"
+    return skeleton.finish(kind, plan, resident_summary(kernel), "ROWS", "BLOCK")
 
 
 def resident_summary(kernel: Kernel) -> str:
@@ -107,27 +111,94 @@ def resident_skeleton(kernel: Kernel, context: Context, columns: bool) -> Skelet
     return skeleton
 
 
+def _tallies(kernel: Kernel, paired: dict[Expr, Expr]) -> dict[Expr, Expr]:
+    """The counts that a pair of moments keeps anyway, each with the first of that pair."""
+    totals = [first for first, second in paired.items() if kind_of(first, second) == "moments"]
+    counts = {tally(total): total for total in totals if tally(total) not in paired}
+    return counts if kernel.split is not None else {}
+
+
 def _passes(kernel: Kernel, paired: dict[Expr, Expr]) -> list[list[Expr]]:
     """The reductions of each pass over a row. The second of a pair rides with the first."""
     level: dict[Expr, int] = {}
     for expr in walk(store.value for store in kernel.stores):
         level[expr] = max((level[arg] for arg in expr.args), default=0)
         level[expr] += expr.op == "reduce" and expr not in paired.values()
-    reductions = kernel.find("reduce")
+    reductions = [r for r in kernel.find("reduce") if r not in _tallies(kernel, paired)]
     return [
         [reduction for reduction in reductions if level[reduction] == number]
         for number in sorted({level[reduction] for reduction in reductions})
     ]
 
 
-def _paired_update(printer: Printer, first: Expr, second: Expr, scope: Scope, body: Scope) -> str:
-    state = f"{printer.name(first)}, {printer.name(second)}"
-    if first.detail[0] == "max":
-        return f"{state} = {{add_exponentials}}({state}, {masked(printer, first, scope, 'inside')})"
-    seen = printer.name((first, "seen"), "seen")
-    body.add(f"{seen} = tl.full([], 0, {triton_type(first.dtype)})")
-    state, block = f"{seen}, {state}", printer.typed(first.args[0], scope)
-    return f"{state} = {{add_moments}}({state}, {block}, inside, length)"
+@dataclass(frozen=True)
+class _Pair:
+    """Two reductions in one loop. Each method gives the statements in the loop, and after it."""
+
+    printer: Printer
+    first: Expr
+    second: Expr
+    scope: Scope
+    mask: str
+
+    def by_block(self, body: Scope) -> tuple[list[str], list[str]]:
+        """The state is scalar, and each block is reduced as it comes."""
+        one, other = self.printer.name(self.first), self.printer.name(self.second)
+        state, kind = f"{one}, {other}", kind_of(self.first, self.second)
+        if kind == "exponentials":
+            return [f"{state} = {{add_exponentials}}({state}, {self._terms()})"], [
+                f'{other} = tl.where({one} == -float("inf"), float("nan"), {other})'
+            ]
+        if kind == "moments":
+            state = f"{self._seen(body)}, {state}"
+            return [f"{state} = {{add_moments}}({state}, {self._value()}, inside, length)"], []
+        terms, best, at = (self.printer.name((self.first, x), x) for x in ("terms", "best", "spot"))
+        return [
+            f"{terms} = {self._terms()}",
+            f"{best} = {reduction_call(self.first, terms, 0, keep=False)}",
+            f"{at} = tl.min({{places_of}}({best}, {terms}, {self._places()}), axis=0)",
+            self._keep_best(state, best, at),
+        ], []
+
+    def by_lane(self, body: Scope) -> tuple[list[str], list[str]]:
+        """Each lane of a tile has its own state, and they are merged once."""
+        one, other = self.printer.name(self.first), self.printer.name(self.second)
+        state, kind = f"{one}, {other}", kind_of(self.first, self.second)
+        if kind == "place":
+            best = self.printer.name((self.first, "best"), "best")
+            return [self._keep_best(state, self._terms(), self._places())], [
+                f"{best} = {reduction_call(self.first, one, 0, keep=True)}",
+                f"{other} = tl.min({{places_of}}({best}, {state}), axis=0, keep_dims=True)",
+                f"{one} = {best}",
+            ]
+        if kind == "moments":
+            state = f"{self._seen(body)}, {state}"
+            body.add("length = tl.full([], BLOCK, tl.int64)")
+            return [
+                f"{state} = {{add_lane_moments}}({state}, {self._value()}, {self.mask})",
+                "length = cols - tl.cast(block, tl.int64) * BLOCK",
+            ], [f"{state} = {{merge_moments}}({state}, length)"]
+        update = f"{state} = {{add_lane_exponentials}}({state}, {self._terms()})"
+        return [update], [f"{state} = {{merge_exponentials}}({state})"]
+
+    def _value(self) -> str:
+        return self.printer.typed(self.first.args[0], self.scope)
+
+    def _terms(self) -> str:
+        return masked(self.printer, self.first, self.scope, self.mask)
+
+    def _places(self) -> str:
+        place = self.printer.typed(self.second.args[0].args[1], self.scope)
+        return f"tl.where({self.mask}, {place}, 2**63 - 1)"
+
+    def _keep_best(self, state: str, value: str, place: str) -> str:
+        largest = self.first.detail[0] == "max"
+        return f"{state} = {{keep_best}}({state}, {value}, {place}, LARGEST={largest})"
+
+    def _seen(self, body: Scope) -> str:
+        seen = self.printer.name((self.first, "seen"), "seen")
+        body.add(f"{seen} = tl.full([], 0, {triton_type(self.first.dtype)})")
+        return seen
 
 
 def emit_loops(
@@ -159,28 +230,30 @@ def emit_loops(
         leaders = [reduction for reduction in reductions if reduction not in paired.values()]
         scope = new_scope(number, [reduction.args[0] for reduction in leaders])
         printer.prepare([reduction.args[0] for reduction in leaders], scope)
+        endings = []
         for reduction in leaders:
-            name, block = printer.name(reduction), masked(printer, reduction, scope, col.mask)
             if reduction in paired:
-                update = _paired_update(printer, reduction, paired[reduction], scope, body)
+                pair = _Pair(printer, reduction, paired[reduction], scope, col.mask)
+                updates, ending = pair.by_lane(body) if accumulator else pair.by_block(body)
             else:
+                name, block = printer.name(reduction), masked(printer, reduction, scope, col.mask)
                 block = block if accumulator else reduction_call(reduction, block, 0, keep=False)
-                update = accumulation(reduction, name, block)
-            scope.add(printer.linked(update), printer.origin(reduction))
+                updates = [accumulation(reduction, name, block)]
+                whole = reduction_call(reduction, name, 0, keep=True)
+                ending = [f"{name} = {whole}"] * bool(accumulator)
+            for update in updates:
+                scope.add(printer.linked(update), printer.origin(reduction))
+            endings += ending
         for reduction in reductions:
             start, dtype = printer.text(_identity(reduction), body), triton_type(reduction.dtype)
             body.add(f"{printer.name(reduction)} = tl.full({accumulator or []}, {start}, {dtype})")
         body.lines += loop(scope, number % 2 == 1)
-        for reduction in reductions:
-            name = body.known[reduction] = printer.name(reduction)
-            if accumulator:
-                body.add(
-                    printer.linked(f"{name} = {reduction_call(reduction, name, 0, keep=True)}")
-                )
-            if reduction in paired and reduction.detail[0] == "max":
-                total = printer.name(paired[reduction])
-                body.add(f'{total} = tl.where({name} == -float("inf"), float("nan"), {total})')
+        for ending in endings:
+            body.add(printer.linked(ending))
+        body.known |= {reduction: printer.name(reduction) for reduction in reductions}
         body.origin = None
+    for counted, total in _tallies(kernel, paired).items():
+        body.known[counted] = printer.name((total, "seen"))
     if full:
         scope = new_scope(count - 1, [store.value for store in full])
         printer.store(full, scope)
@@ -237,8 +310,7 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
         return ["for ends in tl.static_range(1 + PEEL):", *indented(inner)]
 
     printer.random = random
-    paired = exponential_sums(kernel) | squared_deviations(kernel)
-    passes = in_passes(emit_loops(skeleton, paired, loop, accumulator=None))
+    passes = in_passes(emit_loops(skeleton, all_pairs(kernel), loop, accumulator=None))
     kind = "split_rows" if is_split else "long_rows"
     summary = (
         "Programs take turns at each row's blocks." if is_split else f"One program a row, {passes}."
@@ -260,7 +332,9 @@ def _looped_columns(kernel: Kernel, context: Context) -> Printed:
     )
 
     def loop(scope: Scope, backwards: bool) -> list[str]:
-        block = "blocks - 1 - block" if backwards else "block"
+        # Moments count on the ragged block coming last.
+        is_free = not any(line.startswith("length = ") for line in scope.lines)
+        block = "blocks - 1 - block" if backwards and is_free else "block"
         lines = [
             f"col = tl.cast({block}, tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]",
             "in_cols = col < cols",
@@ -268,7 +342,7 @@ def _looped_columns(kernel: Kernel, context: Context) -> Printed:
         ]
         return [f"for block in {_blocks(kernel, 'blocks')}:", *indented(lines + scope.lines)]
 
-    passes = in_passes(emit_loops(skeleton, {}, loop, accumulator="[BLOCK, ROWS]"))
+    passes = in_passes(emit_loops(skeleton, all_pairs(kernel), loop, accumulator="[BLOCK, ROWS]"))
     kind = "split_columns" if is_split else "long_columns"
     summary = f"Reduces ROWS rows that lie side by side in memory, {passes}."
     return skeleton.finish(kind, f"plan_{kind}", summary, "ROWS", "BLOCK")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from tritonize.compiler.addresses import reduces_columns
 from tritonize.compiler.emit.pairs import exponential_sums, with_reciprocals
 from tritonize.compiler.emit.primitives import combined, reduction_call, scan_call, triton_type
 from tritonize.compiler.emit.rows import (
@@ -18,6 +17,7 @@ from tritonize.compiler.emit.statements import Printer, Scope
 from tritonize.compiler.emit.text import indented, tidy
 from tritonize.compiler.expr import Expr, identity
 from tritonize.compiler.plan import Kernel
+from tritonize.compiler.traffic import reduces_columns
 from tritonize.graph.sizes import python
 
 # By whether it scans columns. A scan needs more registers an element than a reduction does.

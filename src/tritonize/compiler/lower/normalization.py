@@ -1,5 +1,6 @@
 """Softmax and the normalisation layers: a reduction, and then every element again."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import sympy
 import torch
 
 from tritonize.compiler.arrays import Array, Index, Reader
-from tritonize.compiler.expr import Expr, cast, const, position, where
+from tritonize.compiler.expr import Expr, cast, const, position, walk, where
 from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.lower.call import Body, Call, Lowering
 from tritonize.compiler.lower.layout import reshaped
@@ -68,9 +69,23 @@ def _rms_norm(call: Call, x: Array, shape: list, weight: Any, eps: float | None)
     return _affine(call, body, weight, None, tuple)
 
 
+def _stored_if_pooled(x: Array) -> Array:
+    """`x`, for a norm that reads it more than once. Windows cost less to store than to repeat."""
+
+    def body(read: Reader, index: Index) -> Expr:
+        value = read(x, index)
+        loads = Counter(
+            e.detail[0] for e in walk([value]) if e.op == "load" and e.axes >= value.axes
+        )
+        return read.from_memory(x, index) if max(loads.values(), default=0) >= 4 else value
+
+    return Array(x.shape, x.dtype, body, x.order, op="view")
+
+
 def _group_norm(
     call: Call, x: Array, groups: Any, weight: Any, bias: Any, eps: Any, *_: Any
 ) -> Body:
+    x = _stored_if_pooled(x)
     shape = (x.shape[0], sympy.sympify(groups), Div(x.shape[1], groups), *x.shape[2:])
     grouped = call.step(None, shape, lambda read, index: read(x, reshaped(index, shape, x.shape)))
     if x.order:
@@ -113,6 +128,7 @@ def _running_norm(per_sample: bool) -> Lowering:
 
         if not from_input:
             return _affine(call, stored, weight, bias, _channel)
+        x = _stored_if_pooled(x)
         along = Along.of(call, x, [dim for dim in range(2 * per_sample, len(x.shape)) if dim != 1])
         variance, mean = along.moments()[:2] if per_sample else _across_samples(call, x)
         scale = call.step("scale", along.shape, lambda r, i: f.rsqrt(r(variance, i) + eps))

@@ -132,11 +132,11 @@ def _extreme_and_place(kind: str) -> Callable[..., list[Body]]:
     def lowering(call: Call, x: Array, dim: int | None = None, keep: bool = False) -> list[Body]:
         along = Along.of(call, x, dim)
         dtype = torch.float32 if x.dtype.itemsize == 2 and x.dtype.is_floating_point else x.dtype
-        best = _extremum(along, kind, lambda read, index: read(x, index), dtype)
+        best = _extremum(along, kind, lambda read, index: rounded(read(x, index), x.dtype), dtype)
 
         def place(read: Reader, index: Index) -> Expr:
-            value = rounded(read(x, index), x.dtype)
-            wins = f.equal(value, rounded(read(best, index), x.dtype)) | f.is_nan(value)
+            value = cast(rounded(read(x, index), x.dtype), best.dtype)
+            wins = f.equal(value, read(best, index)) | f.is_nan(value)
             at = flatten([index[k] for k in along.dims], [x.shape[k] for k in along.dims])
             return where(wins, position(at), 2**63 - 1)
 
