@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import sympy
 
 from tritonize.compiler.arrays import Index, Label
-from tritonize.compiler.emit.pairs import all_pairs, attains, kind_of, tally
-from tritonize.compiler.expr import Buffer, Expr, const, identity, load, reduce, walk, where
+from tritonize.compiler.emit.pairs import NOWHERE, all_pairs, attains, kind_of, tally
+from tritonize.compiler.expr import Buffer, Expr, const, load, reduce, walk, where
 from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.compiler.traffic import by_steps, inner_runs, reads_windows, reduces_columns
@@ -29,9 +29,13 @@ _MOST_PARTS = 4096
 _LONGEST_GATHER = 256
 
 
-def takes_one_pass(kernel: Kernel) -> bool:
+def can_split(kernel: Kernel) -> bool:
+    """Whether it takes one pass, once the second of each pair rides with the first."""
+    return takes_one_pass(kernel, all_pairs(kernel).values())
+
+
+def takes_one_pass(kernel: Kernel, riders: Container[Expr] = ()) -> bool:
     """Whether no reduction waits for another, and only their results are stored."""
-    riders = all_pairs(kernel).values()
     inside = walk(each.args[0] for each in kernel.find("reduce") if each not in riders)
     return not any(expr.op in ("reduce", "scan") for expr in inside) and not any(
         store.axes & set(kernel.inner) for store in kernel.stores
@@ -40,14 +44,14 @@ def takes_one_pass(kernel: Kernel) -> bool:
 
 def is_starved(kernel: Kernel, graph: Graph) -> bool:
     """Whether, at the example's size, splitting is worth the extra launches and passes."""
-    if reads_windows(kernel) and not takes_one_pass(kernel) and graph.example(kernel.cols) > 2048:
+    if reads_windows(kernel) and not can_split(kernel) and graph.example(kernel.cols) > 2048:
         return True  # each pass would read every window again
     return _has_few_rows(kernel, graph) or _long_run(kernel, graph) is not None
 
 
 def _has_few_rows(kernel: Kernel, graph: Graph) -> bool:
     rows, cols = graph.example(kernel.rows), graph.example(kernel.cols)
-    most_rows, least_cols = _STARVED[reduces_columns(kernel), takes_one_pass(kernel)]
+    most_rows, least_cols = _STARVED[reduces_columns(kernel), can_split(kernel)]
     return rows < most_rows and cols >= least_cols and rows * cols >= _LEAST_ELEMENTS
 
 
@@ -73,7 +77,7 @@ def _long_run(kernel: Kernel, graph: Graph) -> tuple[Axis, ...] | None:
     if longest is not runs[-1] and graph.example(_count(runs[-1])) <= _LONGEST_GATHER:
         return longest if length >= 256 else None
     # A row that L2 holds from one pass to the next is worth its divisions.
-    return longest if length >= 1024 and (cols > 2**16 or takes_one_pass(kernel)) else None
+    return longest if length >= 1024 and (cols > 2**16 or can_split(kernel)) else None
 
 
 def _count(axes: Iterable[Axis]) -> Size:
@@ -86,17 +90,10 @@ def split(kernel: Kernel, graph: Graph) -> list[Kernel]:
         return _share_rows(kernel, graph)
     parts = tuple(axis for axis in kernel.inner if axis not in run)
     index = by_steps(kernel, kernel.outer + parts, graph)
-    stores, combined = _partials(kernel, graph, index, parts, _count(run))
+    stores, combined = partial_results(kernel, graph, index, parts, _count(run))
     first = dataclasses.replace(kernel, stores=stores).rewritten(
         {}, over=lambda axes: run, outer=index, inner=run
     )
-    # Each part's deviations are from its own mean.
-    means = {}
-    for total, squares in all_pairs(kernel).items():
-        if kind_of(total, squares) == "moments":
-            own, count = reduce("sum", total.args[0], run), squares.args[0].args[0].args[1].args[1]
-            means[own / count] = own / const(_count(run), total.dtype)
-    first = first.rewritten({}, means)
     firsts = _share_rows(first, graph) if _has_few_rows(first, graph) else [first]
     return [*firsts, kernel.rewritten({}, combined, inner=parts)]
 
@@ -114,46 +111,55 @@ def _share_rows(kernel: Kernel, graph: Graph) -> list[Kernel]:
 
     part = new_axis(count)
     index = (part, *by_steps(kernel, kernel.outer, graph)) if columns else (*kernel.outer, part)
-    stores, combined = _partials(kernel, graph, index, (part,), None)
+    stores, combined = partial_results(kernel, graph, index, (part,))
     return [
         dataclasses.replace(kernel, stores=stores, split=part),
         kernel.rewritten({}, combined, inner=(part,), combines=True),
     ]
 
 
-def _partials(
-    kernel: Kernel, graph: Graph, index: Index, parts: tuple[Axis, ...], length: Size | None
+def partial_results(
+    kernel: Kernel, graph: Graph, index: Index, parts: tuple[Axis, ...], length: Size | None = None
 ) -> tuple[tuple[Store, ...], dict[Expr, Expr]]:
-    """The stores of partial results, and each reduction in terms of them.
+    """What each part of a row stores at `index`, and each reduction in terms of those stores.
 
-    `length` is that of every part; None if they differ.
+    The stored reductions still run over the kernel's inner axes, which the caller narrows to a
+    part. `length` is that of every part; None if they differ.
     """
     shape, order = tuple(axis.size for axis in index), tuple(range(len(index)))
     stores: dict[Expr, Store] = {}
 
-    def partial(reduction: Expr, wish: str | None = None) -> Expr:
-        if reduction not in stores:
-            label = kernel.labels.get(reduction, Label())
-            name = graph.names.fresh(f"partial_{wish or label.name or reduction.detail[0]}")
-            buffer = Buffer(name, shape, reduction.dtype, order)
-            stores[reduction] = Store(buffer, index, reduction, label.origin)
-        return load(stores[reduction].buffer, index)
+    def partial(value: Expr, label: Label) -> Expr:
+        if value not in stores:
+            name = graph.names.fresh(f"partial_{label.name or value.detail[0]}")
+            buffer = Buffer(name, shape, value.dtype, order)
+            stores[value] = Store(buffer, index, value, label.origin)
+        return load(stores[value].buffer, index)
 
     combined: dict[Expr, Expr] = {}
     leaders = {second: first for first, second in all_pairs(kernel).items()}
     for reduction in kernel.find("reduce"):
-        kind, term = reduction.detail[0], partial(reduction)
-        if first := leaders.get(reduction):
-            own, whole = partial(first), combined[first]
+        kind, label = reduction.detail[0], kernel.labels.get(reduction, Label())
+        if (first := leaders.get(reduction)) is None:
+            term = partial(reduction, label)
+        else:
+            own, whole = partial(first, label), combined[first]
             if kind_of(first, reduction) == "place":
-                term = where(attains(own, whole), term, identity("min", term.dtype))
+                term = where(attains(own, whole), partial(reduction, label), NOWHERE)
             elif kind_of(first, reduction) == "exponentials":
-                term = where(f.equal(own, -math.inf), 0, term) * f.exp(own - whole)
+                term = where(f.equal(own, -math.inf), 0, partial(reduction, label))
+                term *= f.exp(own - whole)
             else:
-                seen = (
-                    partial(tally(first), "count") if length is None else const(length, own.dtype)
-                )
+                # A part's deviations are from its own mean, which has a deviation of its own.
+                if length is None:
+                    divisor = f.maximum(tally(first), 1)
+                    seen = partial(tally(first), Label("count", label.origin))
+                else:
+                    divisor = seen = const(length, own.dtype)
+                centred = first.args[0] - first / divisor
+                squares = reduce("sum", centred * centred, first.detail[1])
+                kernel.labels.setdefault(squares, label)
                 gap = own / f.maximum(seen, 1) - whole / const(kernel.cols, own.dtype)
-                term += gap * (gap * seen)
+                term = partial(squares, label) + gap * (gap * seen)
         combined[reduction] = reduce("sum" if kind == "count" else kind, term, parts)
     return tuple(stores.values()), combined

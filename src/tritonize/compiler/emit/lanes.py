@@ -43,13 +43,13 @@ class _NarrowFrame(Frame):
         self._joint: dict[tuple[Axis, ...], Axis] = {}
         """One variable for neighbouring members of a group."""
 
-    def member(self, axis: Axis) -> tuple[Group, str, str]:
+    def member(self, axis: Axis, member: Callable[[Axis], str]) -> tuple[Group, str, str]:
         run = next((run for run, joint in self._joint.items() if joint is axis), (axis,))
         (group,) = self.touched(run)
         start, stop = group.members.index(run[0]), group.members.index(run[-1]) + 1
-        sizes = [member.size for member in group.members]
+        sizes = [each.size for each in group.members]
         place = unflatten(group.variable, [*sizes[:start], axis.size, *sizes[stop:]])[start]
-        source = self._text(place, str, "size")
+        source = self._text(place, member, "size")
         if group.mask:
             count = self.parameters.size(group.variable.size)
             narrow = f"{self._link('narrow')}({group.name}, {count})"

@@ -10,6 +10,8 @@ from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.plan import Kernel
 from tritonize.graph.sizes import same
 
+NOWHERE = identity("min", torch.int64)
+
 
 def exponential_sums(kernel: Kernel) -> dict[Expr, Expr]:
     """Each `max(x)` that has a `sum(exp(x - max(x)))`."""
@@ -32,7 +34,8 @@ def squared_deviations(kernel: Kernel) -> dict[Expr, Expr]:
             x, mean = term.args[0].args
             if mean.op == "div" and mean.args[0] in sums and mean.args[0].args[0] is x:
                 total, count = mean.args
-                if count.op in ("const", "size") and same(kernel.cols, count.detail):
+                is_whole = count.op in ("const", "size") and same(kernel.cols, count.detail)
+                if is_whole or count is f.maximum(tally(total), 1):
                     pairs[total] = squares
     return pairs
 
@@ -46,7 +49,7 @@ def first_places(kernel: Kernel) -> dict[Expr, Expr]:
             continue
         wins, _, otherwise = term.args
         equal = wins.args[0] if wins.op == "or" else wins
-        if equal.op == "eq" and otherwise is identity("min", torch.int64):
+        if equal.op == "eq" and otherwise is NOWHERE:
             x, best = equal.args
             is_extreme = best.op == "reduce" and best.detail[0] in ("max", "min")
             if is_extreme and best.args[0] is x and wins is attains(x, best):
