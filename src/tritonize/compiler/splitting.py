@@ -86,6 +86,8 @@ def _count(axes: Iterable[Axis]) -> Size:
 
 def split(kernel: Kernel, graph: Graph) -> list[Kernel]:
     """Kernels that reduce parts of each row, and then combine them in a fixed order."""
+    if not can_split(kernel):
+        return [kernel]
     if not (run := _long_run(kernel, graph)):
         return _share_rows(kernel, graph)
     parts = tuple(axis for axis in kernel.inner if axis not in run)

@@ -1,5 +1,7 @@
 """Softmax and the normalisation layers: a reduction, and then every element again."""
 
+import dataclasses
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +14,7 @@ from tritonize.compiler.expr import Expr, cast, const, position, walk, where
 from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.lower.call import Body, Call, Lowering
 from tritonize.compiler.lower.layout import reshaped
-from tritonize.compiler.lower.reductions import Along
+from tritonize.compiler.lower.reductions import Along, Averaged
 from tritonize.graph.sizes import Div
 
 
@@ -82,37 +84,72 @@ def _stored_if_pooled(x: Array) -> Array:
     return Array(x.shape, x.dtype, body, x.order, op="view")
 
 
-def _group_norm(
-    call: Call, x: Array, groups: Any, weight: Any, bias: Any, eps: Any, *_: Any
-) -> Body:
-    x = _stored_if_pooled(x)
+def _regrouped(call: Call, x: Array, groups: Any) -> Array:
     shape = (x.shape[0], sympy.sympify(groups), Div(x.shape[1], groups), *x.shape[2:])
     grouped = call.step(None, shape, lambda read, index: read(x, reshaped(index, shape, x.shape)))
     if x.order:
         pairs = [(1, 2) if dim == 1 else (dim + (dim > 0),) for dim in x.order]
         grouped.order = tuple(dim for pair in pairs for dim in pair)
-    body = _standardized(Along.of(call, grouped, range(2, len(shape))), eps)
-    return _affine(call, lambda r, i: body(r, reshaped(i, x.shape, shape)), weight, bias, _channel)
+    return grouped
 
 
-def _across_samples(call: Call, x: Array) -> tuple[Array, Array]:
-    """Each channel's variance and mean.
+def _group_norm(
+    call: Call, x: Array, groups: Any, weight: Any, bias: Any, eps: Any, *_: Any
+) -> Body:
+    x = _stored_if_pooled(x)
+    grouped = _regrouped(call, x, groups)
+    body = _standardized(Along.of(call, grouped, range(2, len(grouped.shape))), eps)
+    whole = _affine(
+        call, lambda r, i: body(r, reshaped(i, x.shape, grouped.shape)), weight, bias, _channel
+    )
+    if (planes := _plane_moments(call, x)) is None:
+        return whole
+    spreads, means = (_regrouped(call, each, groups) for each in planes)
+    variance, mean = _pooled_moments(call, spreads, means, 2, "group")
 
-    They are put together from those of each sample, which gives enough rows to fill the GPU with
-    no second pass over x, and rows that are whole in memory.
-    """
-    within = Along.of(call, x, range(2, len(x.shape))) if len(x.shape) > 2 else None
-    if within is None or within.count == 1:
-        return Along.of(call, x, [0]).moments()[:2]
-    spreads, means, _ = within.moments()
-    across = Along.of(call, means, [0])
-    mean = across.average("channel_mean", across.value)
+    def standardized(read: Reader, index: Index) -> Expr:
+        at = reshaped(index, planes[1].shape, means.shape)
+        # The variance goes first, so that each plane's two moments are stored in one pass.
+        return f.rsqrt(read(variance, at) + eps) * (read(means, at) - read(mean, at))
+
+    return _averaged(call, whole, standardized, weight, bias)
+
+
+def _averaged(call: Call, whole: Body, standardized: Body, weight: Any, bias: Any) -> Body:
+    """A norm is affine within a plane, so the plane's mean is the norm of its input's mean."""
+    if call.dtype != call.working:  # Each element is rounded before it is averaged.
+        return whole
+
+    def plane_mean(read: Reader, index: Index) -> Expr:
+        value = _affine(call, standardized, weight, bias, _channel)(read, index)
+        if weight is None:
+            return value
+        # An infinite weight would make infinities of both signs, whose mean is NaN.
+        return where(f.is_infinite(call.operand(read, weight, _channel(index))), math.nan, value)
+
+    shape = (*call.shape[:2], *[sympy.S.One] * (len(call.shape) - 2))
+    return Averaged(whole, call.step("plane_mean", shape, plane_mean))
+
+
+def _plane_moments(call: Call, x: Array) -> tuple[Array, Array] | None:
+    """The variance and mean of each channel of each sample; None if that is one element."""
+    if len(x.shape) < 3 or (within := Along.of(call, x, range(2, len(x.shape)))).count == 1:
+        return None
+    return within.moments()[:2]
+
+
+def _pooled_moments(
+    call: Call, spreads: Array, means: Array, dim: int, name: str
+) -> tuple[Array, Array]:
+    """The variance and mean of equal parts that lie along `dim`, from those of each."""
+    across = Along.of(call, means, [dim])
+    mean = across.average(f"{name}_mean", across.value)
 
     def spread(read: Reader, index: Index) -> Expr:
         gap = read(means, index) - read(mean, index)
         return read(spreads, index) + gap * gap
 
-    return across.average("channel_variance", spread), mean
+    return across.average(f"{name}_variance", spread), mean
 
 
 def _running_norm(per_sample: bool) -> Lowering:
@@ -130,7 +167,12 @@ def _running_norm(per_sample: bool) -> Lowering:
             return _affine(call, stored, weight, bias, _channel)
         x = _stored_if_pooled(x)
         along = Along.of(call, x, [dim for dim in range(2 * per_sample, len(x.shape)) if dim != 1])
-        variance, mean = along.moments()[:2] if per_sample else _across_samples(call, x)
+        # A channel's moments are put together from each sample's, which gives enough rows to fill
+        # the GPU, and rows that are whole in memory.
+        planes = None if per_sample else _plane_moments(call, x)
+        variance, mean = (
+            _pooled_moments(call, *planes, 0, "channel") if planes else along.moments()[:2]
+        )
         scale = call.step("scale", along.shape, lambda r, i: f.rsqrt(r(variance, i) + eps))
         centred = call.step("centred", x.shape, lambda r, i: along.value(r, i) - r(mean, i))
 
@@ -151,10 +193,16 @@ def _running_norm(per_sample: bool) -> Lowering:
 
             return body
 
+        whole = _affine(call, lambda r, i: r(centred, i) * r(scale, i), weight, bias, _channel)
+        if planes:
+            means, result = planes[1], dataclasses.replace(call, shape=x.shape, dtype=x.dtype)
+            whole = _averaged(
+                result, whole, lambda r, i: r(scale, i) * (r(means, i) - r(mean, i)), weight, bias
+            )
         kept = [(running_mean, mean, 0), (running_variance, variance, 1)]
         return [
             *(updated(*item) for item in kept if item[0] is not None),
-            _affine(call, lambda r, i: r(centred, i) * r(scale, i), weight, bias, _channel),
+            whole,
         ]
 
     return lowering

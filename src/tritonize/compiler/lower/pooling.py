@@ -15,6 +15,7 @@ from tritonize.compiler.arrays import Array, Index, Reader, UnsupportedError
 from tritonize.compiler.expr import TRUE, Expr, const, every, position, reduce, where
 from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.lower.call import Body, Call, Lowering
+from tritonize.compiler.lower.reductions import Averaged
 from tritonize.graph.sizes import Div, Mod, Pick, Size, flatten, new_axis, product, quotient
 from tritonize.graph.windows import Sliding, slidings
 
@@ -167,6 +168,14 @@ class _Pool:
         return self.call.step(None, self.call.shape, body, dtype)
 
     def average(self, divisor: int | None = None) -> Body:
+        is_global = all(isinstance(span, _Adaptive) and span.count == 1 for span in self.spans)
+        if (
+            is_global
+            and isinstance(self.x.body, Averaged)
+            and len(self.spans) == len(self.x.shape) - 2
+        ):
+            means = self.x.body.plane_means
+            return lambda read, index: read(means, index)
         total = self._fold("sum", lambda read, index, value, place: value, 0, None)
 
         def body(read: Reader, index: Index) -> Expr:

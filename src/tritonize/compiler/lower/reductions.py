@@ -93,6 +93,18 @@ class Along:
         return dropped
 
 
+@dataclass(frozen=True)
+class Averaged:
+    """The body of a tensor whose mean over each plane is known without reading its elements."""
+
+    body: Body
+    plane_means: Array
+    """Of size 1 from the third dimension on."""
+
+    def __call__(self, read: Reader, index: Index) -> Expr:
+        return self.body(read, index)
+
+
 def _total(kind: str, skip_nan: bool = False) -> Lowering:
     def lowering(call: Call, x: Array, dims: Any = None, keep: bool = False, **_: Any) -> Body:
         along = Along.of(call, x, dims)
@@ -112,6 +124,9 @@ def _total(kind: str, skip_nan: bool = False) -> Lowering:
 
 def _mean(call: Call, x: Array, dims: Any = None, keep: bool = False, **_: Any) -> Body:
     along = Along.of(call, x, dims)
+    has_planes = {*along.dims} >= {*range(2, len(x.shape))}
+    if isinstance(x.body, Averaged) and has_planes and x.dtype == call.dtype:
+        along = Along(call, x.body.plane_means, along.dims)
     return along.result(along.average(None, along.value))
 
 
