@@ -93,6 +93,18 @@ class Along:
         return dropped
 
 
+@dataclass(frozen=True)
+class Averaged:
+    """The body of a tensor whose mean over each plane is known without reading its elements."""
+
+    body: Body
+    plane_means: Array
+    """Of size 1 from the third dimension on."""
+
+    def __call__(self, read: Reader, index: Index) -> Expr:
+        return self.body(read, index)
+
+
 def _total(kind: str, skip_nan: bool = False) -> Lowering:
     def lowering(call: Call, x: Array, dims: Any = None, keep: bool = False, **_: Any) -> Body:
         along = Along.of(call, x, dims)
@@ -112,6 +124,9 @@ def _total(kind: str, skip_nan: bool = False) -> Lowering:
 
 def _mean(call: Call, x: Array, dims: Any = None, keep: bool = False, **_: Any) -> Body:
     along = Along.of(call, x, dims)
+    has_planes = {*along.dims} >= {*range(2, len(x.shape))}
+    if isinstance(x.body, Averaged) and has_planes and x.dtype == call.dtype:
+        along = Along(call, x.body.plane_means, along.dims)
     return along.result(along.average(None, along.value))
 
 
@@ -132,11 +147,11 @@ def _extreme_and_place(kind: str) -> Callable[..., list[Body]]:
     def lowering(call: Call, x: Array, dim: int | None = None, keep: bool = False) -> list[Body]:
         along = Along.of(call, x, dim)
         dtype = torch.float32 if x.dtype.itemsize == 2 and x.dtype.is_floating_point else x.dtype
-        best = _extremum(along, kind, lambda read, index: read(x, index), dtype)
+        best = _extremum(along, kind, lambda read, index: rounded(read(x, index), x.dtype), dtype)
 
         def place(read: Reader, index: Index) -> Expr:
-            value = rounded(read(x, index), x.dtype)
-            wins = f.equal(value, rounded(read(best, index), x.dtype)) | f.is_nan(value)
+            value = cast(rounded(read(x, index), x.dtype), best.dtype)
+            wins = f.equal(value, read(best, index)) | f.is_nan(value)
             at = flatten([index[k] for k in along.dims], [x.shape[k] for k in along.dims])
             return where(wins, position(at), 2**63 - 1)
 
