@@ -27,9 +27,14 @@ import torch
 
 def stressing(
     flat, tiles, turned, rows, columns, long_rows, long_columns, few_rows, few_columns,
-    scan_rows, scan_long_rows, scan_columns, scan_long_columns,
+    scan_rows, scan_long_rows, scan_columns, scan_long_columns, *images,
 ):
+    pooled = [torch.nn.functional.max_pool2d(image, 2) for image in images]
     return (
+        pooled[0],
+        torch.nn.functional.max_pool2d(images[1].movedim(3, 1), 2).contiguous(),
+        pooled[2].amax(3),
+        pooled[3].amax(1),
         flat * flat + flat,
         tiles[1:, 1:] - tiles[:-1, :-1],
         turned.t() * turned + turned.flip(0).t(),
@@ -49,6 +54,7 @@ def get_inputs():
     shapes = [(2**20,), (513, 513), (1024, 1024), (4000, 16384), (256, 4096), (4001, 2**16)]
     shapes += [(300, 2**17), (2, 2**22), (2**18, 128)]
     shapes += [(3000, 4096), (500, 2**15), (64, 2**14), (700, 2**19)]
+    shapes += [(4, 64, 64, 64)] * 4
     return [torch.randn(shape, dtype=torch.float64) for shape in shapes]
 """
 

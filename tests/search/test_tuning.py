@@ -14,11 +14,24 @@ from tritonize.runtime import plans
 from tritonize.runtime import products as product_plans
 from tritonize.search.tuning import CANDIDATES, compiled_trials, fastest, launch_sites
 
+
+def pooled(x):
+    return torch.nn.functional.max_pool2d(x, 2)
+
+
 # For each plan: a program, the example that selects the plan, and a size to run.
 CASES = {
     "plan_flat": (lambda x: x + 1, (4, 6), (3, 700)),
     "plan_tiles": (lambda x: x[1:, 1:] - x[:-1, :-1], (4, 6), (9, 49)),
     "plan_transpose": (lambda x: x.t().contiguous(), (4, 6), (70, 45)),
+    "plan_window_tiles": (pooled, (2, 3, 8, 8), (2, 3, 7, 9)),
+    "plan_window_transpose": (
+        lambda x: pooled(x.movedim(3, 1)).contiguous(),
+        (2, 8, 8, 3),
+        (2, 7, 9, 3),
+    ),
+    "plan_window_rows": (lambda x: pooled(x).amax(3), (2, 3, 8, 8), (2, 3, 7, 9)),
+    "plan_window_columns": (lambda x: pooled(x).amax(1), (2, 3, 8, 8), (2, 3, 7, 9)),
     "plan_rows": (lambda x: x.softmax(1), (4, 6), (9, 200)),
     "plan_columns": (lambda x: x.softmax(0), (4, 6), (20, 90)),
     "plan_long_rows": (lambda x: x.var(1), (4, 6), (2, 2501)),

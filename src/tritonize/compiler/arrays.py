@@ -123,7 +123,8 @@ class Reader:
         again = array in self.computed_before
         if not array.is_view and (again or len(places) > 1):
             parts = list(walk([value]))
-            loads = sum(part.op == "load" and bool(part.axes) for part in parts)
+            # What is broadcast, such as a norm's statistics and weights, comes from the cache.
+            loads = sum(p.op == "load" and bool(p.axes) and p.axes >= value.axes for p in parts)
             reduces = any(part.op in ("reduce", "scan") for part in parts)
             # A store and a load cost less than repeating this much.
             if (again and (reduces or loads >= 3)) or (loads >= 3 and loads * len(places) >= 12):

@@ -21,7 +21,7 @@ from tritonize.compiler.products.matmuls import lower_matmul
 from tritonize.compiler.products.routes import Route, Routes
 from tritonize.compiler.products.vendor import around_vendor
 from tritonize.compiler.rounding import rounded_values
-from tritonize.compiler.splitting import is_starved, is_starved_scan, split, takes_one_pass
+from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
 
@@ -69,6 +69,8 @@ class _Builder:
         self.buffers: dict[Array, Buffer] = {}
         self.views: dict[Value, tuple[Value, View]] = {}
         self.inlined: set[Array] = set()
+        self.held: Kernel | None = None
+        """A reduction that waits to be placed, since the next may share its pass."""
         self.rounded = rounded_values(graph)
         arguments = [
             x.args if isinstance(x, View) else x for n in graph.nodes for x in leaves(n.args)
@@ -162,7 +164,9 @@ class _Builder:
         viewed = value in self.views and self._is_at_hand(self.views[value][0])
         return viewed or self.arrays[value] in self.buffers
 
-    def stored(self, array: Array, wish: str | None = None, rename: bool = False) -> Buffer:
+    def stored(
+        self, array: Array, wish: str | None = None, rename: bool = False, hold: bool = False
+    ) -> Buffer:
         if array in self.buffers:
             return self.buffers[array]
         name = self.names.fresh((wish if rename else array.name or wish) or f"{array.op}_out")
@@ -180,17 +184,30 @@ class _Builder:
                 break
             except NotInlinedError as error:
                 for needed in error.arrays:
-                    self.stored(needed)
+                    self.stored(needed, hold=True)
+                self._release()
         self.inlined.update(read.reads)
         self.buffers[array] = buffer
-        self._place(kernel)
+        both = self.held and kernel.inner and merged(self.held, kernel)
+        if both and self._can_run(both):
+            self.held, kernel = None, both
+        self._release()
+        if hold and kernel.inner:
+            self.held = kernel
+        else:
+            self._place(kernel)
         return buffer
+
+    def _release(self) -> None:
+        if self.held:
+            self._place(self.held)
+            self.held = None
 
     def _can_run(self, kernel: Kernel) -> bool:
         """Only a kernel of one pass can be split, so a starved one must not have more."""
         if kernel.find("scan"):
             return not kernel.find("reduce") or not is_starved(kernel, self.graph)
-        return not kernel.inner or takes_one_pass(kernel) or not is_starved(kernel, self.graph)
+        return not kernel.inner or can_split(kernel) or not is_starved(kernel, self.graph)
 
     def _require_enough_rows(self, kernel: Kernel, target: Array) -> None:
         if not self._can_run(kernel):

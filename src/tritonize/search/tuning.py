@@ -51,7 +51,7 @@ def _tiles(
 
 
 def _columns(*extents: int) -> Iterable[Config]:
-    for area, length, warps in itertools.product([2048, 8192], [32, 64, 128, 256], [4, 8]):
+    for area, length, warps in itertools.product([1024, 2048, 8192], [32, 128, 256], [4, 8]):
         across = covering(extents[-1], length)
         yield {"ROWS": across, "BLOCK": area // across, "num_warps": warps}
 
@@ -68,6 +68,12 @@ def _resident(rows: int, cols: int) -> Iterable[Config]:
         count = each * warps * 32 // block
         if count == 1 or (1 < count <= rows and warps in (4, 8)):
             yield {"ROWS": count, "num_warps": warps}
+
+
+def _windows(rows: int, cols: int) -> Iterable[Config]:
+    block = covering(cols, 2**15)
+    for each, warps in itertools.product([2, 4, 8, 16], [4, 8]):
+        yield {"ROWS": covering(rows, each * warps * 32 // block), "num_warps": warps}
 
 
 def _transforms(groups: int, rows: int, size: int) -> Iterable[Config]:
@@ -118,13 +124,21 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
         *[(1024, 32, 4), (2048, 64, 4), (4096, 128, 4), (4096, 256, 4), (8192, 128, 16)],
         *[(8192, 64, 8), (8192, 128, 8), (16384, 128, 8), (16384, 128, 16)],
     ),
+    "plan_window_tiles": _tiles(
+        *[(128, 64, 4), (512, 64, 4), (512, 256, 4), (512, 32, 8), (1024, 64, 8), (1024, 512, 4)]
+    ),
+    "plan_window_transpose": _tiles((512, 16, 4), (1024, 32, 4), (2048, 32, 8), (2048, 64, 8)),
+    "plan_window_rows": _windows,
+    "plan_window_columns": lambda cols, rows: _windows(rows, cols),
     "plan_rows": _resident,
     "plan_columns": lambda cols, rows: _resident(rows, cols),
     "plan_long_rows": _blocks(
         *[(1024, 2), (2048, 2), (2048, 4), (4096, 4), (4096, 8), (8192, 8), (8192, 16)],
         *[(16384, 16), (16384, 32), (32768, 32)],
     ),
-    "plan_split_rows": _blocks((1024, 2), (1024, 4), (2048, 2), (4096, 4), (4096, 8), (8192, 8)),
+    "plan_split_rows": _blocks(
+        (512, 4), (1024, 2), (1024, 4), (2048, 2), (4096, 4), (4096, 8), (8192, 8)
+    ),
     "plan_long_columns": _columns,
     "plan_split_columns": _columns,
     "plan_scan_rows": _resident,

@@ -1,15 +1,15 @@
 """Move the kernel that reads a product into the product's own, while the tile is in registers."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import sympy
 
-from tritonize.compiler.arrays import Label
-from tritonize.compiler.expr import Buffer, Expr, Lookup, cast, load, reduce, walk, working
+from tritonize.compiler.expr import Lookup, cast, lookups_in, walk, working
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.compiler.products.factors import named
-from tritonize.compiler.splitting import takes_one_pass
+from tritonize.compiler.splitting import can_split, partial_results
 from tritonize.graph.nodes import Graph
 from tritonize.graph.sizes import Axis, Div, Size, axes_in, new_axis, product, same
 from tritonize.runtime.products import PARTIAL_COLS, PARTIAL_ROWS, WIDEST_TILE
@@ -27,6 +27,8 @@ def fused(host: Kernel, guest: Kernel, graph: Graph) -> list[Kernel]:
     across = set().union(*(axes_in(places[axis]) for axis in guest.inner))
     width = product(axis.size for axis in tiling.cols)
     is_free = tiling.reduces is None
+    if any(map(_is_piece, places.values())):
+        return _in_parts(host, guest, places, across, graph) if is_free and can_split(guest) else []
     if not guest.inner:
         moved = _moved(host, guest, places, ())
     elif across == set(tiling.cols) and graph.example(width) <= WIDEST_TILE:
@@ -36,7 +38,7 @@ def fused(host: Kernel, guest: Kernel, graph: Graph) -> list[Kernel]:
         if not width.is_Integer:
             graph.assume(width <= WIDEST_TILE)
         tiling = dataclasses.replace(tiling, reduces="whole rows")
-    elif is_free and takes_one_pass(guest):
+    elif is_free and can_split(guest):
         return _in_parts(host, guest, places, across, graph)
     else:
         return []
@@ -50,15 +52,28 @@ def _places(host: Kernel, guest: Kernel) -> dict[Axis, Size] | None:
     for buffer, index in (each.detail for each in guest.find("load")):
         if buffer not in stored:
             continue
-        pairs = [(p, k) for k, p in enumerate(index) if buffer.shape[k] != 1]
-        if len(pairs) == len(axes) and all(
-            place in axes and not isinstance(place, Lookup) and same(place.size, buffer.shape[k])
-            for place, k in pairs
-        ):
-            places = {place: stored[buffer].index[k] for place, k in pairs}
-            if len(places) == len(axes):
-                return places
+        dims = zip(index, buffer.shape, stored[buffer].index, strict=True)
+        solved = [_solved(place, size, own) for place, size, own in dims if size != 1]
+        places = {axis: place for each in solved for axis, place in each.items()}
+        if all(solved) and places.keys() == axes and sum(map(len, solved)) == len(axes):
+            return places
     return None
+
+
+def _solved(place: Size, size: Size, own: Size) -> dict[Axis, Size]:
+    """The one or two axes that take `place` through a whole dimension, in terms of `own`."""
+    if isinstance(place, Axis):
+        return {place: own} if not isinstance(place, Lookup) and same(place.size, size) else {}
+    for high, low in itertools.permutations(axes_in(place), 2):
+        is_whole = same(place, high * low.size + low) and same(high.size * low.size, size)
+        if is_whole and not lookups_in([place]) and (group := Div(own, low.size)).has(Div):
+            return {high: group, low: own - group * low.size}
+    return {}
+
+
+def _is_piece(place: Size) -> bool:
+    """Whether it is a group of channels, or a channel within its group."""
+    return any(axes_in(division) for division in place.atoms(Div))
 
 
 def _moved(
@@ -94,34 +109,30 @@ def _in_parts(
         side, along, length = "cols", tiling.cols, PARTIAL_COLS
     else:
         return []
-    reductions = guest.find("reduce")
+    pieces = tuple(axis for axis, place in places.items() if _is_piece(place))
+    divided = set().union(*(axes_in(places[axis]) for axis in pieces))
+    if divided & set(along):
+        return []
     # The second kernel must not need the product, which is then no longer stored.
     later = walk((store.value for store in guest.stores), stop=lambda e: e.op == "reduce")
     if any(each.op == "load" and each.detail[0] in host.writes() for each in later):
         return []
-    terms = tuple(dataclasses.replace(guest.stores[0], value=each) for each in reductions)
-    if not (moved := _moved(host, dataclasses.replace(guest, stores=terms), places, along)):
+    if not _moved(host, guest, places, along):
         return []
 
     tiles = Div(product(axis.size for axis in along) + length - 1, length)
     count = named(graph, "tiles", sympy.sympify(tiles))
-    rest = tuple(axis for axis in tiling.axes if axis in across and axis not in along)
+    rest = tuple(axis for axis in guest.inner if axis in pieces)
+    rest += tuple(axis for axis in tiling.axes if axis in across - divided and axis not in along)
     # Even a single tile has an axis, since that is what the second kernel reduces.
     part = new_axis(2)
     part.size = count
     index = (*guest.outer, *rest, part)
-    shape, order = tuple(axis.size for axis in index), tuple(range(len(index)))
-    stores, combined = [], dict[Expr, Expr]()
-    for reduction, term in zip(reductions, moved.stores, strict=True):
-        kind, label = reduction.detail[0], guest.labels.get(reduction, Label())
-        name = graph.names.fresh(f"partial_{label.name or kind}")
-        buffer = Buffer(name, shape, reduction.dtype, order)
-        at = tuple(places.get(axis, axis) for axis in index)
-        stores.append(Store(buffer, at, term.value, label.origin))
-        kind = "sum" if kind == "count" else kind
-        combined[reduction] = reduce(kind, load(buffer, index), (*rest, part))
+    stores, combined = partial_results(guest, graph, index, (*rest, part))
+    moved = _moved(host, dataclasses.replace(guest, stores=stores), places, along)
+    assert moved is not None
     tiling = dataclasses.replace(tiling, reduces=side)
     return [
-        _joined(host, moved, tuple(stores), tiling=tiling, split=part),
+        _joined(host, moved, moved.stores, tiling=tiling, split=part),
         guest.rewritten({}, combined, inner=(*rest, part)),
     ]
