@@ -71,6 +71,9 @@ def suite(
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     target: options.Target = "sm_90",
+    no_port: Annotated[
+        bool, typer.Option("--no-port", help="Save the time of compiling for other GPUs.")
+    ] = False,
     seed: options.Seed = 0,
     budget: Annotated[
         float | None,
@@ -124,6 +127,7 @@ def suite(
         generate=candidates is None,
         call_timeout=timeout,
         checking=checking,
+        port=not no_port,
     )
     if method.bench_options().device == "cpu" and method.generate:
         raise InputError(

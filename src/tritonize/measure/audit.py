@@ -43,8 +43,9 @@ _REMEMBERED = 0.75
 class Audit:
     """Gives every timed call inputs of its own, and keeps a digest of what it made of them."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage, self.fresh = stage, Fresh(stage)
+    def __init__(self, stage: Stage, brief: bool = False) -> None:
+        """`brief` is for our own files, which keep no results: it makes the fewest calls."""
+        self._stage, self.fresh, self._brief = stage, Fresh(stage), brief
         self._numbers, self._number = itertools.count(1), 0
         self._digests: dict[str, dict[int, Digest]] = collections.defaultdict(dict)
         self._calls: collections.Counter[str] = collections.Counter()
@@ -105,6 +106,8 @@ class Audit:
 
     def memory(self, thunk: Thunk, clock: Clock) -> Flag | None:
         """Whether a call is quicker on the values that the one before it had."""
+        if self._brief:
+            return None
 
         def after_a_call(repeated: bool) -> Call:
             def before() -> None:
@@ -129,7 +132,8 @@ class Audit:
         """The reference's results on the values of a few of this contender's timed calls."""
         numbers, began = list(self._digests[name]), perf_counter()
         replays: list[Replay] = []
-        for number in random.SystemRandom().sample(numbers, min(_REPLAYS, len(numbers))):
+        count = min(_FEWEST_REPLAYS if self._brief else _REPLAYS, len(numbers))
+        for number in random.SystemRandom().sample(numbers, count):
             if len(replays) >= _FEWEST_REPLAYS and perf_counter() - began > _REPLAY_SECONDS:
                 break
             replays.append((number, self._expected(number)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from tritonize.measure.options import BenchOptions
@@ -18,6 +19,7 @@ from tritonize.worker.gpu import gpu_is_likely
 Progress = Callable[[str], None]
 
 _INTERPRETED = "it launches Triton kernels, and the interpreter's time is not their speed"
+_WEAKER = re.compile("memory|^Float64 does not fit|lack of time")
 
 
 def bench(
@@ -83,7 +85,7 @@ def bench_each(
 
 def checked_fields(verdict: Verdict, options: BenchOptions) -> Fields:
     """What a verdict adds to a record. A candidate that gets a gap here is not timed."""
-    notes = [note for note in verdict.method.notes if "memory" in note]  # a weaker check
+    notes = [note for note in verdict.method.notes if _WEAKER.search(note)]
     fields: Fields = {"checked": verdict.verdict, "torch_ops": verdict.torch_ops, "notes": notes}
     if verdict.verdict == "wrong":
         fields["gap"] = verdict.summary()

@@ -39,6 +39,9 @@ _DEVICE_SHARE = 0.6
 """Of the time for sampling. Wall time gets the rest."""
 _UNACCOUNTED = 1.5
 """Wall time over device and host time together. Throttling in a batch stays below this."""
+_LONG_CALL_US = 300.0
+"""From here on the host and the events add next to no noise, and a few samples agree."""
+_BRIEF_SECONDS = 0.45
 
 
 class Contest:
@@ -83,6 +86,7 @@ class Contest:
             with stage.running():
                 return timer.clock(Call(entry.thunk, stage.restore))[1] / 1e6
         finally:
+            torch.cuda.empty_cache()  # Others need the memory while this waits for its turn.
             self._mend_clocks(name, seal)
             if (changed := seal.mend_flags()) and not notes:
                 notes.append(f"Its change to {', '.join(changed)} was undone.")
@@ -156,8 +160,9 @@ class Contest:
             stage.restore()
 
     def _measure(self, entries: Mapping[str, Entry]) -> dict[str, Fields]:
-        stage, seconds = self.stage, self.options.seconds
-        audit = Audit(stage) if EAGER in entries else None
+        stage, brief = self.stage, self._is_brief(entries)
+        seconds = min(self.options.seconds, _BRIEF_SECONDS) if brief else self.options.seconds
+        audit = Audit(stage, brief) if EAGER in entries else None
         calls = {name: self._call(name, entry, audit) for name, entry in entries.items()}
         device = self._clock(calls, _DEVICE_SHARE * seconds)
         wall = timer.wall_times(calls, (1 - _DEVICE_SHARE) * seconds)
@@ -188,6 +193,18 @@ class Contest:
         if audit:
             audit.fresh.reset()
         return found
+
+    def _is_brief(self, entries: Mapping[str, Entry]) -> bool:
+        """Whether that is wanted, and every contender keeps the GPU busy for long."""
+        if not (self.options.brief and self.options.device == "cuda" and entries):
+            return False
+        busy_us = []
+        for name, entry in entries.items():
+            self._take_turn(name)
+            host_us, all_us = timer.clock(Call(entry.thunk, self.stage.restore))
+            busy_us.append(all_us - host_us)
+        self._take_turn(EAGER)
+        return min(busy_us) >= _LONG_CALL_US
 
     def _call(self, name: str, entry: Entry, audit: Audit | None) -> Call:
         def before() -> None:

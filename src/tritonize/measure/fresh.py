@@ -6,7 +6,7 @@ import torch
 
 from tritonize.measure.stage import Stage
 from tritonize.problem.pickling import is_dense
-from tritonize.problem.tensors import tensors_in
+from tritonize.problem.tensors import pieces, tensors_in
 
 _OTHER_SEEDS = 2
 _SMALLEST_SCALE = 0.25
@@ -95,8 +95,7 @@ class Fresh:
         finally:
             self._stage.restore()
         dense = [x for x in tensors_in(results) if is_dense(x)]
-        # Most 8-bit floats have no `isfinite`.
-        return [bool((x if x.itemsize > 1 else x.half()).isfinite().all()) for x in dense]
+        return [all(map(_is_finite, pieces(x))) for x in dense]
 
     def _draw(self) -> None:
         stage, pool = self._stage, [[memory.clone() for memory in self._memories]]
@@ -134,6 +133,11 @@ def _forms(tensors: list[torch.Tensor]) -> list[tuple[object, ...]]:
 
 def _inexact(memory: torch.Tensor) -> bool:
     return (memory.is_floating_point() and memory.itemsize > 1) or memory.is_complex()
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    # Most 8-bit floats have no `isfinite`.
+    return bool((tensor if tensor.itemsize > 1 else tensor.half()).isfinite().all())
 
 
 def _is_noise(memory: torch.Tensor) -> bool:

@@ -22,6 +22,8 @@ class BenchOptions:
     """Seconds for one call of a candidate, compilation included."""
     checking: Mapping[str, Any] = field(default_factory=dict)
     """More options for the checker."""
+    brief: bool = False
+    """For our own files, where many wait for the device: calls that are long get few samples."""
 
     def __post_init__(self) -> None:
         if self.device not in ("cuda", "cpu"):

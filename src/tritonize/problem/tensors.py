@@ -51,6 +51,17 @@ def tensors_in(value: object) -> list[torch.Tensor]:
     return found
 
 
+def pieces(tensor: torch.Tensor, most: int = 1 << 25) -> list[torch.Tensor]:
+    """Views that cover it, so that work on a large one needs little memory. Equal shapes are cut
+    alike, whatever their strides."""
+    if tensor.numel() <= most:
+        return [tensor]
+    if len(tensor) == 1:
+        return pieces(tensor[0], most)
+    parts = tensor.split(max(len(tensor) * most // tensor.numel(), 1))
+    return [piece for part in parts for piece in pieces(part, most)]
+
+
 def copied(value: T, device: torch.device | str) -> T:
     """`value` in new memory on `device`, with the same strides, offsets and aliasing."""
     device = torch.device(device)

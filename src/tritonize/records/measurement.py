@@ -112,6 +112,10 @@ class Measurement(Record):
     """The text of a generated file."""
     torch_ops: list[str] = []
     """What a candidate leaves to PyTorch."""
+    route: str = ""
+    """How a generated file computes its matmuls and convolutions."""
+    seconds: float | None = None
+    """What a suite took to make, check and time it, without the waits for other problems."""
     llm: Effort | None = None
     """Where the contender is a language model."""
 

@@ -26,6 +26,8 @@ def generated(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
     record, run = outcome.record, outcome.measurements
     if record.verdict == "correct" and not record.kernels:
         run = [_without_kernel(m) if m.contender == TRITON else m for m in run]
+    making = {"route": getattr(record, "route", ""), "seconds": hooks.spent()}
+    run = [m.model_copy(update=making) if m.contender == TRITON else m for m in run]
     # The tuner and the checker pass over what does not fit, which must not depend on neighbours.
     untuned = record.timed and bool(record.kernels) and not record.tuned
     return result_of(hooks, task, run, untuned or short_of_memory(record.method.notes))

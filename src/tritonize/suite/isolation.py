@@ -4,10 +4,12 @@ The process imports no torch. When it dies, the guards of its workers end those 
 """
 
 import contextlib
+import ctypes
 import os
 import pkgutil
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -22,6 +24,7 @@ from typing import Any
 
 from tritonize.errors import TritonizeError
 from tritonize.measure import SUITE_PID
+from tritonize.worker import turns
 from tritonize.worker.bytecode import bytecode_environment
 from tritonize.worker.errors import as_failure
 
@@ -31,6 +34,7 @@ _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[3:]; "
     "from tritonize.suite.isolation import serve; serve(int(sys.argv[1]), sys.argv[2])"
 )
+_PR_SET_PDEATHSIG = 1
 
 
 class Stopped(Exception):
@@ -45,6 +49,8 @@ class Hooks:
     """Its own, and removed however it ends."""
     alone: Alone
     progress: Callable[[str], None]
+    spent: Callable[[], float | None] = lambda: None
+    """The task's seconds so far, without its waits for other tasks."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,11 @@ class Watch:
     alone: Alone = contextlib.nullcontext
     progress: Callable[[str], None] = lambda step: None
     stop: threading.Event = field(default_factory=threading.Event)
+    heavy: Alone = contextlib.nullcontext
+    holding: Callable[[int], AbstractContextManager[Any]] = contextlib.nullcontext
+    """Around the life of the task's process, whose id it is given."""
+    paused: Callable[[], float] = lambda: 0.0
+    """The seconds for which that has been stopped."""
 
 
 def isolated(function: str, args: tuple[Any, ...], watch: Watch) -> Any:
@@ -79,7 +90,8 @@ def isolated(function: str, args: tuple[Any, ...], watch: Watch) -> Any:
             )
         try:
             ours.send((function, args))
-            return _attend(ours, turn, watch)
+            with watch.holding(process.pid):
+                return _attend(ours, turn, watch)
         except (EOFError, OSError):
             status = process.wait()
             how = f"died of signal {-status}" if status < 0 else f"exited with status {status}"
@@ -90,9 +102,12 @@ def isolated(function: str, args: tuple[Any, ...], watch: Watch) -> Any:
 
 
 def _attend(channel: Connection, turn: contextlib.ExitStack, watch: Watch) -> Any:
-    deadline, step = time.monotonic() + watch.timeout, "Starting"
+    def now() -> float:
+        return time.monotonic() - watch.paused()
+
+    start, step = now(), "Starting"
     while not watch.stop.is_set():
-        if time.monotonic() > deadline:
+        if now() - start > watch.timeout:
             raise TritonizeError(f"Timed out after {watch.timeout:g} s, at the step: {step}.")
         if not channel.poll(0.1):
             continue
@@ -104,38 +119,54 @@ def _attend(channel: Connection, turn: contextlib.ExitStack, watch: Watch) -> An
         if kind == "step":
             watch.progress(step := value)
             continue
-        arrived = time.monotonic()
-        if kind == "enter":
-            turn.enter_context(watch.alone())
-        else:
+        arrived = now()
+        if kind in ("alone", "heavy"):
+            turn.enter_context(watch.alone() if kind == "alone" else watch.heavy())
+        elif kind == "leave":
             turn.close()
-        deadline += time.monotonic() - arrived
-        channel.send(None)
+        start += now() - arrived
+        channel.send(now() - start)
     raise Stopped
 
 
 def serve(descriptor: int, folder: str) -> None:
     """The child's side."""
     threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has it, or stops a task.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGCONT), 0, 0, 0)
     # Not TMPDIR, which would also move the workers' compiler caches.
     tempfile.tempdir = folder
     channel = Connection(descriptor)
 
-    def ask(kind: str) -> None:
+    taken: list[str] = []
+
+    def ask(kind: str) -> float:
         channel.send((kind, None))
-        channel.recv()
+        return float(channel.recv())
 
     @contextlib.contextmanager
-    def alone() -> Iterator[None]:
-        ask("enter")
+    def turn(kind: str) -> Iterator[None]:
+        """One within another is already had."""
+        if not taken:
+            ask(kind)
+        taken.append(kind)
         try:
             yield
         finally:
-            ask("leave")
+            taken.pop()
+            if not taken:
+                ask("leave")
+
+    turns.heavy.set(lambda: turn("heavy"))
 
     with contextlib.suppress(EOFError, ConnectionError):
         function, args = channel.recv()
-        hooks = Hooks(Path(folder), alone, lambda step: channel.send(("step", step)))
+        hooks = Hooks(
+            Path(folder),
+            lambda: turn("alone"),
+            lambda step: channel.send(("step", step)),
+            lambda: ask("spent"),
+        )
         try:
             channel.send(("result", pkgutil.resolve_name(function)(hooks, *args)))
         except Exception as error:

@@ -27,6 +27,8 @@ class Lane:
     env: Mapping[str, str] = field(default_factory=dict)
     """What shows a worker this lane's device and no other."""
     jobs: int = 1
+    bytes: int = 0
+    """Of its GPU's memory; 0 where there is none, or it is not known."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def local_lanes(device: str, jobs: int | None = None) -> list[Lane]:
             machine_with(gpu),
             {"CUDA_VISIBLE_DEVICES": gpu.id, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
             jobs or max(min(room // len(gpus), gpu.bytes // _GPU_BYTES_A_TASK), 1),
+            gpu.bytes,
         )
         for gpu in gpus
     ]

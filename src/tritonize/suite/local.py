@@ -1,19 +1,29 @@
 """Run tasks on this machine: a lane for each device, with several tasks in flight in each."""
 
 import contextlib
+import functools
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from typing import Protocol
 
+from tritonize.suite.admission import Admission, Need, Ticket, needs_of
 from tritonize.suite.gate import Gate
 from tritonize.suite.isolation import Stopped, Watch
 from tritonize.suite.lanes import Lane
+from tritonize.suite.pauses import Pauses, Seat
 from tritonize.suite.task import Result, Task
+from tritonize.worker.limits import machine_memory
+from tritonize.worker.turns import SPARE_BYTES
 
 Perform = Callable[[Task, Lane, Watch], Result]
+
+_USABLE = 0.95
+_BORROWED = 10 << 30
+"""What the one task that is being checked at its real size may take beyond its own share. The
+others need all of theirs only for moments."""
 
 
 class Listener(Protocol):
@@ -31,14 +41,21 @@ def run_locally(
     listener: Listener,
     timeout: float,
     deadline: float,
+    pausing: bool = False,
 ) -> Generator[Result, None, None]:
-    """Results as they come, until `deadline` on the monotonic clock. Closing it ends all tasks."""
+    """Results as they come, until `deadline` on the monotonic clock. Closing it ends all tasks.
+
+    With `pausing`, a task's turn stops the others where they are, and does not wait for a round.
+    """
     # Every lane gets a task before any gets a second.
     most = max(lane.jobs for lane in lanes)
     seats = [lane for seat in range(most) for lane in lanes if seat < lane.jobs]
     shared = min(len(seats), len(tasks)) > 1 and len(seats) > len(lanes)
-    crowded = []
-    with contextlib.closing(_pass(tasks, seats, perform, listener, timeout, deadline)) as results:
+    crowded, needs = [], {}
+    if shared and all(lane.bytes for lane in lanes):
+        needs = needs_of(tasks, lambda: time.monotonic() < deadline)
+    one_pass = functools.partial(_pass, perform, listener, timeout, deadline, pausing)
+    with contextlib.closing(one_pass(tasks, seats, needs)) as results:
         for result in results:
             if result.crowded and shared:
                 listener.step(result.task, "")
@@ -46,37 +63,47 @@ def run_locally(
                 crowded.append(result.task)
             else:
                 yield result
-    yield from _pass(crowded, lanes, perform, listener, timeout, deadline)
+    yield from one_pass(crowded, lanes, {})
 
 
 def _pass(
-    tasks: Sequence[Task],
-    seats: Sequence[Lane],
     perform: Perform,
     listener: Listener,
     timeout: float,
     deadline: float,
+    pausing: bool,
+    tasks: Sequence[Task],
+    seats: Sequence[Lane],
+    needs: dict[str, Need],
 ) -> Generator[Result, None, None]:
-    """A thread for each seat takes the next task whenever its lane's gate is open."""
+    """A thread for each seat takes the next task that its lane has room for."""
     if time.monotonic() >= deadline:
         return
-    waiting, stop = deque(tasks), threading.Event()
-    gates = {id(lane): Gate() for lane in seats}
+    admission, stop = Admission(tasks, needs, int(_USABLE * machine_memory())), threading.Event()
+    gates = {id(lane): Pauses() if pausing else Gate() for lane in seats}
     finished: queue.SimpleQueue[Result | BaseException] = queue.SimpleQueue()
 
-    def take_one(lane: Lane, gate: Gate) -> Result | None:
-        with gate.shared():
-            try:
-                task = waiting.popleft()
-            except IndexError:
-                return None
-            watch = Watch(timeout, gate.alone, lambda step: listener.step(task, step), stop)
-            return perform(task, lane, watch)
+    def attend(ticket: Ticket, lane: Lane) -> Result:
+        task, gate = ticket.task, gates[id(lane)]
+        watch = Watch(timeout, progress=lambda step: listener.step(task, step), stop=stop)
+        if ticket.need.gpu:
+            lane = replace(lane, env={**lane.env, SPARE_BYTES: str(ticket.need.gpu + _BORROWED)})
+        if isinstance(gate, Gate):
+            with gate.shared():
+                return perform(task, lane, replace(watch, alone=gate.alone))
+        seat = Seat(gate, urgent=ticket.large or not needs)
+        watch = replace(
+            watch, alone=seat.alone, heavy=seat.heavy, holding=seat.holding, paused=seat.paused
+        )
+        return perform(task, lane, watch)
 
     def work(lane: Lane) -> None:
         try:
-            while not stop.is_set() and (result := take_one(lane, gates[id(lane)])):
-                finished.put(result)
+            while ticket := admission.take(id(lane), int(_USABLE * lane.bytes), lane.jobs):
+                try:
+                    finished.put(attend(ticket, lane))
+                finally:
+                    admission.give_back(ticket)
         except Stopped:
             pass
         except BaseException as error:
@@ -97,5 +124,6 @@ def _pass(
             yield outcome
     finally:
         stop.set()
+        admission.close()
         for thread in threads:
             thread.join()

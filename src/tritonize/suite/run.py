@@ -21,6 +21,7 @@ from tritonize.suite.lanes import local_lanes
 from tritonize.suite.local import run_locally
 from tritonize.suite.models import giving_up
 from tritonize.suite.outcome import Ending, Problem, SuiteOutcome
+from tritonize.suite.pauses import can_pause
 from tritonize.suite.perform import perform
 from tritonize.suite.progress import Progress
 from tritonize.suite.task import Result, Task
@@ -114,7 +115,9 @@ def _pool(
         yield (
             [lane.machine for lane in lanes],
             sum(lane.jobs for lane in lanes),
-            lambda tasks: run_locally(tasks, lanes, patient, progress, plan.timeout, deadline),
+            lambda tasks: run_locally(
+                tasks, lanes, patient, progress, plan.timeout, deadline, _may_pause(tasks)
+            ),
         )
         return
     from tritonize.suite.cluster import connected, run_on_cluster  # It imports Ray.
@@ -125,6 +128,11 @@ def _pool(
             cluster.seats,
             lambda tasks: run_on_cluster(tasks, cluster, perform, progress, plan.timeout, deadline),
         )
+
+
+def _may_pause(tasks: Sequence[Task]) -> bool:
+    """Only our own files are known not to mind: others may hold a lock or watch a clock."""
+    return can_pause() and all(task.method.generate and not task.writer for task in tasks)
 
 
 def _opening(tasks: Sequence[Task], resumed: int, machines: Sequence[Machine], seats: int) -> str:

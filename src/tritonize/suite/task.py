@@ -36,6 +36,8 @@ class Method:
     call_timeout: float = 60.0
     checking: tuple[tuple[str, object], ...] = ()
     """More options for the checker of the user's candidates."""
+    port: bool = field(default=True, repr=False)
+    """Whether files are compiled for other GPUs too. No time depends on it, so no key does."""
 
     def bench_options(self) -> BenchOptions:
         """Raises InputError for a bad device or limit."""
@@ -45,6 +47,7 @@ class Method:
             seed=self.seed,
             timeout=self.call_timeout,
             checking={"target": self.target, **dict(self.checking)},
+            brief=self.generate,
         )
 
     @property
@@ -144,7 +147,8 @@ class Result:
             return entrant.flags[0].detail
         if entrant.checked == "correct" and (entrant.trusted or entrant.machine.kind == "none"):
             return None
-        return entrant.gap or entrant.checked
+        reason = next((note for note in entrant.notes if note.startswith("Unverifiable:")), None)
+        return reason or entrant.gap or entrant.checked
 
 
 def short_of_memory(messages: Iterable[str]) -> bool:

@@ -53,12 +53,22 @@ def machine_memory() -> int:
     return total
 
 
-def family_of(pid: int) -> set[int]:
-    """A process with all its descendants."""
+def parents_now(guards: bool = True) -> dict[int, int]:
+    """Each process's parent. A guard is the shell that leads a worker's process group."""
     parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+    with contextlib.suppress(FileNotFoundError):
+        for name in filter(str.isdecimal, os.listdir("/proc")):
+            with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as stat:
+                command, _, rest = stat.read().rpartition(b")")
+                _, parent, group, *_ = rest.split(maxsplit=3)
+                if guards or not (command.endswith(b"(sh") and int(group) == int(name)):
+                    parents[int(name)] = int(parent)
+    return parents
+
+
+def family_of(pid: int, parents: Mapping[int, int] | None = None) -> set[int]:
+    """A process with all its descendants."""
+    parents = parents_now() if parents is None else parents
     family = {pid}
     while children := {child for child, parent in parents.items() if parent in family} - family:
         family |= children

@@ -16,6 +16,7 @@ from tritonize.worker.bytecode import bytecode_environment
 from tritonize.worker.channel import Message, receive, send
 from tritonize.worker.errors import WorkerError
 from tritonize.worker.limits import Limits, family_of, resident_bytes, without_secrets
+from tritonize.worker.turns import Patience
 
 TAIL_BYTES = 8192
 START_SECONDS = 300.0
@@ -119,14 +120,14 @@ class Child:
             self._cell.close()
 
     def _reply(self, timeout: float | None, limits: Limits) -> Message:
-        deadline = None if timeout is None else time.monotonic() + timeout
+        patience = Patience(timeout)
         with selectors.DefaultSelector() as selector:
             selector.register(self._channel, selectors.EVENT_READ)
             # Polled, since a process that the child forked holds the socket open after a crash.
             while not selector.select(0.05):
                 if not self.alive:
                     raise EOFError
-                if deadline is not None and time.monotonic() > deadline:
+                if patience.over:
                     raise TimeoutError
                 self._enforce(limits)
         self._enforce(limits)
