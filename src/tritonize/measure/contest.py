@@ -201,7 +201,9 @@ class Contest:
         busy_us = []
         for name, entry in entries.items():
             self._take_turn(name)
-            host_us, all_us = timer.clock(Call(entry.thunk, self.stage.restore))
+            call = Call(entry.thunk, self.stage.restore)
+            timer.clock(call)  # This one waits for its memory.
+            host_us, all_us = timer.clock(call)
             busy_us.append(all_us - host_us)
         self._take_turn(EAGER)
         return min(busy_us) >= _LONG_CALL_US

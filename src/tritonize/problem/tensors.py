@@ -62,6 +62,16 @@ def pieces(tensor: torch.Tensor, most: int = 1 << 25) -> list[torch.Tensor]:
     return [piece for part in parts for piece in pieces(part, most)]
 
 
+def piecewise(change: Callable[[torch.Tensor], torch.Tensor], tensor: torch.Tensor) -> torch.Tensor:
+    """`change(tensor)`, for an elementwise change that keeps the dtype."""
+    if len(parts := pieces(tensor)) == 1:
+        return change(tensor)
+    result = torch.empty_like(tensor)
+    for target, part in zip(pieces(result), parts, strict=True):
+        target.copy_(change(part))
+    return result
+
+
 def copied(value: T, device: torch.device | str) -> T:
     """`value` in new memory on `device`, with the same strides, offsets and aliasing."""
     device = torch.device(device)

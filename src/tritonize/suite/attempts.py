@@ -22,11 +22,12 @@ def generated(hooks: Hooks, task: Task, env: Mapping[str, str]) -> Result:
         alone=hooks.alone,
         env=env,
         options=task.method.bench_options(),
+        port=task.method.port,
     )
     record, run = outcome.record, outcome.measurements
-    if record.verdict == "correct" and not record.kernels:
+    if record.verdict == "correct" and not record.kernels and not record.rivals:
         run = [_without_kernel(m) if m.contender == TRITON else m for m in run]
-    making = {"route": getattr(record, "route", ""), "seconds": hooks.spent()}
+    making = {"route": record.route, "seconds": hooks.spent()}
     run = [m.model_copy(update=making) if m.contender == TRITON else m for m in run]
     # The tuner and the checker pass over what does not fit, which must not depend on neighbours.
     untuned = record.timed and bool(record.kernels) and not record.tuned

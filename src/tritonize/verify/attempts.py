@@ -1,5 +1,6 @@
 """Run trials on the candidate's process, and have the judge's process rule on them."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -7,8 +8,11 @@ from dataclasses import dataclass
 
 from tritonize.records.verdict import Failure
 from tritonize.verify.trial import Recipe, Ruling, Run
-from tritonize.worker import WorkerError
+from tritonize.worker import WorkerError, turns
 from tritonize.worker.remote import Remote
+
+_HEAVY = 1 << 24
+"""From this many elements on, a trial takes gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ def death(error: WorkerError) -> Failure:
         )
     if error.kind == "limit":
         return Failure(check="crash", detail=f"The candidate passed a limit: {error.cause}.")
+    if "ran out of memory" in error.cause:
+        return Failure(check="untested", detail=f"The check could not go on: {error.cause}.")
     return Failure(check="crash", detail=f"The candidate ended its process: {error.cause}.")
 
 
@@ -49,16 +55,21 @@ class Attempts:
         self._share = runner.worker.isolate and not runner.worker.confined
 
     def one(self, recipe: Recipe, budget: float = math.inf, counts: bool = True) -> Outcome:
-        return self._finish(recipe, self._start(recipe, budget), counts)
+        heavy = recipe.large and recipe.elements >= _HEAVY
+        with turns.heavy.get()() if heavy else contextlib.nullcontext():
+            return self._finish(recipe, self._start(recipe, budget), counts)
 
     def each(self, recipes: Sequence[Recipe], budgets: Sequence[float]) -> Iterator[Outcome]:
         """The outcomes in order. The candidate runs the next trial while one is being judged."""
         ahead: Future[Run] | None = None
         for index, recipe in enumerate(recipes):
+            if recipe.large:
+                yield self.one(recipe, budgets[index])
+                continue
             following = recipes[index + 1] if index + 1 < len(recipes) else None
             pending, ahead = ahead or self._start(recipe, budgets[index]), None
             run = self._wait(pending)
-            if following and not (run.fatal or run.failure or recipe.large or following.large):
+            if following and not (run.fatal or run.failure or following.large):
                 ahead = self._start(following, budgets[index + 1])
             outcome = self._finish(recipe, pending, counts=True)
             if ahead and outcome.failure and self._wait(ahead).fatal:

@@ -12,7 +12,7 @@ import torch
 from tritonize.problem.devices import building
 from tritonize.problem.load import Problem
 from tritonize.problem.pickling import is_dense
-from tritonize.problem.tensors import copied, map_tensors
+from tritonize.problem.tensors import copied, map_tensors, pieces
 from tritonize.verify.trees import leaves, named_leaves, rebuilt
 from tritonize.verify.trial import Recipe, Trial
 
@@ -128,8 +128,9 @@ def _randomize(module: torch.nn.Module, generator: torch.Generator) -> None:
             and 0 not in value.stride()
             and (name in parameters or wide.min() == wide.max())
         ):
-            noise = torch.rand(value.shape, generator=generator, device=value.device) - 0.5
-            value.copy_(torch.where(wide == 0, noise, wide * (1 + noise)))
+            for part, old in zip(pieces(value), pieces(wide), strict=True):
+                noise = torch.rand(part.shape, generator=generator, device=value.device) - 0.5
+                part.copy_(torch.where(old == 0, noise, old * (1 + noise)))
 
 
 def _generated(

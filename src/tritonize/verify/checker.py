@@ -60,6 +60,7 @@ class Checker:
     def _remote(self, kind: str, isolate: bool, env: dict[str, str]) -> Remote:
         # Small tensors gain nothing from threads, and idle ones spin on cores that others need.
         threads = {"OMP_NUM_THREADS": "4" if self.gpu else "1", "OPENBLAS_NUM_THREADS": "1"}
+        threads["OMP_WAIT_POLICY"] = "PASSIVE"
         remote = Remote(
             Worker(env | threads if isolate else {}, isolate),
             f"tritonize.verify.{kind}",

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 
+from tritonize.problem.tensors import pieces
 from tritonize.records.verdict import Check, Failure
 from tritonize.verify import calls
 from tritonize.verify.calls import Observation
@@ -12,6 +13,10 @@ from tritonize.verify.oracle import EFFORTS, Oracle
 from tritonize.verify.tolerance import Evidence, Rule, Score, score
 
 Floors = Callable[[], dict[str, float]]
+
+_TF32_EPS = 2.0**-10
+_GROSS = 64
+"""Times the coarse bound: more than the reference's own error could explain."""
 
 
 def mismatch(seen: Observation, oracle: Oracle) -> Failure | None:
@@ -54,8 +59,10 @@ def settled(
     name, worst = "", Score()
     if not values:
         return name, worst
-    for effort in range(1 if rule.given else len(EFFORTS) - oracle.recipe.large):
-        if effort == len(EFFORTS) - 1 and worst.value >= 2:
+    # TF32's error is known only from draws, and among millions of elements some have bad luck.
+    unlucky = oracle.recipe.large and oracle.tf32
+    for effort in range(1 if rule.given else len(EFFORTS) - oracle.recipe.large + unlucky):
+        if effort == len(EFFORTS) - 1 and worst.value >= (4 if unlucky else 2):
             break
         evidence = oracle.evidence(effort)
         for key, floor in (floors() if effort else {}).items():
@@ -88,17 +95,47 @@ def compared(
     ), worst.value
 
 
+def surely_right(seen: Observation, oracle: Oracle) -> bool:
+    """Whether all values are so near the reference's own that float64 could not fail them.
+
+    The error is then at most the reference's own plus the least that conditioning allows.
+    """
+
+    def near(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
+        ours = ours.to(theirs.device)
+        if not theirs.is_floating_point() or theirs.itemsize < 4:
+            return torch.equal(calls.bits(ours), calls.bits(theirs))
+        return torch.equal(ours, theirs) or torch.allclose(ours, theirs, 1.9 * oracle.nudge, 0)
+
+    native = oracle.native.values
+    return seen.values.keys() == native.keys() and all(
+        all(map(near, pieces(actual), pieces(native[name]))) for name, actual in seen.values.items()
+    )
+
+
+def coarse_share(oracle: Oracle, dtype: torch.dtype) -> float:
+    """The relative error that is allowed where float64 is not known."""
+    if not dtype.is_floating_point:
+        return 0.0
+    return 8 * max(oracle.nudge, torch.finfo(dtype).eps, _TF32_EPS * oracle.tf32)
+
+
 def coarsely(seen: Observation, oracle: Oracle, rule: Rule) -> Failure | None:
     """For when float64 does not fit in memory: the reference's own result, and a wide bound."""
     for name, actual in seen.values.items():
         native = oracle.native.values[name]
-        share, typical = 0.0, 0.0
+        share, typical = coarse_share(oracle, native.dtype), 0.0
         if native.is_floating_point() and native.numel():
-            share = 8 * max(oracle.nudge, torch.finfo(native.dtype).eps)
             sample = native.reshape(-1)[:: native.numel() // 65_536 | 1]
             typical = sample.double().nan_to_num(0, 0, 0).square().mean().sqrt().item()
         wide = rule if rule.given else Rule(rule.nan_binds, rule.inf_binds, share, share * typical)
         evidence = Evidence(native, native, 0, loose=False)
-        if (found := score(actual, evidence, wide)).value > 1:
+        found = score(actual, evidence, wide)
+        if 1 < found.value < _GROSS and not rule.given:
+            # The reference's own sum of millions may be what is off. One run takes little memory.
+            exact = oracle.evidence()[name].exact.to(native.dtype)
+            evidence = Evidence(exact, exact, 0, loose=False)
+            found = score(actual, evidence, wide)
+        if found.value > 1:
             return explained("values", name, actual, evidence, wide, found, oracle.survey.ops)
     return None

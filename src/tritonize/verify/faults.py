@@ -10,6 +10,7 @@ from tritonize.errors import InputError
 from tritonize.launches.interpreter import FalsePromise, OutOfBounds
 from tritonize.problem.errors import is_user_file, shown, user_line
 from tritonize.records.verdict import Check, Failure
+from tritonize.verify.memory import ran_out
 from tritonize.verify.trial import Raised, Run
 
 _UNSUPPORTED = re.compile(r"NotImplementedError|not (yet )?supported in (the )?interpreter", re.I)
@@ -31,7 +32,7 @@ def classified(error: BaseException, file: str, launched: bool) -> Run:
         check: Check = "out-of-bounds" if re.search("illegal|misaligned", fault) else "crash"
         detail = f"The candidate broke the CUDA context: {fault}."
         return Run(failure=Failure(check=check, detail=detail), fatal=True)
-    if isinstance(error, torch.OutOfMemoryError):
+    if ran_out(error):
         return Run(skipped="The GPU has too little memory for the candidate")
     if isinstance(error, InterpreterError):
         text = _sentence(str(error))

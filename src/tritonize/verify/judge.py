@@ -11,8 +11,9 @@ import torch
 from tritonize.problem.errors import user_error
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
+from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
-from tritonize.verify import comparison, plan, sampling, transfer
+from tritonize.verify import comparison, memory, plan, sampling, slices, transfer
 from tritonize.verify.calls import Observation
 from tritonize.verify.oracle import Oracle
 from tritonize.verify.repro import repro_script
@@ -50,6 +51,8 @@ class Judge:
         self._oracles: OrderedDict[Trial, Oracle | None] = OrderedDict()
         self._error: Exception | None = None
         self._random: set[str] = set()
+        self._ordinary: Oracle | None = None
+        """The answer to a small trial, where there are such."""
         self._plan = self._probe()
         self.begin(Options())
 
@@ -103,6 +106,7 @@ class Judge:
         else:
             trials = plan.trials(self.space, first, bool(self._random), exact)
         trials = [t for t in trials if not (self.options.finite and t.values in NONFINITE)]
+        trials = [t for t in trials if not (t.setting and (self.options.own or exact))]
         return [recipe for trial in trials if (recipe := self.recipe(trial))]
 
     def example(self) -> Recipe:
@@ -149,7 +153,9 @@ class Judge:
         except RefusedError as error:
             detail = f"The candidate's result was refused, since {error}."
             return Ruling(Failure(check="crash", detail=detail))
-        except torch.OutOfMemoryError:
+        except Exception as error:
+            if not memory.ran_out(error):
+                raise
             return Ruling(
                 compared=False,
                 note=f"The GPU has too little memory to compare {recipe.description}.",
@@ -157,7 +163,7 @@ class Judge:
         finally:
             seen = None
             if recipe.large:
-                torch.cuda.empty_cache()
+                memory.give_back()
 
     def trivial_answer(self) -> str | None:
         return self._trivial.survivor
@@ -172,31 +178,66 @@ class Judge:
         if failure := comparison.mismatch(seen, oracle) or self._sampled(seen, oracle):
             return Ruling(failure)
         rule, floors = self._tolerance(recipe.trial), functools.partial(self._floors, oracle)
-        try:
-            failure, worst = comparison.compared(seen, oracle, rule, floors, self._random)
-            if failure and self.gpu and oracle.allow_for_the_gpu():
-                failure, worst = comparison.compared(seen, oracle, rule, floors, self._random)
-        except torch.OutOfMemoryError:
-            oracle.forget()
-        else:
-            if counts and not (failure or self._random or recipe.trial.gradients):
-                self._trivial.try_on(
-                    oracle,
-                    lambda values: comparison.settled(values, oracle, rule, floors)[1].value <= 1,
-                )
-            unseen = sorted(oracle.native.counted & seen.values.keys() - seen.counted)
-            if unseen and not failure:
-                detail = (
-                    f"The candidate changes {unseen[0]} but not its version counter, so autograd "
-                    "cannot notice. Call torch.autograd.graph.increment_version on it."
-                )
-                if not (self.options.strict or self.options.own):
-                    return Ruling(None, worst, note=detail)
-                failure = Failure(check="mutation", detail=detail)
-            return Ruling(failure, worst, note=oracle.note)
+        with contextlib.suppress(torch.OutOfMemoryError):
+            if recipe.large and (ruling := self._in_little_memory(seen, oracle, rule)):
+                return ruling
+            if not recipe.large or memory.may_take(self._float64_bytes(oracle)):
+                return self._in_float64(seen, oracle, rule, floors, counts)
+        oracle.forget()
+        memory.give_back(sum(x.nbytes for x in oracle.native.values.values()))
         seen.values = {name: x for name, x in seen.values.items() if name not in self._random}
         note = "Float64 does not fit at the example's size, so that was compared more coarsely."
         return Ruling(comparison.coarsely(seen, oracle, rule), note=note)
+
+    def _in_float64(
+        self, seen: Observation, oracle: Oracle, rule: Rule, floors: comparison.Floors, counts: bool
+    ) -> Ruling:
+        failure, worst = comparison.compared(seen, oracle, rule, floors, self._random)
+        if failure and self.gpu and oracle.allow_for_the_gpu():
+            failure, worst = comparison.compared(seen, oracle, rule, floors, self._random)
+        if counts and not (failure or self._random or oracle.recipe.trial.gradients):
+            self._trivial.try_on(
+                oracle,
+                lambda values: comparison.settled(values, oracle, rule, floors)[1].value <= 1,
+            )
+        unseen = sorted(oracle.native.counted & seen.values.keys() - seen.counted)
+        if unseen and not failure:
+            detail = (
+                f"The candidate changes {unseen[0]} but not its version counter, so autograd "
+                "cannot notice. Call torch.autograd.graph.increment_version on it."
+            )
+            if not (self.options.strict or self.options.own):
+                return Ruling(None, worst, note=detail)
+            failure = Failure(check="mutation", detail=detail)
+        return Ruling(failure, worst, note=oracle.note)
+
+    def _in_little_memory(self, seen: Observation, oracle: Oracle, rule: Rule) -> Ruling | None:
+        """For a very large trial of a plain function of its inputs. None if there is no way."""
+        recipe = oracle.recipe
+        unusual = oracle.mutated or self._random or recipe.trial.gradients
+        if recipe.elements <= slices.SLICED_FROM or unusual or not self._trivial.all_failed:
+            return None
+        if not rule.given and comparison.surely_right(seen, oracle):
+            return Ruling()
+        # Each slice would take all of a module's state into float64.
+        if recipe.elements <= 2 * sum(x.numel() for x in self._state) or not self._row_arguments:
+            return None
+        return slices.ruling_on(seen, oracle, self._row_arguments, rule)
+
+    @functools.cached_property
+    def _row_arguments(self) -> tuple[int, ...]:
+        return slices.row_arguments(self._ordinary) if self._ordinary else ()
+
+    @functools.cached_property
+    def _state(self) -> list[torch.Tensor]:
+        return tensors_in(self.problem.reference("meta"))
+
+    def _float64_bytes(self, oracle: Oracle) -> int:
+        """Roughly: a few copies of the inputs and of the largest value between, and the evidence."""
+        given = [x.numel() for x in (*tensors_in(self.problem.example), *self._state)]
+        between = oracle.recipe.elements * (oracle.recipe.elements > max(given, default=0))
+        results = sum(x.numel() for x in oracle.native.values.values())
+        return 24 * sum(given) + 24 * between + 52 * results
 
     def _tolerance(self, trial: Trial) -> Rule:
         strict = self.options.strict or self.options.own
@@ -250,10 +291,9 @@ class Judge:
                 oracle = Oracle(self.problem, recipe, self.space.device)
             # Autocast means something else on the CPU, where the input has now proved safe.
             if recipe.large or (self.gpu and self.problem.settings.autocast):
-                oracle = Oracle(self.problem, recipe, "cuda")
-        except torch.OutOfMemoryError:
-            raise
+                oracle = Oracle(self.problem, recipe, "cuda" if self.gpu else "cpu")
         except Exception as error:
+            memory.raise_if_ran_out(error)
             oracle, self._error = None, error
         # Writing to an expanded tensor is as undefined as a cast that overflows.
         if oracle and key.values not in _GIVEN:
@@ -298,7 +338,7 @@ class Judge:
                     advice = "Fix the reference, or its example inputs."
                     raise user_error(self._error, "running the reference", advice)
         else:
-            values = found.recipe.trial.values
+            values, self._ordinary = found.recipe.trial.values, found
             space.learn(found.survey)
         self._random = found.random_values() if found else set()
         names = tuple(symbol.name for symbol in space.symbols)

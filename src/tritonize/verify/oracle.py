@@ -10,9 +10,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tritonize.compat.torch_modes import version
 from tritonize.problem.load import Problem
+from tritonize.problem.tensors import pieces
 from tritonize.verify import calls
 from tritonize.verify.calls import Call, Observation
-from tritonize.verify.precision import Coarse, Defaults, Exact, Nudged, widened
+from tritonize.verify.memory import raise_if_ran_out
+from tritonize.verify.precision import Coarse, Defaults, Exact, Nudged, may_use_tf32, widened
 from tritonize.verify.sampling import thinned
 from tritonize.verify.survey import Survey
 from tritonize.verify.tolerance import Evidence, distance
@@ -28,9 +30,12 @@ _UNORDERED_TIES = {"sort", "topk", "median", "mode", "kthvalue"}
 class Oracle:
     """Building one raises whatever the reference raises."""
 
-    def __init__(self, problem: Problem, recipe: Recipe, device: str) -> None:
+    def __init__(
+        self, problem: Problem, recipe: Recipe, device: str, call: Call | None = None
+    ) -> None:
+        """`call` takes the place of the recipe's own."""
         self.problem, self.recipe, self.device = problem, recipe, device
-        self._call = None if recipe.large else calls.build(problem, recipe, device)
+        self._call = call or (None if recipe.large else calls.build(problem, recipe, device))
         self._defaults = Defaults()
         self.survey = Survey()
         self.mutated: list[str] = []
@@ -39,6 +44,9 @@ class Oracle:
         self.eps = 2.0**-52 if self.survey.dtypes and self.survey.dtypes <= doubles else 2.0**-23
         self.nudge = max(32, math.sqrt(self.survey.reduction) / 4) * self.eps
         self._single = not self.survey.dtypes & doubles
+        self.tf32 = torch.float32 in self.survey.dtypes and may_use_tf32(
+            self.survey.ops, problem.settings.tf32
+        )
         self.note = ""
         self._evidence: dict[str, Evidence] | None = None
         self._jitters = self._pairs = 0
@@ -78,10 +86,16 @@ class Oracle:
             if exact is None:
                 self.note = "The reference cannot run in float64, so its own result stood in."
             loose = bool(self.survey.ops & _UNORDERED_TIES)
-            self._evidence = {
+            evidence = {
                 name: Evidence(native, (exact or self.native.values)[name], self.nudge, loose)
                 for name, native in self.native.values.items()
             }
+            if self.tf32:  # The CPU never rounds so, and cuDNN only with some algorithms.
+                mode = Coarse(None, self.problem.settings.tf32, nearest=True)
+                rounded = self._attempt(lambda: self.run(self.fresh(), mode).values)
+                for name, values in (rounded or {}).items():
+                    evidence[name].in_tf32 = values.reshape(-1)
+            self._evidence = evidence
         jitters, pairs = EFFORTS[effort]
         while self._jitters < jitters and not self.note:
             self._jitters += 1
@@ -144,9 +158,8 @@ class Oracle:
         """The values, unless the reference refuses these inputs or gives other shapes for them."""
         try:
             values = run()
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:
+        except Exception as error:
+            raise_if_ran_out(error)
             return None
         shapes = [{name: x.shape for name, x in v.items()} for v in (values, self.native.values)]
         return values if shapes[0] == shapes[1] else None
@@ -178,6 +191,9 @@ def _jittered(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
     if not calls.inexact(tensor) or tensor.layout != torch.strided or tensor.itemsize == 1:
         return tensor
     size = max(2 * torch.finfo(tensor.dtype).eps, 2.0**-10)
-    # Towards zero, which keeps a probability one.
-    factor = torch.rand(tensor.shape, generator=generator, device=tensor.device).mul_(-size).add_(1)
-    return torch.empty_like(tensor).copy_(tensor.detach() * factor)
+    result = torch.empty_like(tensor)
+    for target, part in zip(pieces(result), pieces(tensor.detach()), strict=True):
+        # Towards zero, which keeps a probability one.
+        factor = torch.rand(part.shape, generator=generator, device=part.device).mul_(-size).add_(1)
+        target.copy_(part * factor)
+    return result

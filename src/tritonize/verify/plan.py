@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tritonize.verify.recipes import FLOATS, LAYOUTS
+from tritonize.verify.sizes import SMALLEST_LONE_SCALAR
 from tritonize.verify.space import Space
 from tritonize.verify.trial import MANY_DRAWS, SOME_DRAWS, Sizes, Trial
 
@@ -74,6 +75,11 @@ def _odd(space: Space) -> Sizes:
         if not lower:
             break
         _, axis, sizes[axis] = max(lower)
+    # With many axes, or a result far larger than the input, the primes run out.
+    for axis in sorted(range(len(sizes)), key=sizes.__getitem__):
+        if space.elements(tuple(sizes)) > 4 * _MEDIUM_ELEMENTS:
+            unused = (n for n in range(max(floors[axis], 3), sizes[axis]) if n not in sizes)
+            sizes[axis] = next(unused, sizes[axis])
     return tuple(sizes)
 
 
@@ -116,6 +122,10 @@ def trials(space: Space, first: Trial, random: bool, exact: bool) -> list[Trial]
             found.append(replace(base, other_scalars=True))
         for scalar in [] if random else space.neighbours()[:_MOST_SCALARS]:
             found.append(replace(base, other_scalars=True, scalar=scalar))
+        for slot in space.settings:
+            if slot.example >= SMALLEST_LONE_SCALAR:  # It may have been written into the kernel.
+                setting = slot.leaf, slot.example // 2
+                found.append(replace(base, other_scalars=True, setting=setting))
     # An autotuned kernel meets each configuration in turn.
     unique = [trial for trial in dict.fromkeys(found) if trial != base]
     return [replace(trial, config=index) for index, trial in enumerate(unique)]

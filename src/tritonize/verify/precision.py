@@ -11,6 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tritonize.compat.torch_modes import OpMode, is_mutating, op_name, operands
+from tritonize.problem.tensors import piecewise
 from tritonize.verify.survey import COMPARISONS
 
 _WIDER = {
@@ -123,7 +124,14 @@ class Nudged(Exact):
                 tensor.copy_(self._moved(tensor, _ROUNDING_OF_AN_OP * self.eps))
             if op_name(op).startswith("_fft_") and tensor.numel():
                 tensor.copy_(self._smeared(tensor, args[1]))
+            if op_name(op) == "convolution" and not args[1].isfinite().all():
+                tensor.masked_fill_(_meets_padding(op, *args), self._anything)
         return result
+
+    @property
+    def _anything(self) -> float:
+        """One of the two is infinitely far from whatever the reference gave."""
+        return math.nan if self.sign > 0 else math.inf
 
     def _smeared(self, spectrum: torch.Tensor, dims: list[int]) -> torch.Tensor:
         """An FFT's rounding goes with its largest result, and lands on any of the others.
@@ -133,8 +141,7 @@ class Nudged(Exact):
         peak = spectrum.abs().amax(dims, keepdim=True)
         ones = torch.ones_like(spectrum) * (1 + 1j if spectrum.is_complex() else 1)
         smeared = spectrum + (self._moved(ones * 2, self.eps) - ones * 2) / 2 * peak
-        # One of the two is infinitely far from whatever the reference gave.
-        anything = math.nan if self.sign > 0 else math.inf
+        anything = self._anything
         fill = complex(anything, anything) if spectrum.is_complex() else anything
         return smeared.masked_fill(~peak.isfinite(), fill)
 
@@ -146,12 +153,32 @@ class Nudged(Exact):
             return torch.complex(self._moved(tensor.real, size), self._moved(tensor.imag, size))
         self.seed += 1
         generator = torch.Generator(tensor.device).manual_seed(self.seed)
-        noise = torch.empty(tensor.shape, dtype=torch.float32, device=tensor.device)
-        noise.uniform_(-0.5, 0.5, generator=generator)
-        noise += 0.5 * noise.sign()
-        moved = tensor * noise.double().mul_(self.sign * size).add_(1)
-        # A probability stays one: some ops assert it.
-        return torch.where(tensor.abs() <= 1, moved.clamp(-1, 1), moved)
+
+        def move(part: torch.Tensor) -> torch.Tensor:
+            noise = torch.empty(part.shape, dtype=torch.float32, device=part.device)
+            noise.uniform_(-0.5, 0.5, generator=generator)
+            noise += 0.5 * noise.sign()
+            moved = part * noise.double().mul_(self.sign * size).add_(1)
+            # A probability stays one: some ops assert it.
+            return torch.where(part.abs() <= 1, moved.clamp(-1, 1), moved)
+
+        return piecewise(move, tensor)
+
+
+def _meets_padding(
+    op: Any, x: torch.Tensor, weight: torch.Tensor, bias: Any, *settings: Any
+) -> torch.Tensor:
+    """The results in which a weight that is not finite has no element of `x` to multiply.
+
+    An implicit GEMM multiplies it by zero and gets NaN, and a direct convolution leaves it out.
+    """
+    bad, transposed, groups = (~weight.isfinite()).double(), settings[3], settings[5]
+    if transposed:
+        total = bad.reshape(groups, len(bad) // groups, bad.shape[1], -1).sum((1, 3))
+    else:
+        total = bad.flatten(1).sum(1)
+    met = op(torch.ones_like(x, dtype=bad.dtype), bad, None, *settings)
+    return met < total.reshape(-1, *[1] * (x.ndim - 2)) - 0.5
 
 
 def _nudgeable(item: Any) -> bool:
@@ -163,9 +190,10 @@ def _nudgeable(item: Any) -> bool:
 class Coarse(OpMode):
     """Matrix products with the operands that a tensor core would be given."""
 
-    def __init__(self, half: torch.dtype | None, tf32: bool) -> None:
+    def __init__(self, half: torch.dtype | None, tf32: bool, nearest: bool = False) -> None:
+        """`nearest` rounds to TF32 as cuBLAS and cuDNN do. The tensor core itself truncates."""
         super().__init__()
-        self.half, self.tf32 = half, tf32
+        self.half, self.tf32, self.nearest = half, tf32, nearest
 
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         name = op_name(op)
@@ -178,12 +206,28 @@ class Coarse(OpMode):
                 return item
             if self.half:
                 return item.to(self.half).float()
-            if self.tf32 or (name in CONVOLUTIONS and torch.backends.cudnn.allow_tf32):
-                return (item.view(torch.int32) & -0x2000).view(torch.float32)
+            if may_use_tf32({name}, self.tf32):
+                return piecewise(self._as_tf32, item)
             return item
 
+        if self.nearest:  # A bias is added in float32.
+            first = int(name.startswith(("add", "badd")))
+            pair = map(coarsen, args[first : first + 2])
+            return op(*args[:first], *pair, *args[first + 2 :], **kwargs)
         args, kwargs = _each(args, kwargs, coarsen)
         return op(*args, **kwargs)
+
+    def _as_tf32(self, tensor: torch.Tensor) -> torch.Tensor:
+        bits = tensor.view(torch.int32)
+        if self.nearest:  # A NaN could carry into the sign.
+            bits = torch.where(tensor.isfinite(), bits + 0x1000, bits)
+        return (bits & -0x2000).view(torch.float32)
+
+
+def may_use_tf32(ops: set[str], tf32: bool) -> bool:
+    """cuDNN does by default, and `tf32` says whether cuBLAS may."""
+    convolves = ops & CONVOLUTIONS and (tf32 or torch.backends.cudnn.allow_tf32)
+    return bool(convolves or (tf32 and ops & MATMULS))
 
 
 class Defaults(TorchFunctionMode):

@@ -22,7 +22,7 @@ from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
 from tritonize.runtime.launcher import gpu_names
-from tritonize.verify import calls, decoration, overflow, sanitizer, transfer
+from tritonize.verify import calls, decoration, memory, overflow, sanitizer, transfer
 from tritonize.verify.absent import stand_in_gpu
 from tritonize.verify.ahead import launches_of
 from tritonize.verify.calls import Call, Observation
@@ -87,7 +87,12 @@ class Runner:
     def run(self, recipe: Recipe, budget: float = math.inf, share: bool = True) -> Run:
         trial, watch = recipe.trial, Watch(Guards())
         self._launched, extra = [], False
-        reference = calls.build(self.problem, recipe, self.device, watch.guards.adopt)
+        try:
+            reference = calls.build(self.problem, recipe, self.device, watch.guards.adopt)
+        except Exception as error:
+            if not memory.ran_out(error):
+                raise
+            return Run(skipped=f"The GPU has too little memory for {recipe.description}")
         watch.guards.forget_originals()
         with (
             scheduled(trial.order, budget) as schedule,
@@ -156,11 +161,10 @@ class Runner:
         self._kept.clear()
         if self.device == "cuda":
             torch.cuda.ipc_collect()
-            torch.cuda.empty_cache()
+            memory.give_back()
 
     def trim(self) -> None:
-        if self.device == "cuda":
-            torch.cuda.empty_cache()
+        memory.give_back(sum(tensor.nbytes for tensor in self._kept))
 
     def close(self) -> None:
         torch_sharing.remove_counter_files()

@@ -57,7 +57,9 @@ def shrunk(outcome: Outcome, attempts: Attempts, plan: Plan) -> tuple[Outcome, F
     found = outcome
     plain = Trial((), plan.values)
     for field in ("later", "after", "order", "config", "other_scalars", "frozen"):
-        if field != "config" or outcome.run.configs > 1:
+        if field == "other_scalars" and outcome.recipe.trial.setting:
+            fails_with(other_scalars=False, setting=None)
+        elif field != "config" or outcome.run.configs > 1:
             fails_with(**{field: getattr(plain, field)})
     if plan.random:
         fails_with(draws=FEW_DRAWS)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tritonize.verify.survey import Survey
 from tritonize.verify.trial import Sizes
 
-_SMALLEST_LONE_SCALAR = 16
+SMALLEST_LONE_SCALAR = 16
 """A smaller integer argument that no tensor is tied to is more likely a mode, an axis or a k."""
 _MOST_SUBSETS = 48
 
@@ -131,7 +131,7 @@ def _split(
 
 
 def _is_size(slot: Slot) -> bool:
-    return slot.axis is not None or slot.example >= _SMALLEST_LONE_SCALAR
+    return slot.axis is not None or slot.example >= SMALLEST_LONE_SCALAR
 
 
 def _moves(slots: Sequence[Slot], point: Values, measure: Measure) -> Iterator[bool]:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import math
+import re
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from tritonize.verify.trial import Recipe, Sizes, Trial
 _LARGEST_PROBE = 1 << 22
 _LARGEST_EXAMPLE_BYTES = 1 << 30
 _DEFAULT_IGNORED = -100
+_GEOMETRY = re.compile(r"kernel|stride|padding|dilation|groups|pool_size|window_size")
 
 
 def _names_ignore_index(target: Any) -> bool:
@@ -49,7 +51,10 @@ class Space:
         for index, (_, leaf) in enumerate(self.leaves):
             if isinstance(leaf, torch.Tensor):
                 self.first[index] = next(i for i, (_, x) in enumerate(self.leaves) if x is leaf)
-        self.slots = self._slots()
+        slots = self._slots()
+        self.settings = [slot for slot in slots if self._is_setting(slot, slots)]
+        """The constructor's arguments that say what is computed, and are no size of the data."""
+        self.slots = [slot for slot in slots if slot not in self.settings]
         self.symbols: list[Symbol] = []
         self.forms: dict[int, TensorForm] = {}
         self._surveys: dict[tuple, Survey | None] = {}
@@ -163,6 +168,14 @@ class Space:
                 slots.append(Slot(index, None, leaf, name, in_constructor=True))
         return [slot for slot in slots if slot.example > 1]
 
+    @staticmethod
+    def _is_setting(slot: Slot, slots: list[Slot]) -> bool:
+        if not (slot.in_constructor and _GEOMETRY.search(slot.name)):
+            return False
+        # As many groups as channels is a depthwise convolution, at any number of channels.
+        channels = {other.example for other in slots if other.axis == 1}
+        return not (slot.name == "groups" and slot.example in channels)
+
     def _init_leaves(self) -> list[tuple[str, Any]]:
         args = self.problem.init_args
         names = list(inspect.signature(self.problem.target).parameters) if args else []
@@ -248,10 +261,11 @@ class Space:
         }
         if trial.other_scalars and trial.scalar:
             scalars[trial.scalar[0]] = trial.scalar[1]
-        elif trial.other_scalars:
+        elif trial.other_scalars and not trial.setting:
             floats = ((i, x) for i, (_, x) in enumerate(self.leaves) if type(x) is float)
             scalars |= {index: 0.7 * value for index, value in floats}
         widths = {s.leaf: n for s, n in values.items() if s.in_constructor and n != s.example}
+        widths |= [trial.setting] if trial.setting else []
         flat = [widths.get(i, leaf) for i, leaf in enumerate(leaves(self.problem.init_args))]
         return Recipe(
             trial,
@@ -276,6 +290,8 @@ class Space:
                 parts.append(f"{name}={value}" if type(value) is bool else f"{name}={value:g}")
         parts = parts[:6] + ["..."] * (len(parts) > 6)
         parts += [f"{s.name}={n}" for s, n in values.items() if s.in_constructor]
+        if trial.setting:
+            parts.append(f"{self._init_leaves()[trial.setting[0]][0]}={trial.setting[1]}")
         unusual = [trial.layout] * (trial.layout != "example")
         unusual += [VALUES_SAID[trial.values]] * bool(self.first)
         if trial.only is not None:

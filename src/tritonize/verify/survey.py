@@ -36,6 +36,8 @@ class Survey(OpMode):
         """Whether a float was cast to an integer that cannot hold it: CPU and GPU then differ."""
 
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if op_name(op) == "convolution" and args[0].is_meta:
+            _require_channels(*args)
         result = op(*args, **kwargs)
         name, given, made = op_name(op), operands(args, kwargs), operands(result)
         self.ops.add(name)
@@ -58,6 +60,15 @@ class Survey(OpMode):
         if name in ("_to_copy", "copy") and not made[0].is_meta:
             self.undefined |= _overflows(given[-1], made[0].dtype)
         return result
+
+
+def _require_channels(x: torch.Tensor, weight: torch.Tensor, bias: Any, *settings: Any) -> None:
+    """As a real convolution does. The meta kernel would let these sizes pass for free ones."""
+    transposed, groups = settings[3], settings[5]
+    channels = weight.shape[0], weight.shape[1] * groups
+    taken, given = channels if transposed else channels[::-1]
+    if x.shape[1] != taken or channels[0] % groups or (bias is not None and len(bias) != given):
+        raise RuntimeError("The channels of the convolution do not match.")
 
 
 def _stored(tensor: torch.Tensor) -> int:

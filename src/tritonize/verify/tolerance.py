@@ -34,6 +34,8 @@ class Evidence:
         self.moved: torch.Tensor | None = None
         self.on_gpu: torch.Tensor | None = None
         """The reference's error on the GPU, where `native` is from the CPU."""
+        self.in_tf32: torch.Tensor | None = None
+        """The reference's result, flattened, with operands rounded to TF32 where they may be."""
 
     def add_error(self, error: torch.Tensor) -> None:
         error = error.contiguous().square_()
@@ -147,6 +149,8 @@ def _bounds(
         own = torch.maximum(own, (evidence.squares.reshape(-1)[part] / evidence.draws).sqrt_())
     if evidence.on_gpu is not None:
         own = torch.maximum(own, evidence.on_gpu.reshape(-1)[part] / 2)
+    if evidence.in_tf32 is not None:
+        own = torch.maximum(own, distance(evidence.in_tf32[part], exact))
     conditioning = evidence.conditioning(part, exact.double())
     if not native.is_floating_point():
         bound = 8 * own + conditioning

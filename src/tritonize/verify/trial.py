@@ -73,6 +73,8 @@ class Trial:
     other_scalars: bool = False
     scalar: tuple[int, int] | None = None
     """With `other_scalars`: one int or bool argument's place and value, instead of the floats."""
+    setting: tuple[int, int] | None = None
+    """With `other_scalars`: the same for an argument of the constructor."""
     order: Literal["forward", "reversed", "concurrent"] = "forward"
     config: int | None = 0
     """The autotune configuration; None lets the autotuner run, as on a user's first call."""

@@ -27,6 +27,10 @@ class TrivialAnswers:
     def survivor(self) -> str | None:
         return next(iter(self._left), None) if self._trials > 1 else None
 
+    @property
+    def all_failed(self) -> bool:
+        return not self._left
+
     def try_on(self, oracle: Oracle, passes: Callable[[Values], bool]) -> None:
         if self._first is None:
             self._first = oracle.native.values
