@@ -255,7 +255,9 @@ def main() -> int:
     parser.add_argument("--port", action="store_true", help="Compile for other GPUs too.")
     parser.add_argument("--summary", action="store_true", help="Run nothing: print what is stored.")
     parser.add_argument("--brief", action="store_true", help="Leave out the line for each problem.")
-    parser.add_argument("--their-test", type=int, metavar="N", help="Test N stored files their way.")
+    parser.add_argument(
+        "--their-test", type=int, metavar="N", help="Test N stored files their way."
+    )
     options = parser.parse_args()
     if not (options.checkout or options.summary) or (options.their_test and not options.checkout):
         parser.error("name the KernelBench checkout")

@@ -83,7 +83,7 @@ def test_a_result_beside_the_references_own_needs_no_float64(tmp_path, monkeypat
 
 
 def test_rows_that_depend_on_each_other_are_compared_whole(tmp_path, monkeypatch):
-    judge, real = at_real_size(tmp_path, monkeypatch, "nn.BatchNorm1d(channels, momentum=0)")
+    judge, real = at_real_size(tmp_path, monkeypatch, "nn.Softmax(0)")
     assert judge._row_arguments == ()
     judge, real = at_real_size(tmp_path, monkeypatch, "lambda x: x - x.mean(0)")
     assert judge._row_arguments == ()
@@ -106,6 +106,8 @@ def test_a_lack_of_memory_is_said_and_is_no_failure(tmp_path, monkeypatch, text)
     assert not memory.ran_out(RuntimeError("CUDA error: an illegal memory access"))
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
 def test_a_convolution_keeps_its_geometry_and_varies_the_rest(tmp_path):
     judge = judge_of(tmp_path, MODULE.format(layer=CONVOLUTION))
     assert judge.plan().names == ("x.shape[0]", "x.shape[1]", "x.shape[2]")

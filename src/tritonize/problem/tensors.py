@@ -36,7 +36,10 @@ def map_tensors(value: T, change: Callable[[torch.Tensor], torch.Tensor]) -> T:
             done[id(item)] = item._make(map(visit, item))
         return done.get(id(item), item)
 
-    return visit(value)
+    try:
+        return visit(value)
+    finally:
+        del visit  # It refers to itself, and would keep every tensor until cycles are collected.
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:

@@ -233,7 +233,7 @@ class Judge:
         return tensors_in(self.problem.reference("meta"))
 
     def _float64_bytes(self, oracle: Oracle) -> int:
-        """Roughly: a few copies of the inputs and of the largest value between, and the evidence."""
+        """Roughly: copies of the inputs and of the largest value between, and the evidence."""
         given = [x.numel() for x in (*tensors_in(self.problem.example), *self._state)]
         between = oracle.recipe.elements * (oracle.recipe.elements > max(given, default=0))
         results = sum(x.numel() for x in oracle.native.values.values())

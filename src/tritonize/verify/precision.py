@@ -46,10 +46,13 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _each(args: tuple, kwargs: dict[str, Any], change: Callable[[Any], Any]) -> tuple[tuple, dict]:
-    def visit(item: Any) -> Any:
-        return type(item)(map(visit, item)) if type(item) in (list, tuple) else change(item)
+    return _changed(args, change), {key: _changed(item, change) for key, item in kwargs.items()}
 
-    return visit(args), {key: visit(item) for key, item in kwargs.items()}
+
+def _changed(item: Any, change: Callable[[Any], Any]) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)(_changed(part, change) for part in item)
+    return change(item)
 
 
 def _with_real_ends(spectrum: torch.Tensor, dim: int, n: int) -> torch.Tensor:

@@ -42,7 +42,10 @@ def rebuilt(value: Any, new_leaves: Iterable[Any]) -> Any:
             return record
         return next(supply)
 
-    return visit(value)
+    try:
+        return visit(value)
+    finally:
+        del visit  # It refers to itself, and would keep every leaf until cycles are collected.
 
 
 def _is_record(value: Any) -> bool:
