@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tritonize.measure import SUITE_PID, quiet
 from tritonize.problem.spec import ProblemSpec
 from tritonize.records.measurement import Machine
 from tritonize.suite.admission import UNKNOWN, Need, needs_of
@@ -21,6 +22,9 @@ from tritonize.suite.local import run_locally
 from tritonize.suite.pauses import can_pause
 from tritonize.suite.sources import Sources, gathered
 from tritonize.suite.task import Result, Task
+from tritonize.worker import Worker, WorkerError
+from tritonize.worker.limits import family_of, parents_now
+from tritonize.worker.nursery import nursery
 from tritonize.worker.turns import SPARE_BYTES
 
 GIB = 2**30
@@ -81,6 +85,16 @@ def test_a_problem_that_cannot_be_sized_is_still_admitted(tmp_path):
     assert needs["dies"] == UNKNOWN and needs["chain"].gpu > 16 * GIB
 
 
+def test_a_turn_waits_for_the_kernels_that_others_had_queued(monkeypatch):
+    waits, now = iter([2e-3, 1e-5, 2e-3, *[1e-5] * 6]), [0.0]
+    clock = SimpleNamespace(perf_counter=lambda: now[0], sleep=lambda seconds: None)
+    monkeypatch.setattr(quiet, "time", clock)
+    monkeypatch.setattr(quiet, "hold_stream", lambda us: now.insert(0, now[0] + next(waits)))
+    monkeypatch.setenv(SUITE_PID, "1")
+    quiet.until_quiet()
+    assert next(waits, None) is None
+
+
 HOOKED = """
 import os, subprocess, time
 from pathlib import Path
@@ -126,6 +140,25 @@ def two_tasks(folder, seconds=0):
         return Result(task, [])
 
     return list(run_locally(tasks(2), [Lane(MACHINE, {}, 2)], perform, QUIET, 60, math.inf, True))
+
+
+@linux
+@pytest.mark.slow
+def test_forked_workers_behave_as_others_do(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    with nursery(["decimal", "no_such_module"], {}) as ready, Worker({"MARK": "1"}) as worker:
+        pid = worker.call("os:getpid")
+        assert ready and worker.call("os:getppid") != os.getpid()
+        assert pid in family_of(os.getpid(), parents_now(guards=False))
+        assert worker.call("os:getenv", "MARK") == "1"
+        with pytest.raises(WorkerError, match="exited with status 3"):
+            worker.call("os:_exit", 3)
+        with pytest.raises(WorkerError, match="signal 6"):
+            worker.call("os:abort")
+        with pytest.raises(WorkerError, match="no answer within"):
+            worker.call("time:sleep", 60, timeout=0.1)
+        pid = worker.call("os:getpid")
+    assert not Path(f"/proc/{pid}").exists()
 
 
 @linux

@@ -19,6 +19,7 @@ from tritonize.measure.ceilings import ceilings, copy_bandwidth
 from tritonize.measure.describe import case_of, machine
 from tritonize.measure.estimate import estimate
 from tritonize.measure.options import BenchOptions
+from tritonize.measure.quiet import until_quiet
 from tritonize.measure.roofline import least_possible_us, roofline
 from tritonize.measure.stage import Entry, Gap, Stage
 from tritonize.measure.tampering import Seal
@@ -100,6 +101,8 @@ class Contest:
     def calibrate(self) -> str | None:
         """Find the roofline, with the device otherwise idle. Returns the GPU's UUID."""
         stage, on_gpu = self.stage, self.options.device == "cuda"
+        if on_gpu:
+            until_quiet()
         limits = ceilings(stage.device)
         if on_gpu:  # Bandwidth drifts, and is quick to measure beside the contenders.
             memory = MemoryLevel(name="memory", bytes=None, gb_per_s=copy_bandwidth())

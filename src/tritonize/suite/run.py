@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritonize.errors import InputError
+from tritonize.measure import WORKER_ENV
 from tritonize.records import store
 from tritonize.records.measurement import Machine
 from tritonize.report.saving import require_replaceable, same_file, save
@@ -25,8 +26,24 @@ from tritonize.suite.pauses import can_pause
 from tritonize.suite.perform import perform
 from tritonize.suite.progress import Progress
 from tritonize.suite.task import Result, Task
+from tritonize.worker.nursery import nursery
 
 Runner = Callable[[Sequence[Task]], Generator[Result, None, None]]
+
+_SAFE_PREPARATIONS = ("sympy", "tritonize.compat.cache_keys:hash_triton")
+_PREPARATIONS = (
+    *_SAFE_PREPARATIONS,
+    "torch._dynamo",
+    "torch._inductor.compile_fx",
+    "tritonize.compat.cache_keys:hash_torch",
+    "tritonize.measure.contest",
+    "tritonize.search.track",
+    "tritonize.search.workbench",
+    "tritonize.suite.footprint",
+    "tritonize.verify.judge",
+    "tritonize.verify.runner",
+)
+"""What the workers of every problem would otherwise do at their start."""
 
 
 @dataclass(frozen=True)
@@ -112,13 +129,20 @@ def _pool(
     """The machines that may run a task, how many run at once, and the function that runs them."""
     if plan.ray is None:
         lanes, patient = local_lanes(device, plan.jobs), giving_up(perform)
-        yield (
-            [lane.machine for lane in lanes],
-            sum(lane.jobs for lane in lanes),
-            lambda tasks: run_locally(
-                tasks, lanes, patient, progress, plan.timeout, deadline, _may_pause(tasks)
-            ),
-        )
+
+        def run(tasks: Sequence[Task]) -> Generator[Result, None, None]:
+            ours = _may_pause(tasks)
+            many = ours and len(tasks) > 1 and lanes[0].bytes and time.monotonic() < deadline
+            with contextlib.ExitStack() as stack:
+                # If one of them starts CUDA, forks could not use it.
+                tries = (nursery(some, WORKER_ENV) for some in (_PREPARATIONS, _SAFE_PREPARATIONS))
+                if many and not any(map(stack.enter_context, tries)):
+                    progress.note("Workers cannot be forked here, so each imports PyTorch itself.")
+                yield from run_locally(
+                    tasks, lanes, patient, progress, plan.timeout, deadline, ours
+                )
+
+        yield [lane.machine for lane in lanes], sum(lane.jobs for lane in lanes), run
         return
     from tritonize.suite.cluster import connected, run_on_cluster  # It imports Ray.
 

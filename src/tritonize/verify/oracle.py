@@ -117,7 +117,10 @@ class Oracle:
         values = self._attempt(lambda: Oracle(self.problem, self.recipe, "cuda").native.values)
         for name, value in (values or {}).items():
             error = distance(value.cpu(), evidence[name].exact)
-            evidence[name].on_gpu = error.nan_to_num_(0, 0).contiguous()
+            # cuDNN may pad with zero weights, which spread an input's NaN or infinity further.
+            spread = value.cpu().isnan() & (error > 0) & ("convolution" in self.survey.ops)
+            error = error.nan_to_num_(0, 0).masked_fill_(spread, math.inf)
+            evidence[name].on_gpu = error.contiguous()
         return bool(values)
 
     def forget(self) -> None:

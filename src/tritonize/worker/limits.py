@@ -54,16 +54,21 @@ def machine_memory() -> int:
 
 
 def parents_now(guards: bool = True) -> dict[int, int]:
-    """Each process's parent. A guard is the shell that leads a worker's process group."""
-    parents = {}
+    """Each process's parent. A guard is the shell that leads a worker's process group, and the
+    worker counts as its sibling even if the nursery forked it."""
+    parents, groups, leaders = {}, {}, set()
     with contextlib.suppress(FileNotFoundError):
         for name in filter(str.isdecimal, os.listdir("/proc")):
             with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as stat:
                 command, _, rest = stat.read().rpartition(b")")
                 _, parent, group, *_ = rest.split(maxsplit=3)
-                if guards or not (command.endswith(b"(sh") and int(group) == int(name)):
-                    parents[int(name)] = int(parent)
-    return parents
+                parents[int(name)], groups[int(name)] = int(parent), int(group)
+                if command.endswith(b"(sh") and int(group) == int(name):
+                    leaders.add(int(name))
+    for pid, group_id in groups.items():
+        if group_id in leaders and groups.get(parents[pid]) != group_id:
+            parents[pid] = parents[group_id]
+    return {pid: parent for pid, parent in parents.items() if guards or pid not in leaders}
 
 
 def family_of(pid: int, parents: Mapping[int, int] | None = None) -> set[int]:

@@ -16,6 +16,7 @@ from tritonize.worker.bytecode import bytecode_environment
 from tritonize.worker.channel import Message, receive, send
 from tritonize.worker.errors import WorkerError
 from tritonize.worker.limits import Limits, family_of, resident_bytes, without_secrets
+from tritonize.worker.nursery import forked
 from tritonize.worker.turns import Patience
 
 TAIL_BYTES = 8192
@@ -52,12 +53,14 @@ class Child:
         with theirs:
             arguments = [str(theirs.fileno()), *map(str, sys.path)]
             command = [sys.executable, "-u", "-c", _BOOTSTRAP, *arguments]
-            self._process = subprocess.Popen(
+            env = {**inherited, "PYTHONIOENCODING": "utf-8:backslashreplace", **env}
+            fork = None if cell else forked(env, theirs.fileno(), self._guard.pid)
+            self._process = fork or subprocess.Popen(
                 cell.around(command) if cell else command,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env={**inherited, "PYTHONIOENCODING": "utf-8:backslashreplace", **env},
+                env=env,
                 pass_fds=[theirs.fileno(), *(cell.descriptors if cell else ())],
                 process_group=self._guard.pid,
             )
@@ -161,6 +164,7 @@ class Child:
     def _death(self) -> WorkerError:
         status, output = self._process.returncode, self.output
         who = "the worker" if self._ready else "the worker, while starting,"
+        assert status is not None
         if self._cell and status - 128 in signal.valid_signals():
             status = 128 - status  # Bubblewrap reports a signal as a shell does.
         if status < 0:
