@@ -1,6 +1,7 @@
 """Find, copy and move the tensors inside arguments and modules."""
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,30 +17,28 @@ def map_tensors(value: T, change: Callable[[torch.Tensor], torch.Tensor]) -> T:
 
     All other objects are shared, so this works where `deepcopy` does not.
     """
-    done: dict[int, Any] = {}
+    return _mapped(value, change, {})
 
-    def visit(item: Any) -> Any:
-        if id(item) in done:
-            return done[id(item)]
-        if isinstance(item, torch.Tensor):
-            done[id(item)] = change(item)
-        elif isinstance(item, torch.nn.Module):
-            twin = done[id(item)] = object.__new__(type(item))
-            vars(twin).update({name: visit(part) for name, part in vars(item).items()})
-        elif isinstance(item, dict):
-            mapping = done[id(item)] = copy.copy(item)
-            for key, part in item.items():
-                mapping[key] = visit(part)
-        elif type(item) in (list, tuple, set):
-            done[id(item)] = type(item)(map(visit, item))
-        elif isinstance(item, tuple) and hasattr(item, "_make"):
-            done[id(item)] = item._make(map(visit, item))
-        return done.get(id(item), item)
 
-    try:
-        return visit(value)
-    finally:
-        del visit  # It refers to itself, and would keep every tensor until cycles are collected.
+def _mapped(item: Any, change: Callable[[torch.Tensor], torch.Tensor], done: dict[int, Any]) -> Any:
+    """Not a closure: one that calls itself would keep every tensor until cycles are collected."""
+    if id(item) in done:
+        return done[id(item)]
+    visit = functools.partial(_mapped, change=change, done=done)
+    if isinstance(item, torch.Tensor):
+        done[id(item)] = change(item)
+    elif isinstance(item, torch.nn.Module):
+        twin = done[id(item)] = object.__new__(type(item))
+        vars(twin).update({name: visit(part) for name, part in vars(item).items()})
+    elif isinstance(item, dict):
+        mapping = done[id(item)] = copy.copy(item)
+        for key, part in item.items():
+            mapping[key] = visit(part)
+    elif type(item) in (list, tuple, set):
+        done[id(item)] = type(item)(map(visit, item))
+    elif isinstance(item, tuple) and hasattr(item, "_make"):
+        done[id(item)] = item._make(map(visit, item))
+    return done.get(id(item), item)
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:

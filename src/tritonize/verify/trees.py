@@ -26,26 +26,22 @@ def leaves(value: Any) -> list[Any]:
 
 def rebuilt(value: Any, new_leaves: Iterable[Any]) -> Any:
     """The nesting of `value` around other leaves."""
-    supply = iter(new_leaves)
+    return _filled(value, iter(new_leaves))
 
-    def visit(item: Any) -> Any:
-        if isinstance(item, dict):
-            mapping = copy.copy(item)
-            mapping.update({key: visit(part) for key, part in item.items()})
-            return mapping
-        if isinstance(item, list | tuple):
-            return getattr(item, "_make", type(item))([visit(part) for part in item])
-        if _is_record(item):
-            record = copy.copy(item)
-            for part in dataclasses.fields(item):
-                object.__setattr__(record, part.name, visit(getattr(item, part.name)))
-            return record
-        return next(supply)
 
-    try:
-        return visit(value)
-    finally:
-        del visit  # It refers to itself, and would keep every leaf until cycles are collected.
+def _filled(item: Any, supply: Iterator[Any]) -> Any:
+    if isinstance(item, dict):
+        mapping = copy.copy(item)
+        mapping.update({key: _filled(part, supply) for key, part in item.items()})
+        return mapping
+    if isinstance(item, list | tuple):
+        return getattr(item, "_make", type(item))([_filled(part, supply) for part in item])
+    if _is_record(item):
+        record = copy.copy(item)
+        for part in dataclasses.fields(item):
+            object.__setattr__(record, part.name, _filled(getattr(item, part.name), supply))
+        return record
+    return next(supply)
 
 
 def _is_record(value: Any) -> bool:
