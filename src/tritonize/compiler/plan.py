@@ -43,6 +43,8 @@ class Tiling:
     is_convolution: bool = False
     reduces: str | None = None
     """After the product: "whole rows", or a tile's part along its "rows" or its "cols"."""
+    part: int = 0
+    """The length of such a part."""
 
     @property
     def axes(self) -> tuple[Axis, ...]:

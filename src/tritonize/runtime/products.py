@@ -13,10 +13,6 @@ import triton.language as tl
 
 from tritonize.runtime.plans import Config, covering
 
-WIDEST_TILE = 128
-PARTIAL_ROWS = 128
-PARTIAL_COLS = 64
-
 
 @triton.jit
 def to_tf32(x):

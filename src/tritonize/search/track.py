@@ -16,6 +16,7 @@ import torch
 from tritonize.launches.compile import precompile
 from tritonize.launches.record import Launch, record_launches
 from tritonize.measure import timer
+from tritonize.measure.quiet import until_quiet
 from tritonize.problem.devices import running
 from tritonize.problem.files import import_file
 from tritonize.problem.live import adopt
@@ -124,6 +125,7 @@ class Track:
         file = self._files[k]
         if not file.configs:
             return []
+        until_quiet()
         try:
             with self._running():
                 tuned = _fastest(file)
@@ -136,6 +138,7 @@ class Track:
 
     def times(self, ks: Sequence[int], rough: bool) -> dict[int, float]:
         """Microseconds for each file's whole call. No result outlives its call."""
+        until_quiet()
         with self._running():
             return _times({k: self._files[k].call for k in ks}, rough)
 
@@ -183,6 +186,7 @@ def _working(site: tuning.Site, configs: list[tuning.Config]) -> list[tuning.Con
     for config in configs[1:]:
         with contextlib.suppress(Exception):  # too much shared memory, say
             site.run(config)
+            timer.synchronize()  # Once a suite stops this task, its queue would disturb another.
             working.append(config)
     return working
 

@@ -14,7 +14,7 @@ import torch
 
 from tritonize.launches.compile import precompile
 from tritonize.launches.record import Launch, record_launches
-from tritonize.measure.timer import device_times
+from tritonize.measure.timer import Call, clock, device_times
 from tritonize.records.optimization import TunedKernel
 from tritonize.runtime.launcher import size_class
 from tritonize.runtime.plans import covering
@@ -22,6 +22,8 @@ from tritonize.runtime.plans import covering
 Config = dict[str, int]
 
 _SECONDS_A_KERNEL = 0.25
+# One call tells enough of a kernel this long to drop what is not near the best.
+_LONG_US, _NEAR = 500.0, 1.08
 # A smaller gain may be noise, and the default is known to suit the whole size class.
 _LEAST_GAIN = 0.005
 # Their kernels add to what an earlier one wrote, so they run once and are not timed.
@@ -282,8 +284,13 @@ def median_times(trial: Trial) -> dict[int, float]:
                 raise
         else:
             thunks[k] = functools.partial(site.run, config)
+    once = {k: clock(Call(thunk))[1] for k, thunk in thunks.items()}
+    if (best := min(once.values())) > _LONG_US:
+        thunks = {k: thunk for k, thunk in thunks.items() if once[k] < _NEAR * best}
+        if len(thunks) == 1:
+            return once
     times = device_times(thunks, _SECONDS_A_KERNEL)
-    return {k: statistics.median(samples) for k, samples in times.items()}
+    return once | {k: statistics.median(samples) for k, samples in times.items()}
 
 
 def fastest(trial: Trial) -> TunedKernel:

@@ -14,15 +14,9 @@ from tritonize.compiler.emit.text import comment, indented, tidy
 from tritonize.compiler.expr import TRUE, Expr, walk
 from tritonize.compiler.plan import Kernel
 from tritonize.graph.sizes import Axis, Size, axes_in, product
-from tritonize.runtime.products import PARTIAL_COLS, PARTIAL_ROWS
 
 _OWN_NAMES = "slices depth phase k in_depth tile_row tile_col COLS DEPTH"
 _MOST_UNROLLED = 32
-_SIDES = {
-    "rows": f'"ROWS", {PARTIAL_ROWS}',
-    "cols": f'"COLS", {PARTIAL_COLS}',
-    "whole rows": '"COLS"',
-}
 _SUMMARIES = {
     "half": "One program a tile, on tensor cores.",
     "tf32": "One program a tile, in TF32 as the reference allows.",
@@ -75,7 +69,8 @@ class _Product:
         self._epilogue()
         kinds = {"stencil": "plan_stencil", "tf32x3": "plan_triple_dot"}
         plan, link = kinds.get(self.kind, "plan_dot"), self.context.link
-        if side := _SIDES.get(self.tiling.reduces or ""):
+        if reduces := self.tiling.reduces:
+            side = f"{reduces.upper()!r}, {self.tiling.part}" if self.tiling.part else "'COLS'"
             plan = f"{link('with_side')}({link(plan)}, {side})"
         suffix = "convolution" if self.tiling.is_convolution else "matmul"
         settings = ["ROWS", "COLS", *["DEPTH"] * (self.kind != "stencil"), "ALIGN"]

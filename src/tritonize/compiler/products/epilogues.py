@@ -12,7 +12,11 @@ from tritonize.compiler.products.factors import named
 from tritonize.compiler.splitting import can_split, partial_results
 from tritonize.graph.nodes import Graph
 from tritonize.graph.sizes import Axis, Div, Size, axes_in, new_axis, product, same
-from tritonize.runtime.products import PARTIAL_COLS, PARTIAL_ROWS, WIDEST_TILE
+
+_WIDEST_TILE = 128
+# A partial result covers one tile, so that side cannot be tuned. By whether it is a stencil's:
+_PART_OF_ROWS = {False: 128, True: 512}
+_PART_OF_COLS = 64
 
 
 def fused(host: Kernel, guest: Kernel, graph: Graph) -> list[Kernel]:
@@ -31,12 +35,12 @@ def fused(host: Kernel, guest: Kernel, graph: Graph) -> list[Kernel]:
         return _in_parts(host, guest, places, across, graph) if is_free and can_split(guest) else []
     if not guest.inner:
         moved = _moved(host, guest, places, ())
-    elif across == set(tiling.cols) and graph.example(width) <= WIDEST_TILE:
+    elif across == set(tiling.cols) and graph.example(width) <= _WIDEST_TILE:
         moved = _moved(host, guest, places, tiling.cols)
         if not moved or not (is_free or tiling.reduces == "whole rows"):
             return []
         if not width.is_Integer:
-            graph.assume(width <= WIDEST_TILE)
+            graph.assume(width <= _WIDEST_TILE)
         tiling = dataclasses.replace(tiling, reduces="whole rows")
     elif is_free and can_split(guest):
         return _in_parts(host, guest, places, across, graph)
@@ -104,9 +108,13 @@ def _in_parts(
     tiling = host.tiling
     assert tiling is not None
     if across >= set(tiling.rows):
-        side, along, length = "rows", tiling.rows, PARTIAL_ROWS
+        side, along, length = (
+            "rows",
+            tiling.rows,
+            _PART_OF_ROWS[host.find("dot")[0].detail[0] == "stencil"],
+        )
     elif tiling.cols and across >= set(tiling.cols):
-        side, along, length = "cols", tiling.cols, PARTIAL_COLS
+        side, along, length = "cols", tiling.cols, _PART_OF_COLS
     else:
         return []
     pieces = tuple(axis for axis, place in places.items() if _is_piece(place))
@@ -131,7 +139,7 @@ def _in_parts(
     stores, combined = partial_results(guest, graph, index, (*rest, part))
     moved = _moved(host, dataclasses.replace(guest, stores=stores), places, along)
     assert moved is not None
-    tiling = dataclasses.replace(tiling, reduces=side)
+    tiling = dataclasses.replace(tiling, reduces=side, part=length)
     return [
         _joined(host, moved, moved.stores, tiling=tiling, split=part),
         guest.rewritten({}, combined, inner=(*rest, part)),
