@@ -273,8 +273,11 @@ def launch_sites(
     return sites
 
 
-def median_times(trial: Trial) -> dict[int, float]:
-    """Microseconds, by position, for the configurations that run. The first must."""
+def median_times(trial: Trial, hasty: bool = False) -> dict[int, float]:
+    """Microseconds, by position, for the configurations that run. The first must.
+
+    If `hasty`, a long kernel's clearly slower configurations are timed by a single call.
+    """
     (site, configs), thunks = trial, {}
     for k, config in enumerate(configs):
         try:
@@ -284,8 +287,8 @@ def median_times(trial: Trial) -> dict[int, float]:
                 raise
         else:
             thunks[k] = functools.partial(site.run, config)
-    once = {k: clock(Call(thunk))[1] for k, thunk in thunks.items()}
-    if (best := min(once.values())) > _LONG_US:
+    once = {k: clock(Call(thunk))[1] for k, thunk in thunks.items() if hasty}
+    if (best := min(once.values(), default=0)) > _LONG_US:
         thunks = {k: thunk for k, thunk in thunks.items() if once[k] < _NEAR * best}
         if len(thunks) == 1:
             return once
@@ -294,7 +297,7 @@ def median_times(trial: Trial) -> dict[int, float]:
 
 
 def fastest(trial: Trial) -> TunedKernel:
-    (site, configs), medians = trial, median_times(trial)
+    (site, configs), medians = trial, median_times(trial, hasty=True)
     best = min(medians, key=lambda k: medians[k] * (1 + _LEAST_GAIN * bool(k)))
     _, config = site.planned(configs[best])
     return TunedKernel(
