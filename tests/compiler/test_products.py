@@ -79,6 +79,18 @@ def test_matmuls_keep_float32(program, example, other):
     assert_close(result.call, program, tensors(*other), SINGLE)
 
 
+@pytest.mark.parametrize("dtype, bound", [(torch.float32, SINGLE), slow(torch.bfloat16, HALF)])
+def test_a_long_sum_with_a_small_result_is_shared(dtype, bound):
+    def program(x, weight, bias):
+        return F.linear(x, weight, bias).relu()
+
+    result = own(program, *tensors((3, 1600), (5, 1600), (5,), dtype=dtype))
+    assert "parts = " in result.source
+    for length in (0, 7, 333):
+        args = tensors((4, length), (2, length), (2,), dtype=dtype)
+        assert_close(result.call, program, args, bound, [lambda x: x, transposed])
+
+
 def test_infinities_and_nan_reach_only_their_own_rows_and_columns():
     a, b = tensors((9, 5), (5, 7))
     a[0, 1], a[2, 2], a[4], b[3, 4], b[0, 6] = math.inf, math.nan, 1, -math.inf, 3.4028e38

@@ -34,6 +34,8 @@ class Tiling:
     cols: tuple[Axis, ...]
     depth: Size
     """The terms in each sum."""
+    vector: int = 1
+    """A packed factor's rows are multiples of this long."""
     phases: tuple[Axis, ...] = ()
     """As `batch`, but their results interleave in memory."""
     scalars: Mapping[Axis, Size] = field(default_factory=dict)

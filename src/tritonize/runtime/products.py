@@ -26,8 +26,8 @@ def dot_tf32x3(a, b_high, b_low):
     """As `input_precision="tf32x3"`: float32 from three TF32 products. But b is split already."""
     a_high = to_tf32(a)
     small = tl.dot(a_high, b_low, tl.dot(a - a_high, b_high))
-    # An infinity's low part is NaN, and must not spoil the infinity of the large product.
-    return tl.dot(a_high, b_high, tl.where(small == small, small, 0.0))
+    # An infinity's low part is NaN. The maximum makes that finite, so the infinity survives it.
+    return tl.dot(a_high, b_high, tl.maximum(small, -3e38))
 
 
 def product_tiles(slices: int, rows: int, cols: int, config: Config) -> tuple[int, Config]:
@@ -49,7 +49,7 @@ def plan_dot(
 def plan_triple_dot(
     width: int, slices: int, depth: int, rows: int, cols: int, **tuned: int
 ) -> tuple[int, Config]:
-    config = {"ROWS": 64 if rows <= 64 else 128, "COLS": 16 if cols <= 16 else 64, "num_warps": 4}
+    config = {"ROWS": 64, "COLS": 16 if cols <= 16 else 64, "num_warps": 4}
     config |= {"DEPTH": 32, "num_stages": 2 if torch.version.hip else 3}
     return product_tiles(slices, rows, cols, config | tuned)
 

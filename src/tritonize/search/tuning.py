@@ -99,7 +99,7 @@ def _dots(*shapes: tuple[int, int, int, int, int]) -> Callable[..., Iterable[Con
 
     def configs(slices: int, depth: int, rows: int, cols: int) -> Iterable[Config]:
         for down, across, deep, warps, stages in shapes:
-            if down < 2 * rows or down == 64:
+            if (down < 2 * rows or down == 64) and (across <= 128 or cols > 128):
                 tile = {"ROWS": down, "COLS": max(covering(cols, across), 16), "DEPTH": deep}
                 yield tile | {"num_warps": warps, "num_stages": stages}
 
@@ -151,9 +151,9 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
     "plan_scan_long_columns": _scanned_columns,
     "plan_dot": _dots(
         *[(128, 128, 32, 4, 3), (128, 128, 16, 4, 4), (256, 128, 32, 8, 3), (64, 128, 32, 4, 3)],
-        *[(128, 64, 32, 4, 3), (128, 256, 32, 8, 3), (128, 256, 64, 8, 3)],
+        *[(128, 64, 32, 4, 3), (128, 64, 32, 8, 3), (128, 256, 32, 8, 3), (128, 256, 64, 8, 3)],
     ),
-    "plan_triple_dot": _dots((128, 128, 32, 8, 3), (128, 128, 32, 8, 4), (64, 64, 32, 4, 3)),
+    "plan_triple_dot": _dots((128, 128, 32, 8, 3), (128, 64, 32, 4, 3), (64, 64, 32, 4, 2)),
     "plan_stencil": _stencils,
     "plan_fft_rows": _transforms,
     "plan_fft_pass": _passes,

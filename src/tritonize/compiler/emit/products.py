@@ -65,7 +65,7 @@ class _Product:
             self._dot_loop()
         # Triton compiles again for each pattern of sizes that are 1 or multiples of 16.
         idle = ["slices", *(parameters.ints.values() if self._is_packed else ())]
-        idle += ["depth", "rows"] * self._is_packed
+        idle += ["depth"] * (self.tiling.vector > 1) + ["rows"] * self._is_packed
         self._epilogue()
         kinds = {"stencil": "plan_stencil", "tf32x3": "plan_triple_dot"}
         plan, link = kinds.get(self.kind, "plan_dot"), self.context.link
@@ -78,7 +78,7 @@ class _Product:
 
     @property
     def _is_packed(self) -> bool:
-        return self.tiling.is_convolution and not any(x.detail[0].strided for x in self.loads)
+        return self.tiling.is_convolution and self.tiling.vector > 1
 
     def _find_tile(self) -> None:
         """Programs that run together share what they read, and fill each other's cache lines."""
@@ -143,10 +143,9 @@ class _Product:
 
     def _dot_loop(self) -> None:
         printer, parameters, depth = self.printer, self.skeleton.parameters, "depth"
-        if self._is_packed:  # Its channels come in whole vectors, which Triton must see.
-            parameters.vector = 16 // self.loads[0].dtype.itemsize
+        parameters.vector = self.tiling.vector  # Triton must see it, to make the loads wide.
         starts = [self._start(load) for load in self.loads]
-        if self.tiling.phases or self._is_packed:
+        if self.tiling.phases or self.tiling.vector > 1:
             depth = printer.name((self.dot, "length"), "terms")
             self.body.add(f"{depth} = {printer.index(self.tiling.depth, self.body)}")
         (group,) = self.skeleton.frame.touched(self.summed)

@@ -126,7 +126,12 @@ class _Convolution:
         return new_axis(self.result.shape[0]), new_axis(self.groups), new_axis(self.made), lines
 
     def _finished(
-        self, read: Reader, total: Expr, axes: tuple[Size, Size, Size, list[_Line]], channels: Size
+        self,
+        read: Reader,
+        total: Expr,
+        axes: tuple[Size, Size, Size, list[_Line]],
+        channels: Size,
+        vector: int = 1,
     ) -> factors.Element:
         image, group, made, lines = axes
         read.labels[total] = Label(None, self.result.origin)
@@ -146,6 +151,7 @@ class _Convolution:
             rows,
             factors.moving([made]),
             channels * product(line.count for line in lines),
+            vector,
             phases=factors.moving([line.phase for line in lines]),
             scalars={axis: size for line in lines for axis, size in line.scalars.items()},
             bounds=every(bounds),
@@ -231,7 +237,13 @@ class _Convolution:
                 (x,) = factors.loads(read, [padded], (image, group, *places, taken))
             taps = self._in_step_order(tuple(line.tap for line in lines))
             weight = factors.loads(read, weights, (group, made, *taps, taken))
-            return self._finished(read, dot(precision, [x, *weight], summed), axes, channels)
+            return self._finished(
+                read,
+                dot(precision, [x, *weight], summed),
+                axes,
+                channels,
+                1 if is_direct else vector,
+            )
 
         return factors.product_for(self.node, element)
 

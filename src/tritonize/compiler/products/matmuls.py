@@ -1,19 +1,22 @@
 """Matmul, linear and einsum, each read as a sum over the subscripts that two factors share."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
+import torch
 
 from tritonize.compiler.arrays import Array, Index, Label, Reader
-from tritonize.compiler.expr import Expr, apply, const, dot, reduce, working
+from tritonize.compiler.expr import Expr, apply, const, dot, position, reduce, where, working
 from tritonize.compiler.library.contractions import subscripts
 from tritonize.compiler.plan import Tiling
 from tritonize.compiler.products import factors
 from tritonize.graph.nodes import Graph, Node, Value
-from tritonize.graph.sizes import Size, new_axis, product, same
+from tritonize.graph.sizes import Div, Size, new_axis, product, same
 
+_PROCESSORS, _LEAST_CHUNK, _DEPTH = 132, 512, 32
 _FACTORS = {
     **{"matmul": ("self", "other"), "linear": ("input", "weight"), "dot": ("self", "tensor")},
     **{"mm": ("self", "mat2"), "bmm": ("self", "mat2"), "mv": ("self", "vec")},
@@ -91,20 +94,33 @@ def lower_matmul(node: Node, arrays: Mapping[Value, Array], graph: Graph) -> Arr
     assert found is not None
     free = (product(x.sizes[k] for k in found.own(x)) for x in (found.left, found.right))
     if found.summed and min(map(graph.example, free)) > 1:
-        return _on_tensor_cores(node, found, arrays, graph)
+        return _Matmul(node, found, arrays, graph).array()
 
     # A matrix times a vector is bound by memory, and so a reduction like any other.
-    def body(read: Reader, index: Index) -> Expr:
+    def term(read: Reader, index: Index) -> tuple[Expr, Index]:
         summed = {k: new_axis(size) for k, size in found.summed.items()}
         places = dict(zip(found.result.letters, index, strict=True)) | summed
         a, b = (read(arrays[x.value], _at(x.letters, places)) for x in (found.left, found.right))
-        total = reduce("sum", a * b, summed.values())
-        read.labels.setdefault(total, Label(None, x.origin, array))
-        return _finished(total, found, arrays, read, index)
+        return a * b, tuple(summed.values())
 
-    (x,) = node.results
-    array = Array(x.shape, x.dtype, body, x.order, x.name, x.origin, node.name)
-    return array
+    return _summing(node, found, arrays, term)
+
+
+def _summing(
+    node: Node,
+    found: Contraction,
+    arrays: Mapping[Value, Array],
+    term: Callable[[Reader, Index], tuple[Expr, Index]],
+) -> Array:
+    """The result as a reduction. `term` gives what is summed, and over which axes."""
+    x = found.result.value
+    sums = Array(x.shape, torch.float32, lambda r, i: reduce("sum", *term(r, i)), x.order)
+    sums.origin, sums.op = x.origin, "reduce"
+
+    def body(read: Reader, index: Index) -> Expr:
+        return _finished(read(sums, index), found, arrays, read, index)
+
+    return Array(x.shape, x.dtype, body, x.order, x.name, x.origin, node.name)
 
 
 def _at(letters: str | list[str], places: Mapping[str, Size]) -> Index:
@@ -121,42 +137,101 @@ def _finished(
     return total + read.broadcast(arrays[found.addend], index) * const(found.beta, dtype)
 
 
-def _on_tensor_cores(
-    node: Node, found: Contraction, arrays: Mapping[Value, Array], graph: Graph
-) -> Array:
-    precision, large, small = factors.precision_of(node, "matmul"), found.left, found.right
-    elements = [graph.example(product(x.value.shape)) for x in (large, small)]
-    if precision != "half" and elements[0] < elements[1]:
-        large, small = small, large
-    # The smaller factor is the one to copy.
-    order = [k for k in small.sizes if k not in found.summed] + list(found.summed)
+class _Matmul:
+    """On tensor cores. The smaller factor is the one to pack, and so gives the tile's columns."""
 
-    def copied(read: Reader, index: Index) -> Expr:
-        return read(arrays[small.value], _at(small.letters, dict(zip(order, index, strict=True))))
+    def __init__(
+        self, node: Node, found: Contraction, arrays: Mapping[Value, Array], graph: Graph
+    ) -> None:
+        self.node, self.found, self.arrays = node, found, arrays
+        self.precision = factors.precision_of(node, "matmul")
+        self.large, self.small = found.left, found.right
+        left, right = (graph.example(product(x.value.shape)) for x in (found.left, found.right))
+        if self.precision != "half" and left < right:
+            self.large, self.small = found.right, found.left
 
-    name = (small.value.name or "factor") + "_rounded" * (precision == "tf32")
-    shape = [small.sizes[k] for k in order]
-    packs = factors.packed(name, small.value.dtype, shape, copied, precision)
+        # The last summed subscript runs in equal chunks, whose ends may lie past its own.
+        self.letter, self.length = [*found.summed.items()][-1]
+        self.splits, self.chunk, self.vector = self._splits(graph), self.length, 1
+        if self.splits > 1 or self.precision != "half":
+            self.vector = factors.vector_of(found.result.value.dtype)
+            unit = _DEPTH if self.splits > 1 else self.vector
+            count = Div(self.length + unit * self.splits - 1, unit * self.splits)
+            self.chunk = unit * factors.named(
+                graph, "steps" if self.splits > 1 else "vectors", count
+            )
+        self.order = [k for k in self.small.sizes if k not in found.summed] + list(found.summed)
+        self.packs = self._packs()
 
-    def element(read: Reader) -> factors.Element:
-        places = {k: new_axis(size) for k, size in (found.result.sizes | found.summed).items()}
+    def _splits(self, graph: Graph) -> int:
+        """Among how many programs to share each sum, so that a small result fills the GPU."""
+        sizes = {k: graph.example(size) for k, size in self.found.result.sizes.items()}
+        rows, cols = (
+            math.prod(map(sizes.pop, self.found.own(x))) for x in (self.large, self.small)
+        )
+        tiles = math.prod(sizes.values()) * math.ceil(rows / 128) * math.ceil(cols / 128)
+        return max(min(_PROCESSORS // max(tiles, 1), graph.example(self.length) // _LEAST_CHUNK), 1)
+
+    def _exists(self, place: Size) -> Expr:
+        return position(place) < position(self.length)
+
+    def _packs(self) -> list[Array]:
+        small = self.small
+
+        def copied(read: Reader, index: Index) -> Expr:
+            exists, places = self._exists(index[-1]), dict(zip(self.order, index, strict=True))
+            return where(
+                exists, read(self.arrays[small.value], _at(small.letters, places), exists), 0
+            )
+
+        name = (small.value.name or "factor") + "_rounded" * (self.precision == "tf32")
+        shape = [*(small.sizes[k] for k in self.order[:-1]), self.splits * self.chunk]
+        return factors.packed(name, small.value.dtype, shape, copied, self.precision)
+
+    def _total(self, read: Reader) -> tuple[Size, Index, Expr, Tiling]:
+        """One chunk's sum, after the axis of the chunks and the result's index."""
+        found, split = self.found, new_axis(self.splits)
+        sizes = found.result.sizes | found.summed | {self.letter: self.chunk}
+        places = {k: new_axis(size) for k, size in sizes.items()}
         summed = _at(list(found.summed), places)
+        places[self.letter] += split * self.chunk
 
         def stream(factor: Factor) -> Expr:
-            return factors.streamed(read, arrays[factor.value], _at(factor.letters, places), summed)
+            index, exists = _at(factor.letters, places), self._exists(places[self.letter])
+            return factors.streamed(read, self.arrays[factor.value], index, summed, exists)
 
-        a = apply("tf32", stream(large)) if precision == "tf32" else stream(large)
-        b = (
-            [stream(small)]
-            if precision == "half"
-            else factors.loads(read, packs, _at(order, places))
-        )
-        total = dot(precision, [a, *b], summed)
+        a = apply("tf32", stream(self.large)) if self.precision == "tf32" else stream(self.large)
+        if self.precision == "half":
+            b = [stream(self.small)]
+        else:
+            b = factors.loads(read, self.packs, _at(self.order, places))
+        total = dot(self.precision, [a, *b], summed)
         read.labels[total] = Label(None, found.result.value.origin)
-        rows, cols = _at(found.own(large), places), _at(found.own(small), places)
+        rows, cols = (_at(found.own(factor), places) for factor in (self.large, self.small))
         index = _at(found.result.letters, places)
-        batch = tuple(axis for axis in factors.moving(index) if axis not in rows + cols)
-        tiling = Tiling(batch, rows, cols, product(found.summed.values()))
-        return index, _finished(total, found, arrays, read, index), tiling
+        batch = tuple(x for x in factors.moving([split, *index]) if x not in rows + cols)
+        depth = product(axis.size for axis in summed)
+        return split, index, total, Tiling(batch, rows, cols, depth, self.vector)
 
-    return factors.product_for(node, element)
+    def array(self) -> Array:
+        found, x = self.found, self.found.result.value
+
+        def whole(read: Reader) -> factors.Element:
+            _, index, total, tiling = self._total(read)
+            return index, _finished(total, found, self.arrays, read, index), tiling
+
+        if self.splits == 1:
+            return factors.product_for(self.node, whole)
+
+        def part(read: Reader) -> factors.Element:
+            split, index, total, tiling = self._total(read)
+            return (split, *index), total, tiling
+
+        shape, order = (sympy.Integer(self.splits), *x.shape), (0, *(k + 1 for k in x.order))
+        parts = factors.Product(shape, torch.float32, None, order, "parts", x.origin, element=part)
+
+        def term(read: Reader, index: Index) -> tuple[Expr, Index]:
+            split = new_axis(self.splits)
+            return read(parts, (split, *index)), (split,)
+
+        return _summing(self.node, found, self.arrays, term)
