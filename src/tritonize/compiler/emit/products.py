@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import sympy
 
-from tritonize.compiler.emit.frame import Group
+from tritonize.compiler.addresses import dense_offset, unit_axis
+from tritonize.compiler.emit.frame import Group, as_multiple
 from tritonize.compiler.emit.primitives import reduction_call
 from tritonize.compiler.emit.rows import masked
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
 from tritonize.compiler.emit.statements import Scope
 from tritonize.compiler.emit.text import comment, indented, tidy
 from tritonize.compiler.expr import TRUE, Expr, walk
-from tritonize.compiler.plan import Kernel
+from tritonize.compiler.plan import Kernel, Store
 from tritonize.graph.sizes import Axis, Size, axes_in, product
 
 _OWN_NAMES = "slices depth phase k in_depth tile_row tile_col COLS DEPTH"
@@ -212,6 +213,19 @@ class _Product:
 
         printer.reduce = reduce
         printer.store(self.kernel.stores, body)
+        places = [k for k, line in enumerate(body.lines) if line.startswith("tl.store(")]
+        for k, store in zip(places, self.kernel.stores, strict=True):
+            if self._hides_its_direction(store):
+                along = f"{self.context.link('store_along')}(0, "
+                body.lines[k] = body.lines[k].replace("tl.store(", along, 1)
+
+    def _hides_its_direction(self, store: Store) -> bool:
+        """Whether a tile's rows run along memory in a way that Triton cannot prove."""
+        tiling, offset = self.tiling, dense_offset(store.buffer, store.index)
+        if offset is None or not (tiling.cols and store.axes >= {*tiling.rows, *tiling.cols}):
+            return False
+        is_along_rows = unit_axis(store.buffer, store.index) not in tiling.cols
+        return is_along_rows and not as_multiple(offset, tiling.rows)
 
 
 def _most(axis: Axis) -> Size:
