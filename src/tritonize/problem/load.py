@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -174,14 +175,21 @@ def _build(make: Callable[[], T], device: Device, seed: int) -> T:
             value = make()
     except torch.OutOfMemoryError:
         raise
-    except Exception:
-        if kind == "cpu":
+    except Exception as error:
+        if kind == "cpu" or _is_refused_by_a_layer(error):
             raise
         # The code reads a tensor's values, or uses NumPy or a CPU generator.
         with building("cpu", seed):
             value = make()
     misplaced = any(tensor.device.type != kind for tensor in tensors_in(value))
     return copied(value, device) if misplaced else value
+
+
+def _is_refused_by_a_layer(error: Exception) -> bool:
+    """It would be on the CPU too, after all earlier layers had been filled with random numbers."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = frame.f_globals.get("__name__", "")
+    return isinstance(error, ValueError) and module.startswith("torch.nn.modules.")
 
 
 def _arguments(
