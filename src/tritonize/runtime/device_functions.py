@@ -174,12 +174,18 @@ def in_line(tile, like, AXIS: tl.constexpr):
 
 
 @triton.jit
+def pointers_in_line(pointers, AXIS: tl.constexpr):
+    # AMD's compiler cannot reshape pointers, but it can their addresses.
+    return in_line(pointers.to(tl.int64), pointers, AXIS).to(pointers.dtype)
+
+
+@triton.jit
 def load_along(AXIS: tl.constexpr, pointers, mask):
     """`tl.load` of a tile, with the threads of a warp side by side along AXIS.
 
     Where Triton cannot prove that an axis is contiguous, its own choice depends on its version.
     """
-    line, inside = in_line(pointers, pointers, AXIS), in_line(mask, pointers, AXIS)
+    line, inside = pointers_in_line(pointers, AXIS), in_line(mask, pointers, AXIS)
     values = tl.load(line, mask=inside)
     values = tl.reshape(values, [pointers.shape[1 - AXIS], pointers.shape[AXIS]])
     return values if AXIS == 1 else tl.trans(values)
@@ -188,7 +194,7 @@ def load_along(AXIS: tl.constexpr, pointers, mask):
 @triton.jit
 def store_along(AXIS: tl.constexpr, pointers, values, mask):
     """`tl.store` of a tile, with the threads of a warp side by side along AXIS."""
-    line, inside = in_line(pointers, pointers, AXIS), in_line(mask, pointers, AXIS)
+    line, inside = pointers_in_line(pointers, AXIS), in_line(mask, pointers, AXIS)
     tl.store(line, in_line(values, pointers, AXIS), mask=inside)
 
 

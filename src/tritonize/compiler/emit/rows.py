@@ -248,8 +248,8 @@ def emit_loops(
             start, dtype = printer.text(_identity(reduction), body), triton_type(reduction.dtype)
             body.add(f"{printer.name(reduction)} = tl.full({accumulator or []}, {start}, {dtype})")
         body.lines += loop(scope, number % 2 == 1)
-        for ending in endings:
-            body.add(printer.linked(ending))
+        for statement in endings:
+            body.add(printer.linked(statement))
         body.known |= {reduction: printer.name(reduction) for reduction in reductions}
         body.origin = None
     for counted, total in _tallies(kernel, paired).items():
