@@ -27,9 +27,14 @@ import torch
 
 def stressing(
     flat, tiles, turned, rows, columns, long_rows, long_columns, few_rows, few_columns,
-    scan_rows, scan_long_rows, scan_columns, scan_long_columns,
+    scan_rows, scan_long_rows, scan_columns, scan_long_columns, *images,
 ):
+    pooled = [torch.nn.functional.max_pool2d(image, 2) for image in images]
     return (
+        pooled[0],
+        torch.nn.functional.max_pool2d(images[1].movedim(3, 1), 2).contiguous(),
+        pooled[2].amax(3),
+        pooled[3].amax(1),
         flat * flat + flat,
         tiles[1:, 1:] - tiles[:-1, :-1],
         turned.t() * turned + turned.flip(0).t(),
@@ -49,6 +54,7 @@ def get_inputs():
     shapes = [(2**20,), (513, 513), (1024, 1024), (4000, 16384), (256, 4096), (4001, 2**16)]
     shapes += [(300, 2**17), (2, 2**22), (2**18, 128)]
     shapes += [(3000, 4096), (500, 2**15), (64, 2**14), (700, 2**19)]
+    shapes += [(4, 64, 64, 64)] * 4
     return [torch.randn(shape, dtype=torch.float64) for shape in shapes]
 """
 
@@ -83,6 +89,29 @@ def test_the_default_of_every_plan_fits_every_target(fit):
     with torch.device("meta"):
         module.stressing(*module.get_inputs())
     assert used == CANDIDATES.keys() & vars(plans)
+
+
+PRODUCTS = """\
+import torch
+from torch.nn.functional import conv2d
+
+def products(a, x, dense, thin):
+    wide = a @ a.T, (a @ a[:128].T).softmax(1)
+    return *wide, conv2d(x, dense).mean((2, 3)), conv2d(x, dense * 2), conv2d(x[:, :3], thin)
+
+def get_inputs():
+    shapes = [(4096, 1024), (8, 64, 64, 64), (256, 64, 3, 3), (32, 3, 3, 3)]
+    return [torch.randn(shape) for shape in shapes]
+"""
+
+
+@pytest.mark.slow
+def test_the_default_of_every_product_fits_every_target(fit):
+    generated, fits = fit(PRODUCTS, targets=[target.name for target in TARGETS])
+    assert generated.torch_ops == []
+    assert {name: (x.fits, x.entries, x.reason) for name, x in fits.items()} == {
+        target.name: (True, [], None) for target in TARGETS
+    }
 
 
 FLAT = (

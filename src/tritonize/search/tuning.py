@@ -14,7 +14,7 @@ import torch
 
 from tritonize.launches.compile import precompile
 from tritonize.launches.record import Launch, record_launches
-from tritonize.measure.timer import device_times
+from tritonize.measure.timer import Call, clock, device_times
 from tritonize.records.optimization import TunedKernel
 from tritonize.runtime.launcher import size_class
 from tritonize.runtime.plans import covering
@@ -22,6 +22,8 @@ from tritonize.runtime.plans import covering
 Config = dict[str, int]
 
 _SECONDS_A_KERNEL = 0.25
+# One call tells enough of a kernel this long to drop what is not near the best.
+_LONG_US, _NEAR = 500.0, 1.08
 # A smaller gain may be noise, and the default is known to suit the whole size class.
 _LEAST_GAIN = 0.005
 # Their kernels add to what an earlier one wrote, so they run once and are not timed.
@@ -51,7 +53,7 @@ def _tiles(
 
 
 def _columns(*extents: int) -> Iterable[Config]:
-    for area, length, warps in itertools.product([2048, 8192], [32, 64, 128, 256], [4, 8]):
+    for area, length, warps in itertools.product([1024, 2048, 8192], [32, 128, 256], [4, 8]):
         across = covering(extents[-1], length)
         yield {"ROWS": across, "BLOCK": area // across, "num_warps": warps}
 
@@ -68,6 +70,12 @@ def _resident(rows: int, cols: int) -> Iterable[Config]:
         count = each * warps * 32 // block
         if count == 1 or (1 < count <= rows and warps in (4, 8)):
             yield {"ROWS": count, "num_warps": warps}
+
+
+def _windows(rows: int, cols: int) -> Iterable[Config]:
+    block = covering(cols, 2**15)
+    for each, warps in itertools.product([2, 4, 8, 16], [4, 8]):
+        yield {"ROWS": covering(rows, each * warps * 32 // block), "num_warps": warps}
 
 
 def _transforms(groups: int, rows: int, size: int) -> Iterable[Config]:
@@ -118,13 +126,21 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
         *[(1024, 32, 4), (2048, 64, 4), (4096, 128, 4), (4096, 256, 4), (8192, 128, 16)],
         *[(8192, 64, 8), (8192, 128, 8), (16384, 128, 8), (16384, 128, 16)],
     ),
+    "plan_window_tiles": _tiles(
+        *[(128, 64, 4), (512, 64, 4), (512, 256, 4), (512, 32, 8), (1024, 64, 8), (1024, 512, 4)]
+    ),
+    "plan_window_transpose": _tiles((512, 16, 4), (1024, 32, 4), (2048, 32, 8), (2048, 64, 8)),
+    "plan_window_rows": _windows,
+    "plan_window_columns": lambda cols, rows: _windows(rows, cols),
     "plan_rows": _resident,
     "plan_columns": lambda cols, rows: _resident(rows, cols),
     "plan_long_rows": _blocks(
         *[(1024, 2), (2048, 2), (2048, 4), (4096, 4), (4096, 8), (8192, 8), (8192, 16)],
         *[(16384, 16), (16384, 32), (32768, 32)],
     ),
-    "plan_split_rows": _blocks((1024, 2), (1024, 4), (2048, 2), (4096, 4), (4096, 8), (8192, 8)),
+    "plan_split_rows": _blocks(
+        (512, 4), (1024, 2), (1024, 4), (2048, 2), (4096, 4), (4096, 8), (8192, 8)
+    ),
     "plan_long_columns": _columns,
     "plan_split_columns": _columns,
     "plan_scan_rows": _resident,
@@ -257,8 +273,11 @@ def launch_sites(
     return sites
 
 
-def median_times(trial: Trial) -> dict[int, float]:
-    """Microseconds, by position, for the configurations that run. The first must."""
+def median_times(trial: Trial, hasty: bool = False) -> dict[int, float]:
+    """Microseconds, by position, for the configurations that run. The first must.
+
+    If `hasty`, a long kernel's clearly slower configurations are timed by a single call.
+    """
     (site, configs), thunks = trial, {}
     for k, config in enumerate(configs):
         try:
@@ -268,12 +287,17 @@ def median_times(trial: Trial) -> dict[int, float]:
                 raise
         else:
             thunks[k] = functools.partial(site.run, config)
+    once = {k: clock(Call(thunk))[1] for k, thunk in thunks.items() if hasty}
+    if (best := min(once.values(), default=0)) > _LONG_US:
+        thunks = {k: thunk for k, thunk in thunks.items() if once[k] < _NEAR * best}
+        if len(thunks) == 1:
+            return once
     times = device_times(thunks, _SECONDS_A_KERNEL)
-    return {k: statistics.median(samples) for k, samples in times.items()}
+    return once | {k: statistics.median(samples) for k, samples in times.items()}
 
 
 def fastest(trial: Trial) -> TunedKernel:
-    (site, configs), medians = trial, median_times(trial)
+    (site, configs), medians = trial, median_times(trial, hasty=True)
     best = min(medians, key=lambda k: medians[k] * (1 + _LEAST_GAIN * bool(k)))
     _, config = site.planned(configs[best])
     return TunedKernel(

@@ -53,12 +53,27 @@ def machine_memory() -> int:
     return total
 
 
-def family_of(pid: int) -> set[int]:
+def parents_now(guards: bool = True) -> dict[int, int]:
+    """Each process's parent. A guard is the shell that leads a worker's process group, and the
+    worker counts as its sibling even if the nursery forked it."""
+    parents, groups, leaders = {}, {}, set()
+    with contextlib.suppress(FileNotFoundError):
+        for name in filter(str.isdecimal, os.listdir("/proc")):
+            with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as stat:
+                command, _, rest = stat.read().rpartition(b")")
+                _, parent, group, *_ = rest.split(maxsplit=3)
+                parents[int(name)], groups[int(name)] = int(parent), int(group)
+                if command.endswith(b"(sh") and int(group) == int(name):
+                    leaders.add(int(name))
+    for pid, group_id in groups.items():
+        if group_id in leaders and groups.get(parents[pid]) != group_id:
+            parents[pid] = parents[group_id]
+    return {pid: parent for pid, parent in parents.items() if guards or pid not in leaders}
+
+
+def family_of(pid: int, parents: Mapping[int, int] | None = None) -> set[int]:
     """A process with all its descendants."""
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+    parents = parents_now() if parents is None else parents
     family = {pid}
     while children := {child for child, parent in parents.items() if parent in family} - family:
         family |= children
