@@ -179,7 +179,7 @@ def test_bad_dtypes_and_head_ratios():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("size", "length"), [(128, 1100), (64, 4200), (40, 300), (96, 65)])
+@pytest.mark.parametrize(("size", "length"), [(128, 1050), (64, 4100), (40, 300), (96, 65)])
 @pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"window": 300}])
 def test_hoppers_kernels_agree_with_the_portable_ones(size, length, options, monkeypatch):
     shapes = (12, length), (4, length + 200), (4, length + 200)
