@@ -7,8 +7,6 @@ import torch
 from compiling_programs import DEVICE, assert_same, rivals, tensor
 from torch import nn
 
-SLOW = pytest.mark.slow
-
 
 class Then(nn.Module):
     def __init__(self, function):
@@ -39,9 +37,8 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "group" else pytest.param(name, marks=SLOW) for name in MODELS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
 def test_statistics_come_from_the_products_kernel(name):
     torch.manual_seed(0)
     model, example, other = MODELS[name]()
