@@ -133,6 +133,7 @@ CONVOLUTIONS = [
     (nn.ConvTranspose2d(3, 4, (3, 4), (2, 3), 1, (1, 0)), (2, 3, 4, 5), (1, 3, 1, 2)),
     (nn.Conv1d(4, 4, 3, padding="same", groups=4), (2, 4, 9), (1, 4, 700)),
     slow(nn.Conv2d(6, 4, (2, 3), (2, 1), (0, 3), (1, 2), 2, False), (2, 6, 7, 5), (0, 6, 3, 3)),
+    slow(nn.Conv2d(2, 2, 3, padding=1, groups=2), (2, 2, 1, 1), (3, 2, 1, 1)),
     slow(nn.Conv2d(5, 18, 1), (2, 5, 33, 32), (3, 5, 2, 3)),
     slow(nn.Conv2d(2, 6, 3, 2, groups=2), (2, 2, 7, 7), (1, 2, 3, 4)),
     slow(nn.Conv3d(1, 3, (2, 1, 3), padding=(1, 0, 0)), (2, 1, 3, 4, 5), (1, 1, 2, 2, 3)),
@@ -217,9 +218,19 @@ def test_what_follows_a_matmul_joins_it(program, kernels):
     assert_close(result.call, program, tensors((131, 5), (5, 70)), SINGLE)
 
 
-def test_a_row_too_wide_for_the_tile_is_refused():
+def test_only_a_layers_width_is_held_to_one_tile():
+    result = own(nn.Sequential(nn.Linear(9, 10), nn.Softmax(1)).to(DEVICE), tensor(300, 9))
+    assert result.kernels == 2 and "self[0].weight.shape[0] must be at most 128." in result.domain
     result = own(lambda a, b: (a @ b).softmax(1), *tensors((300, 9), (9, 10)))
-    assert result.kernels == 2 and "b.shape[1] must be at most 128." in result.domain
+    assert not any("at most" in line for line in result.domain)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, slow(nn.GRU), slow(nn.RNN)])
+def test_a_recurrent_layer_is_one_call_for_any_length(kind):
+    layer = kind(6, 8, 2, batch_first=True, bidirectional=kind is nn.GRU).to(DEVICE)
+    (result,) = rivals(layer, tensor(2, 5, 6))
+    assert len(result.torch_ops) == 1
+    assert_same(result.call(x := tensor(3, 7, 6)), layer(x))
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,31 @@ def watching_branches(listener: Callable[[sympy.Basic, bool], None]) -> Iterator
         yield
 
 
+@contextlib.contextmanager
+def trusting_examples() -> Iterator[None]:
+    """A condition that will leave no guard has the value that the example gives it.
+
+    PyTorch would first try to prove it, only to learn whether it needs a guard.
+    """
+    original = symbolic_shapes.ShapeEnv.evaluate_sym_node
+
+    def evaluate(env: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(node.hint, bool) and (env._suppress_guards_tls() or _excludes_one(node)):
+            return node.hint
+        return original(env, node, *args, **kwargs)
+
+    with mock.patch.object(symbolic_shapes.ShapeEnv, "evaluate_sym_node", evaluate):
+        yield
+
+
+def _excludes_one(node: Any) -> bool:
+    """Whether it says that a compound size is not 0 or 1, a guard that `Symbols` would drop."""
+    condition = node._expr
+    if not isinstance(condition, sympy.Ne if node.hint else sympy.Eq):
+        return False
+    return condition.rhs in (0, 1) and bool(condition.lhs.is_integer and condition.lhs.args)
+
+
 def expression_of(number: Any) -> sympy.Basic:
     return number.node._expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
 

@@ -116,8 +116,5 @@ def convolved(recorder: "Recorder", op: Op, args: dict[str, Any]) -> torch.Tenso
     for move, size in zip(moves, x.shape[2:], strict=True):
         symbols.require(of(size) >= next(n for n in itertools.count(1) if move.count(n) >= 1))
 
-    contiguous = recorder.library_call(name, args, result.shape, result.dtype, op)
-    node = recorder.nodes[-1]
-    node.detail, node.results[0].order = moves, recorder.describe(result).order
-    recorder.bind(result, recorder.slot(contiguous))
+    recorder.record(name, args, [result], op).detail = moves
     return result

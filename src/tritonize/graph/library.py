@@ -13,6 +13,7 @@ import torch
 from tritonize.compat import fake
 from tritonize.graph.convolutions import CONVOLUTIONS, convolved
 from tritonize.graph.nodes import Value, leaves
+from tritonize.graph.recurrent import RECURRENT, recurred
 from tritonize.graph.refusals import SparseUseError
 from tritonize.graph.sizes import Mod
 
@@ -154,10 +155,11 @@ def _require_equal(recorder: "Recorder", what: str, size: Any, wanted: Any) -> N
     symbols.require_equal(size, wanted)
 
 
-_RULES: dict[str, Callable[["Recorder", fake.Op, dict[str, Any]], torch.Tensor | None]] = {
+_RULES: dict[str, Callable[["Recorder", fake.Op, dict[str, Any]], Any]] = {
     **{f"fft_{name}{rank}": _fourier for name in _TRANSFORMS for rank in ("", "2", "n")},
     **dict.fromkeys(["mv", "mm", "matmul", "_sparse_mm"], _sparse_product),
     **dict.fromkeys(["addmv", "addmm", "_sparse_addmm"], _sparse_sum),
     "_grouped_mm": _ragged,
     **dict.fromkeys(CONVOLUTIONS, convolved),
+    **dict.fromkeys(RECURRENT, recurred),
 }

@@ -14,7 +14,7 @@ from tritonize.graph.lookups import RESIZED, resized
 from tritonize.graph.memory import Memory, Root, Slot
 from tritonize.graph.nodes import Node, Value, leaves, map_leaves
 from tritonize.graph.origins import Origins
-from tritonize.graph.plain import trusting_examples, with_shape
+from tritonize.graph.plain import with_shape
 from tritonize.graph.preconditions import require_preconditions
 from tritonize.graph.refusals import (
     BranchOnValueError,
@@ -74,10 +74,20 @@ class Recorder:
         tensors = [item for item in args.values() if isinstance(item, torch.Tensor)]
         strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
         result = self.world.tensor(shape, strides, dtype, tensors[0].device)
-        self.nodes.append(Node(name, self._arguments(args), [self.describe(result)], op))
-        tracked = torch.is_grad_enabled() and any(self.slot(tensor).tracked for tensor in tensors)
-        self.bind(result, Slot(Root(self.nodes[-1].results[0], tracked)))
+        self.record(name, args, [result], op)
         return result
+
+    def record(
+        self, name: str, args: dict[str, Any], results: Sequence[torch.Tensor], op: Op
+    ) -> Node:
+        """A call whose results are new tensors, which the caller has worked out."""
+        node = Node(name, self._arguments(args), list(map(self.describe, results)), op)
+        self.nodes.append(node)
+        tensors = [item for item in leaves(args) if isinstance(item, torch.Tensor)]
+        tracked = torch.is_grad_enabled() and any(self.slot(tensor).tracked for tensor in tensors)
+        for result, value in zip(results, node.results, strict=True):
+            self.bind(result, Slot(Root(value, tracked)))
+        return node
 
     def name_variables(self) -> None:
         for name, item in self.origins.variables():
@@ -90,7 +100,7 @@ class Recorder:
             self.name_variables()
         self.depth += 1
         try:
-            with trusting_examples():
+            with fake.trusting_examples():
                 return self._handle(op, args, kwargs)
         finally:
             self.depth -= 1

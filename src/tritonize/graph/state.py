@@ -38,6 +38,8 @@ def watched_state(module: nn.Module, arguments: Arguments) -> Iterator[nn.Module
     with (
         mock.patch.object(nn.Module, "__getattribute__", lambda part, name: state.get(part, name)),
         mock.patch.object(nn.Module, "__setattr__", assign),
+        mock.patch.object(nn.RNNBase, "_update_flat_weights", lambda part: None),
+        mock.patch.object(nn.RNNBase, "flatten_parameters", lambda part: None),
     ):
         yield twin
 
@@ -74,6 +76,8 @@ class _State:
         for check in self._structure.pop(id(part), ()):
             self.arguments.assume(*check)
         state = object.__getattribute__(part, "__dict__")
+        if name == "_flat_weights" and "_flat_weights_names" in state:  # an RNN's parameters again
+            return [self.get(part, each) for each in state["_flat_weights_names"]]
         for table in (state, state["_parameters"], state["_buffers"]):
             if name in table and name not in _INTERNALS:
                 if (id(part), name) not in self.read:

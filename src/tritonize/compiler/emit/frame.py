@@ -83,8 +83,9 @@ class Parameters:
         """
         if size.is_Integer:
             return f"({size})"
-        if self.vector > 1 and size.as_content_primitive()[0] % self.vector == 0:
-            return f"({self.whole(size / self.vector, wish)} * {self.vector})"
+        content, rest = size.as_content_primitive() if self.vector > 1 else (1, size)
+        if self.vector > 1 and content % self.vector == 0:
+            return f"({self.whole(content // self.vector * rest, wish)} * {self.vector})"
         for name, extent in reversed(self.extents.items()):
             gap = sympy.expand(size - extent)
             if gap == 0 or (gap.is_Integer and not extent.is_Integer and gap < 0):

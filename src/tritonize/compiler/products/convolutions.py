@@ -8,7 +8,7 @@ import sympy
 import torch
 
 from tritonize.compiler.arrays import Array, Index, Label, Reader
-from tritonize.compiler.expr import Expr, apply, cast, dot, every, position, where
+from tritonize.compiler.expr import Expr, apply, cast, conjuncts, dot, every, position, walk, where
 from tritonize.compiler.plan import Tiling
 from tritonize.compiler.products import factors
 from tritonize.graph.convolutions import Sweep, sweeps_of
@@ -176,6 +176,8 @@ class _Convolution:
             inside = _inside(places, self.x.shape[2:], self.moves)
             index = (image, group * self.taken + taken, *places)
             x = cast(factors.streamed(read, self.x, index, summed, inside), torch.float32)
+            if not set(conjuncts(inside)) <= set(walk([x])):  # along a dimension of size 1
+                x = where(inside, x, 0)
             taps = [line.tap for line in lines]
             if self.made == 1 and self.weight in read.buffers:  # It needs no turning round.
                 weight = self._filter(read, group, made, taken, tuple(taps))

@@ -7,10 +7,10 @@ from typing import Any
 import sympy
 
 from tritonize.compiler.expr import Lookup, cast, lookups_in, walk, working
-from tritonize.compiler.plan import Kernel, Store
+from tritonize.compiler.plan import Kernel, Store, Tiling
 from tritonize.compiler.products.factors import named
 from tritonize.compiler.splitting import can_split, partial_results
-from tritonize.graph.nodes import Graph
+from tritonize.graph.nodes import Graph, Value
 from tritonize.graph.sizes import Axis, Div, Size, axes_in, new_axis, product, same
 
 _WIDEST_TILE = 128
@@ -35,7 +35,7 @@ def fused(host: Kernel, guest: Kernel, graph: Graph) -> list[Kernel]:
         return _in_parts(host, guest, places, across, graph) if is_free and can_split(guest) else []
     if not guest.inner:
         moved = _moved(host, guest, places, ())
-    elif across == set(tiling.cols) and graph.example(width) <= _WIDEST_TILE:
+    elif across == set(tiling.cols) and _stays_narrow(width, tiling, graph):
         moved = _moved(host, guest, places, tiling.cols)
         if not moved or not (is_free or tiling.reduces == "whole rows"):
             return []
@@ -47,6 +47,20 @@ def fused(host: Kernel, guest: Kernel, graph: Graph) -> list[Kernel]:
     else:
         return []
     return [_joined(host, moved, moved.stores, tiling=tiling)] if moved else []
+
+
+def _stays_narrow(width: Size, tiling: Tiling, graph: Graph) -> bool:
+    """Whether it is a layer's width that fits a tile. An argument's size may be a length."""
+    of_arguments = {
+        symbol
+        for item in graph.inputs
+        if isinstance(item.value, Value)
+        and not item.path.startswith(("self.", "self[", "getattr("))
+        for size in item.value.shape
+        for symbol in size.free_symbols
+    }
+    is_fixed = tiling.is_convolution or not width.free_symbols & of_arguments
+    return is_fixed and graph.example(width) <= _WIDEST_TILE
 
 
 def _places(host: Kernel, guest: Kernel) -> dict[Axis, Size] | None:
