@@ -48,14 +48,16 @@ class FakeWorld:
         self._interceptor: Any = None
 
     @contextlib.contextmanager
-    def intercepting(self, handle: Callable[[Op, tuple, dict], Any]) -> Iterator[None]:
-        """Send each op to `handle`. Below autograd, composite ops arrive whole."""
+    def intercepting(
+        self, handle: Callable[[Op, tuple, dict], Any], autograd: bool = False
+    ) -> Iterator[None]:
+        """Send each op to `handle`. Composite ops arrive whole, unless `autograd` sees them."""
         self._interceptor = _Interceptor(handle)
         with (
             mock.patch.object(logging.getLogger(fake_tensor.__name__), "disabled", True),
             self._mode,
             enable_python_dispatcher(),
-            torch._C._AutoDispatchBelowAutograd(),
+            contextlib.nullcontext() if autograd else torch._C._AutoDispatchBelowAutograd(),
             self._interceptor,
         ):
             yield

@@ -11,13 +11,14 @@ from tritonize.compiler.emit.linker import Linker
 from tritonize.compiler.library import match_library
 from tritonize.compiler.library.mapping import mapping_in
 from tritonize.compiler.lower import LOWERINGS
-from tritonize.compiler.partition import partition
 from tritonize.compiler.products.routes import described, rival_routes
+from tritonize.compiler.training.passes import planned
 from tritonize.graph.arguments import signature_of
 from tritonize.graph.capture import capture
+from tritonize.graph.nodes import Graph
 from tritonize.problem.carried import carried_source
 from tritonize.problem.load import Problem
-from tritonize.records.generated import Generated, Generator
+from tritonize.records.generated import Generated
 
 
 def generate_rivals(problem: Problem) -> list[Generated]:
@@ -37,27 +38,39 @@ def _files(problem: Problem) -> Iterator[Generated]:
     face = Face(problem.name, signature_of(function), carried, problem.is_module)
     theirs = {face.name, *face.signature.parameters, *carried.names}
     with _deep_recursion():
-        graph = capture(problem, LOWERINGS, taken={*carried.names, *Linker(theirs).names.values()})
-        match_library(graph)
-    for routes in rival_routes(graph):
+        graphs = _graphs(problem, {*carried.names, *Linker(theirs).names.values()})
+    for routes in rival_routes(*graphs):
         with _deep_recursion():
-            plan, linker = partition(graph.branched(), routes), Linker(theirs)
-            calls = len(plan.library_calls())
-            linker.add_library(plan.graph.names, bool(calls), {face.name, *carried.names})
-            mapping = None if face.is_module else mapping_in(plan, function)
-            source, domain = print_file(plan, face, linker, mapping)
-        name, kernels = "ModelNew" if face.is_module else face.name, len([*plan.kernels()]) + calls
-        generator: Generator = "library" if calls else "compiler"
+            modes, linker = [planned(graph, routes) for graph in graphs], Linker(theirs)
+            plans = [plan for passes in modes for plan in passes.plans]
+            calls = sum(len(plan.library_calls()) for plan in plans)
+            linker.add_library(plans[0].graph.names, bool(calls), {face.name, *carried.names})
+            is_mapping = len(plans) == 1 and not face.is_module
+            mapping = mapping_in(plans[0], function) if is_mapping else None
+            source, domain = print_file(modes, face, linker, mapping)
         yield Generated(
-            name,
+            "ModelNew" if face.is_module else face.name,
             source,
             domain,
-            plan.torch_ops,
-            kernels,
+            list(dict.fromkeys(op for plan in plans for op in plan.torch_ops)),
+            sum(1 for plan in plans for _ in plan.kernels()) + calls,
             linker.names,
-            generator,
+            "library" if calls else "compiler",
             described(routes),
         )
+
+
+def _graphs(problem: Problem, taken: set[str]) -> list[Graph]:
+    """One; or for a module that trains and has two modes, its training and its evaluation."""
+    graph = capture(problem, LOWERINGS, taken)
+    if not problem.settings.backward:
+        match_library(graph)
+        return [graph]
+    if not any(item.broken.endswith(".training") for item in graph.assumptions):
+        return [graph]
+    was_training = problem.reference("meta").training
+    other = capture(problem, LOWERINGS, taken, training=not was_training)
+    return [graph, other] if was_training else [other, graph]
 
 
 @contextlib.contextmanager

@@ -31,16 +31,19 @@ _MOST_STORES = 12
 _PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: lower_stencil}
 
 
-def partition(graph: Graph, routes: Routes) -> Plan:
-    """It adds names, sizes and assumptions to the graph."""
+def partition(graph: Graph, routes: Routes, also: Sequence[Value] = ()) -> Plan:
+    """It adds names, sizes and assumptions to the graph. `also` are returned after its results."""
     builder = _Builder(graph)
     for node in graph.nodes:
         builder.add_by(routes.get(node), node)
     plan = builder.plan
-    plan.routes = routes
+    plan.routes = {node: routes[node] for node in graph.nodes if node in routes}
     for output in leaves(graph.result):
         if isinstance(output, Output) and output.base not in plan.inputs:
             plan.outputs[output.base] = builder.ref(output.base, "out")
+    for value in also:
+        if value not in plan.inputs and value not in plan.outputs:
+            plan.outputs[value] = builder.ref(value, "saved")
     for mutation in graph.mutations:
         target = plan.inputs[mutation.target]
         for views, value in mutation.parts:

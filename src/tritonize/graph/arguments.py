@@ -10,7 +10,7 @@ import torch
 from tritonize.errors import InputError
 from tritonize.graph.memory import Root, Slot
 from tritonize.graph.names import Names
-from tritonize.graph.nodes import Assumption, Input
+from tritonize.graph.nodes import Assumption, Input, Value
 from tritonize.graph.recorder import Recorder, layout_of
 from tritonize.graph.sizes import number
 from tritonize.graph.symbols import Place
@@ -24,6 +24,8 @@ class Freedom:
     scalars: bool = True
     batch_of_one: bool = False
     """Whether a first dimension of size 1 is taken for a batch, and not for broadcasting."""
+    gradients: bool = False
+    """Whether autograd follows the tensors that require a gradient in the example."""
 
 
 class Arguments:
@@ -34,6 +36,7 @@ class Arguments:
         self.freedom = freedom
         self.inputs: list[Input] = []
         self.roots: list[Root] = []
+        self.tensors: dict[Value, torch.Tensor] = {}
         self.assumptions: list[Assumption] = []
 
     def call(self, function: Callable[..., Any], example: tuple[Any, ...]) -> tuple[list, dict]:
@@ -119,7 +122,9 @@ class Arguments:
         for dim in reversed(order):
             strides[dim], stride = stride, stride * shape[dim]
         tensor = self.recorder.world.tensor(shape, strides, example.dtype, self.device)
+        tensor.requires_grad_(self.freedom.gradients and example.requires_grad)
         value = self.recorder.describe(tensor)
+        self.tensors[value] = tensor
         value.name, value.origin, value.is_sparse = name, None, is_sparse
         ordered = [(example.shape[dim], steps[dim]) for dim in reversed(order)]
         self.inputs.append(Input(path, name, value, dense=_is_dense(ordered)))

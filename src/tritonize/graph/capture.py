@@ -11,6 +11,7 @@ import torch
 
 from tritonize.compat import fake
 from tritonize.graph.arguments import Arguments, Freedom
+from tritonize.graph.gradients import differentiate
 from tritonize.graph.memory import Slot
 from tritonize.graph.names import Names
 from tritonize.graph.nodes import (
@@ -36,20 +37,27 @@ from tritonize.problem.load import Problem
 from tritonize.records.generated import STRIDES_MATTER
 
 
-def capture(problem: Problem, lowered: Container[str], taken: Collection[str] = ()) -> Graph:
+def capture(
+    problem: Problem,
+    lowered: Container[str],
+    taken: Collection[str] = (),
+    training: bool | None = None,
+) -> Graph:
     """The most general graph that can be had.
 
     `lowered` names the ops that the caller can take. The graph's own names avoid those `taken`.
+    `training` puts a module in that mode.
     """
     attempts = [Freedom(), Freedom(scalars=False), Freedom(sizes=False, scalars=False)]
     if any(torch.is_tensor(item) and item.shape[:1] == (1,) for item in leaves(problem.example)):
         attempts.insert(0, Freedom(batch_of_one=True))
+    attempts = [dataclasses.replace(x, gradients=problem.settings.backward) for x in attempts]
     for freedom in attempts[:-1]:
         with contextlib.suppress(Exception, SystemExit):
-            if graph := _attempt(problem, lowered, freedom, taken):
+            if graph := _attempt(problem, lowered, freedom, taken, training):
                 return graph
     try:
-        graph = _attempt(problem, lowered, attempts[-1], taken)
+        graph = _attempt(problem, lowered, attempts[-1], taken, training)
     except (Exception, SystemExit) as error:
         raise explained(error) from error
     assert graph is not None, "with nothing symbolic, there is no condition to fail"
@@ -57,7 +65,11 @@ def capture(problem: Problem, lowered: Container[str], taken: Collection[str] = 
 
 
 def _attempt(
-    problem: Problem, lowered: Container[str], freedom: Freedom, taken: Collection[str]
+    problem: Problem,
+    lowered: Container[str],
+    freedom: Freedom,
+    taken: Collection[str],
+    training: bool | None,
 ) -> Graph | None:
     device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
     symbols = Symbols(fake.FakeWorld(), Names([problem.name, *taken]))
@@ -67,6 +79,8 @@ def _attempt(
     with contextlib.ExitStack() as stack:
         function = reference
         if isinstance(reference, torch.nn.Module):
+            if training is not None:
+                reference.train(training)
             reference = stack.enter_context(watched_state(reference, arguments))
             function = reference.forward
         args, kwargs = arguments.call(function, problem.example)
@@ -74,7 +88,7 @@ def _attempt(
         if freedom.sizes and is_user_file(scope.get("__file__") or "") and scope:
             stack.enter_context(shadowed(scope, symbols))
         stack.enter_context(problem.running(device))
-        stack.enter_context(recording(recorder))
+        stack.enter_context(recording(recorder, freedom.gradients))
         before = map_leaves([args, kwargs], id)
         result = reference(*args, **kwargs)
         if map_leaves([args, kwargs], id) != before:
@@ -82,7 +96,10 @@ def _attempt(
         recorder.name_variables()
         for node in recorder.nodes:  # A file can check the flags only as its caller has them.
             node.tf32 &= tf32_allowed()
-        result = outputs_of(result, recorder)
+        returned, result = result, outputs_of(result, recorder)
+        backward = None
+        if freedom.gradients:
+            backward = differentiate(recorder, arguments.tensors, returned, result)
     conditions = symbols.solve()
     if conditions is None:
         return None
@@ -107,6 +124,7 @@ def _attempt(
         late=symbols.late,
         names=symbols.names,
         phrased=symbols.phrased,
+        backward=backward,
     )
     _resolve(graph, symbols)
     return graph
@@ -148,5 +166,7 @@ def _resolve(graph: Graph, symbols: Symbols) -> None:
         node.args = map_leaves(node.args, resolve)
         node.results = map_leaves(node.results, resolve)
     graph.result = map_leaves(graph.result, resolve)
+    if graph.backward:
+        map_leaves([graph.backward.cotangents, graph.backward.gradients], resolve)
     for mutation in graph.mutations:
         mutation.parts = map_leaves(mutation.parts, resolve)

@@ -116,6 +116,18 @@ class Assumption:
 
 
 @dataclass(eq=False)
+class Backward:
+    """The part of a graph that computes gradients."""
+
+    start: int
+    """The first of its nodes."""
+    cotangents: dict[Value, Value]
+    """For each result that has a gradient, that gradient. They are inputs of this part."""
+    gradients: dict[Value, Output | None]
+    """For each input that wants one. None where no result depends on it."""
+
+
+@dataclass(eq=False)
 class Graph:
     inputs: list[Input]
     nodes: list[Node]
@@ -139,6 +151,7 @@ class Graph:
     """The identifiers in use."""
     phrased: Callable[[Size], Assumption]
     """The check for a condition on the inputs' own symbols."""
+    backward: Backward | None = None
 
     def assume(self, condition: Size) -> None:
         """Have the generated function check one more condition, which the example meets."""

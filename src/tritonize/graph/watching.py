@@ -18,7 +18,7 @@ from tritonize.problem.errors import is_user_file
 
 
 @contextlib.contextmanager
-def recording(recorder: Recorder) -> Iterator[None]:
+def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
     def reads_strides() -> None:
         recorder.memory.depends_on_strides = True
 
@@ -68,14 +68,14 @@ def recording(recorder: Recorder) -> Iterator[None]:
         ),
         (torch, "is_grad_enabled", _noticing(torch.is_grad_enabled, autograd)),
         (torch, "manual_seed", _noticing(torch.manual_seed, seeding)),
-        (torch.autograd.Function, "apply", _apply(recorder)),
+        *[(torch.autograd.Function, "apply", _apply(recorder))] * (not backward),
     ]
     with contextlib.ExitStack() as stack:
         for owner, name, replacement in patches:
             stack.enter_context(mock.patch.object(owner, name, replacement))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(fake.watching_branches(branched))
-        stack.enter_context(recorder.world.intercepting(recorder.handle))
+        stack.enter_context(recorder.world.intercepting(recorder.handle, autograd=backward))
         yield
 
 

@@ -20,6 +20,7 @@ class Settings:
     autocast: str | None = None
     """A torch dtype's name: "bfloat16" or "float16"."""
     eval: bool = False
+    backward: bool = False
 
     def __post_init__(self) -> None:
         if self.autocast not in (None, *AUTOCAST_DTYPES):

@@ -45,6 +45,19 @@ class ForwardOnly(torch.autograd.Function):
         raise RuntimeError(NO_BACKWARD)
 
 
+def check_backward(ctx: Any, frozen: dict[int, str] | None = None) -> None:
+    """A gradient that the kernels do not compute must not pass for zero."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "These kernels have no second derivative, so create_graph must be False."
+        )
+    for position, name in (frozen or {}).items():
+        if ctx.needs_input_grad[position]:
+            raise RuntimeError(
+                f"{name} gets no gradient: it required none when this was generated."
+            )
+
+
 def traceable(
     run: Callable, name: str, schema: str, written: tuple = (), detached: tuple = ()
 ) -> Callable:

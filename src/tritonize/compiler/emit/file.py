@@ -2,9 +2,10 @@
 
 import hashlib
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tritonize.compiler.emit.interface import Interface, signature_text
+from tritonize.compiler.emit.interface import Interface, passed_on, signature_text
 from tritonize.compiler.emit.linker import LIBRARY, Linker
 from tritonize.compiler.emit.mapped import MappedInterface
 from tritonize.compiler.emit.maps import print_map
@@ -13,10 +14,12 @@ from tritonize.compiler.emit.rows import print_reduction
 from tritonize.compiler.emit.scans import print_scan
 from tritonize.compiler.emit.skeleton import Context, Printed
 from tritonize.compiler.emit.text import formatted, indented
+from tritonize.compiler.emit.training import TrainingInterface
 from tritonize.compiler.emit.twins import merge_twins
 from tritonize.compiler.expr import lookups_in
 from tritonize.compiler.library.mapping import Mapping
-from tritonize.compiler.plan import Kernel, Plan
+from tritonize.compiler.plan import Kernel
+from tritonize.compiler.training.passes import Passes
 from tritonize.problem.spec import Carried
 
 _IMPORTS = [
@@ -50,35 +53,87 @@ def _variants(kernel: Kernel, context: Context) -> list[Printed]:
     return print_reduction(kernel, context) if kernel.inner else [print_map(kernel, context)]
 
 
-def print_file(
-    plan: Plan, face: Face, linker: Linker, mapping: Mapping | None = None
-) -> tuple[str, list[str]]:
-    """The source, without its docstring; and what it takes, as lines for that docstring."""
-    stem = "forward" if face.is_module else face.name
-    context = Context(plan.graph, stem, linker.link, frozenset(linker.names.values()))
-    printed = {kernel: _variants(kernel, context) for kernel in plan.kernels()}
-    if "grouped_lists" in plan.library_functions:
+@dataclass
+class _Printed:
+    """One mode of the reference, in the pieces that stand apart in a file."""
+
+    kernels: list[str]
+    public: list[str]
+    interfaces: list[Interface | MappedInterface]
+    domain: list[str]
+    function: str = ""
+
+
+def _printed(
+    passes: Passes, header: str, stem: str, linker: Linker, mapping: Mapping | None
+) -> _Printed:
+    stems = stem, stem.replace("forward", "backward") if "forward" in stem else f"{stem}_backward"
+    printed: dict[Kernel, list[Printed]] = {}
+    for plan, own in zip(passes.plans, stems, strict=False):
+        context = Context(plan.graph, own, linker.link, frozenset(linker.names.values()))
+        printed |= {kernel: _variants(kernel, context) for kernel in plan.kernels()}
+    if "grouped_lists" in passes.forward.library_functions:
         merge_twins(variant for variants in printed.values() for variant in variants)
     kernels = [variant.source for variants in printed.values() for variant in variants]
 
-    interface: Interface | MappedInterface
+    first: Interface | MappedInterface
     if mapping:
-        interface = MappedInterface(plan, mapping, linker.link, stem)
+        first = MappedInterface(passes.forward, mapping, linker.link, stem)
+    elif passes.backward:
+        first = TrainingInterface(passes, printed, linker.link, stems)
     else:
-        interface = Interface(plan, printed, linker.link, stem)
-    signature = signature_text(face.signature, face.is_module)
-    public = interface.outer(f"def {'forward' if face.is_module else face.name}{signature}:")
+        first = Interface(passes.forward, printed, linker.link, stem)
+    found = _Printed(kernels, first.outer(header), [first], first.domain())
+    if isinstance(first, TrainingInterface) and first.work:
+        found.function = first.definition()
+        found.interfaces.append(first.second)
+    loads = (x for kernel in printed for x in kernel.find("load"))
+    found.domain += [_OUT_OF_RANGE] * any(lookups_in(x.detail[1]) for x in loads)
+    return found
+
+
+def _in_both_modes(face: Face, modes: Sequence[Passes], linker: Linker) -> list[_Printed]:
+    """`forward` hands its arguments to the method for training, or the one for evaluation."""
+    signature = signature_text(face.signature, method=True)
+    methods = {"_forward_in_training": "forward", "_forward_in_eval": "eval_forward"}
+    found = [
+        _printed(passes, f"def {method}{signature}:", stem, linker, None)
+        for passes, (method, stem) in zip(modes, methods.items(), strict=True)
+    ]
+    choice = "forward = self.{} if self.training else self.{}".format(*methods)
+    body = [choice, f"return forward({passed_on(face.signature)})"]
+    found[0].public[:0] = [f"def forward{signature}:", *indented(body)]
+    for each, other, mode in zip(
+        found, [x.domain for x in found[::-1]], ("train", "eval"), strict=True
+    ):
+        each.domain = [line if line in other else f"After {mode}(): {line}" for line in each.domain]
+    return found
+
+
+def print_file(
+    modes: Sequence[Passes], face: Face, linker: Linker, mapping: Mapping | None = None
+) -> tuple[str, list[str]]:
+    """The source, without its docstring; and what it takes, as lines for that docstring.
+
+    Two `modes` are a module's training and its evaluation.
+    """
+    stem = "forward" if face.is_module else face.name
+    header = f"def {stem}{signature_text(face.signature, face.is_module)}:"
+    if len(modes) == 1:
+        found = [_printed(modes[0], header, stem, linker, mapping)]
+    else:
+        found = _in_both_modes(face, modes, linker)
+    kernels = [source for each in found for source in each.kernels]
+    lines = [line for each in found for line in each.public]
     if face.is_module:
-        public = [f"class ModelNew({face.carried.base}):", *indented(public)]
-    work = ["\n".join(public)]
-    registration = []
-    if interface.work:
-        work.append(interface.inner())
-        digest = hashlib.sha256("".join(kernels + work).encode()).hexdigest()[:8]
-        registration.append(interface.operator(digest))
+        lines = [f"class ModelNew({face.carried.base}):", *indented(lines)]
+    public, interfaces = "\n".join(lines), [x for each in found for x in each.interfaces]
+    work = [interface.inner() for interface in interfaces if interface.work]
+    digest = hashlib.sha256("".join([*kernels, public, *work]).encode()).hexdigest()[:8]
+    registration = [interface.operator(digest) for interface in interfaces if interface.work]
     records = [
         f"{name} = collections.namedtuple({name!r}, {list(fields)})"
-        for name, fields in interface.records.items()
+        for name, fields in interfaces[0].records.items()
         if name not in face.carried.names
     ]
     futures = [line for line in face.carried.imports if line.startswith("from __future__")]
@@ -90,14 +145,14 @@ def print_file(
         linker.gluon_source(),
         *records,
         face.carried.model,
-        work[0],
+        *(each.function for each in found),
+        public,
         face.carried.inputs,
         *linker.sources(*LIBRARY, on_device=False),
         *linker.sources("plans", "products", "launcher", on_device=False),
-        *work[1:],
+        *work,
         *linker.sources("checks", "tracing", "tracing_lists", "library"),
         *registration,
     ]
-    loads = (load for kernel in plan.kernels() for load in kernel.find("load"))
-    domain = interface.domain() + [_OUT_OF_RANGE] * any(lookups_in(x.detail[1]) for x in loads)
+    domain = list(dict.fromkeys(line for each in found for line in each.domain))
     return formatted("\n\n\n".join(filter(None, parts))), domain

@@ -1,5 +1,6 @@
 """The function that the user calls, the one that does the work, and the operator between them."""
 
+import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -127,7 +128,7 @@ class Interface:
         return lines
 
     def outer(self, header: str) -> list[str]:
-        body = self._call()
+        body = self.call(self.graph.result)
         return [
             header,
             *indented([*self._checks(), *host.size_definitions(self.plan, body), *body]),
@@ -162,12 +163,29 @@ class Interface:
                 return "float", "a float"
         return "int | float", "a number"
 
-    def _call(self) -> list[str]:
-        plan, result, fresh, lines = self.plan, self.graph.result, self.graph.names.fresh, []
-        local = {value: buffer.name for value, buffer in plan.inputs.items()}
+    @functools.cached_property
+    def locals(self) -> dict[Any, str]:
+        """The caller's variable for each input and each thing that the work returns."""
+        local: dict[Any, str] = {value: buffer.name for value, buffer in self.plan.inputs.items()}
+        taken = set(local.values())
         for key, ref in self.returned.items():
             name = ref.buffer.name
-            local[key] = fresh(name) if name in local.values() else name
+            local[key] = self.graph.names.fresh(name) if name in taken else name
+            taken.add(name)
+        return local
+
+    def _dispatch(self, local: Mapping[Any, str]) -> list[str]:
+        run = self.graph.names.fresh("run")
+        is_plain = f"{self.link('is_plain')}({', '.join(self.tensors)})"
+        targets = tuple_of(local[key] for key in self.returned) + " = "
+        return [
+            f"{run} = {self.run} if {is_plain} else {self.traced}",
+            f"{targets * bool(self.returned)}{run}({', '.join(self.passed)})",
+        ]
+
+    def call(self, result: Any) -> list[str]:
+        """The statements that do the work and return `result`, which holds Outputs."""
+        plan, local, fresh, lines = self.plan, self.locals, self.graph.names.fresh, []
 
         def source(output: Output) -> str:
             return viewed(local[output.base], output.views)
@@ -190,10 +208,7 @@ class Interface:
             options = f"{literal(plan.seeds.shape)}, device={self._device(self.tensors[:-1])}"
             lines.append(tidy(f"{plan.seeds.name} = torch.randint(2**62, {options})"))
         if self.work:
-            run, is_plain = fresh("run"), f"{self.link('is_plain')}({', '.join(self.tensors)})"
-            targets = tuple_of(local[key] for key in self.returned) + " = "
-            lines.append(f"{run} = {self.run} if {is_plain} else {self.traced}")
-            lines.append(f"{targets * bool(self.returned)}{run}({', '.join(self.passed)})")
+            lines += self._dispatch(local)
         for symbol in plan.items:
             lines.append(tidy(f"{symbol} = {local[symbol]}.item()"))
         for output, uses in outputs.items():
@@ -244,3 +259,10 @@ def signature_text(signature: inspect.Signature, method: bool) -> str:
 
     text = str(inspect.Signature([plain(parameter) for parameter in signature.parameters.values()]))
     return f"(self, {text[1:]}".replace(", )", ")") if method else text
+
+
+def passed_on(signature: inspect.Signature) -> str:
+    """The arguments with which to call another function of the same signature."""
+    kind = inspect.Parameter
+    forms = {kind.VAR_POSITIONAL: "*{}", kind.KEYWORD_ONLY: "{0}={0}", kind.VAR_KEYWORD: "**{}"}
+    return ", ".join(forms.get(x.kind, "{}").format(x.name) for x in signature.parameters.values())

@@ -33,9 +33,9 @@ _POLICIES = (
 )
 
 
-def rival_routes(graph: Graph) -> list[Routes]:
+def rival_routes(*graphs: Graph) -> list[Routes]:
     """A route for each product, in a few ways. The likeliest to win is first."""
-    open_to = {node: routes for node in graph.nodes if (routes := _routes(node, graph))}
+    open_to = {x: routes for graph in graphs for x in graph.nodes if (routes := _routes(x, graph))}
     rivals = [{node: routes[0] for node, routes in open_to.items()}]
     for policy in _POLICIES:
         picked = {n: next(r for r in (*policy, *open_to[n]) if r in open_to[n]) for n in open_to}

@@ -1,0 +1,104 @@
+"""The `autograd.Function` that joins a forward pass to its backward pass."""
+
+from collections.abc import Callable, Mapping
+
+from tritonize.compiler.emit import host
+from tritonize.compiler.emit.interface import Interface
+from tritonize.compiler.emit.skeleton import Printed
+from tritonize.compiler.emit.text import indented, tidy, tuple_of
+from tritonize.compiler.plan import Kernel
+from tritonize.compiler.training.passes import Passes
+from tritonize.graph.nodes import Output, leaves
+
+
+class TrainingInterface(Interface):
+    """The user's function calls `Function.apply` where a forward-only one calls its work."""
+
+    def __init__(
+        self,
+        passes: Passes,
+        printed: Mapping[Kernel, list[Printed]],
+        link: Callable[[str], str],
+        stems: tuple[str, str],
+    ) -> None:
+        super().__init__(passes.forward, printed, link, stems[0])
+        assert passes.backward and self.graph.backward
+        self.saved, self.joint = passes.saved, self.graph.backward
+        self.second = Interface(passes.backward, printed, link, stems[1])
+        self.function = self.graph.names.fresh(stems[0].title().replace("_", "") + "Function")
+        outputs = [x for x in leaves(self.graph.result) if isinstance(x, Output)]
+        shown = {output.base for output in outputs} | self.plan.items.keys()
+        self.shown = [key for key in self.returned if key in shown]
+        """What the function returns. The rest is only saved."""
+        self.numbers = [x.name for x in self.second.scalars]
+        own = [item.name for item in self.scalars]
+        self.arguments = [
+            *self.passed,
+            *(x for x in self.numbers if x in own and x not in self.passed),
+        ]
+
+    def _dispatch(self, local: Mapping[object, str]) -> list[str]:
+        targets = tuple_of(local[key] for key in self.shown) + " = "
+        return [f"{targets * bool(self.shown)}{self.function}.apply({', '.join(self.arguments)})"]
+
+    def definition(self) -> str:
+        context = self.graph.names.fresh("ctx")
+        methods = [*self._forward(context), "", *self._backward(context)]
+        return "\n".join([f"class {self.function}(torch.autograd.Function):", *indented(methods)])
+
+    def _forward(self, context: str) -> list[str]:
+        local = self.locals
+        lines = super()._dispatch(local)
+        lines += [f"{context}.save_for_backward({', '.join(local[x] for x in self.saved)})"]
+        lines += [f"{context}.numbers = {tuple_of(self.numbers)}"] * bool(self.numbers)
+        if fixed := [local[key] for key in self.shown if key not in self.joint.cotangents]:
+            lines.append(f"{context}.mark_non_differentiable({', '.join(fixed)})")
+        lines.append(tidy(f"return {tuple_of(local[key] for key in self.shown)}"))
+        header = f"def forward({', '.join([context, *self.arguments])}):"
+        return [
+            "@staticmethod",
+            header,
+            *indented([*host.size_definitions(self.plan, lines), *lines]),
+        ]
+
+    def _backward(self, context: str) -> list[str]:
+        second, names = self.second, self.second.locals
+        cotangents = [self.joint.cotangents.get(key) for key in self.shown]
+        formals = [names[x] if x else self.graph.names.fresh("_unused") for x in cotangents]
+        values = {buffer.name: value for value, buffer in self.plan.inputs.items()}
+        updated = {mutation.target for mutation in self.graph.mutations}
+        frozen = {
+            k: self.paths[self.plan.inputs[value]]
+            for k, value in enumerate(map(values.get, self.arguments))
+            if value and value.dtype.is_floating_point
+            if value not in self.joint.gradients and value not in updated
+        }
+        lines = [f"{self.link('check_backward')}({context}{f', {frozen}' * bool(frozen)})"]
+        if self.saved:
+            lines.append(
+                tidy(f"{tuple_of(names[x] for x in self.saved)} = {context}.saved_tensors")
+            )
+        lines += [tidy(f"{tuple_of(self.numbers)} = {context}.numbers")] * bool(self.numbers)
+        gradients = {
+            buffer.name: self.joint.gradients.get(x) for x, buffer in self.plan.inputs.items()
+        }
+        body = second.call(tuple(map(gradients.get, self.arguments)))
+        lines += [*host.size_definitions(second.plan, body), *body]
+        return [
+            "@staticmethod",
+            f"def backward({', '.join([context, *formals])}):",
+            *indented(lines),
+        ]
+
+    def domain(self) -> list[str]:
+        wanted = [
+            path
+            for x, buffer in self.plan.inputs.items()
+            if x in self.joint.gradients
+            for path in [self.paths[buffer]]
+        ]
+        return [
+            *super().domain(),
+            f"Gradients reach {', '.join(wanted) or 'nothing'}.",
+            "Any other gradient, and a second derivative, raises.",
+        ]

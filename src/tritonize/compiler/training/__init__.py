@@ -1,0 +1,1 @@
+"""From a graph with its backward pass to a plan for each pass."""

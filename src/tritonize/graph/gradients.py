@@ -1,0 +1,61 @@
+"""Record the backward pass after the forward one, by letting autograd run on the fake tensors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tritonize.graph.memory import Root, Slot
+from tritonize.graph.nodes import Backward, Output, Value, leaves
+from tritonize.graph.recorder import Recorder
+from tritonize.graph.refusals import RefusalError
+from tritonize.graph.results import outputs_of
+
+
+def differentiate(
+    recorder: Recorder, inputs: Mapping[Value, torch.Tensor], returned: Any, outputs: Any
+) -> Backward:
+    """`returned` is the reference's result, and `outputs` the same as Outputs."""
+    wanted = {value: tensor for value, tensor in inputs.items() if tensor.requires_grad}
+    if any(tensor.grad_fn is not None for tensor in inputs.values()):
+        raise RefusalError(
+            "this writes to an argument in a way that has a gradient",
+            "With --backward, return a new tensor.",
+        )
+    # The caller takes views of what the file returns, and autograd differentiates those itself.
+    bases: dict[Value, torch.Tensor] = {}
+    for tensor, output in zip(leaves(returned), leaves(outputs), strict=True):
+        if isinstance(output, Output):
+            output.differentiable = tensor.requires_grad
+            if tensor.requires_grad and output.base not in inputs:
+                is_view = output.views and tensor._base is not None
+                bases[output.base] = tensor._base if is_view else tensor
+
+    start, cotangents = len(recorder.nodes), [_like(x, recorder) for x in bases.values()]
+    gradients: Sequence[torch.Tensor | None] = [None] * len(wanted)
+    if bases and wanted:
+        device = cotangents[0].device.type
+        with (
+            torch.autograd.set_multithreading_enabled(False),
+            torch.autocast(device, enabled=False),
+        ):
+            gradients = torch.autograd.grad(
+                [*bases.values()], [*wanted.values()], cotangents, allow_unused=True
+            )
+    return Backward(
+        start,
+        {base: recorder.slot(x).root.value for base, x in zip(bases, cotangents, strict=True)},
+        dict(zip(wanted, outputs_of(list(gradients), recorder), strict=True)),
+    )
+
+
+def _like(tensor: torch.Tensor, recorder: Recorder) -> torch.Tensor:
+    """A new input: the gradient of a result, expected in that result's layout."""
+    value = recorder.describe(tensor)
+    strides, stride = [1] * tensor.ndim, 1
+    for dim in reversed(value.order):
+        strides[dim], stride = stride, stride * tensor.shape[dim]
+    gradient = recorder.world.tensor(tensor.shape, strides, tensor.dtype, tensor.device)
+    value.origin = None
+    recorder.bind(gradient, Slot(Root(value, tracked=False, initial=value)))
+    return gradient
