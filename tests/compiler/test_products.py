@@ -187,6 +187,8 @@ EPILOGUES = [
     (lambda y: F.gelu(y).mean((2, 3)), 4),
     slow(lambda y: y.min(1, keepdim=True)[0].tanh(), 3),
     slow(lambda y: y.square().sum((1, 2, 3)), 4),
+    slow(lambda y: y.amax((1, 2)), 4),
+    slow(lambda y: y.var((2, 3)), 4),
     slow(lambda y: y - y.amax(), 4),
     slow(lambda y: y + y.flip(3), 4),
 ]
@@ -201,6 +203,24 @@ def test_what_follows_a_convolution_joins_it(tail, kernels, stride):
     result = own(program, *tensors((2, 5, 35, 36), (5, 5, 3, 3)), route="GEMM")
     assert result.kernels == kernels
     assert_close(result.call, program, tensors((2, 6, 14, 15), (6, 6, 3, 3)), 4 * TF32)
+
+
+@SLOW
+def test_a_depthwise_convolution_takes_in_the_mean_of_its_pixels():
+    def program(x, weight):
+        return F.conv2d(x, weight, groups=x.shape[1]).mean((2, 3))
+
+    args = tensors((2, 3, 40, 40), (3, 1, 3, 3))
+    assert_close(own(program, *args, route="stencil").call, program, args, 10 * SINGLE)
+
+
+@SLOW
+def test_a_phase_may_leave_a_tile_empty():
+    def program(x, weight):
+        return F.conv_transpose1d(x, weight, stride=2).var(2)
+
+    call = own(program, *tensors((2, 5, 1100), (5, 4, 3)), route="GEMM").call
+    assert_close(call, program, tensors((2, 5, 128), (5, 4, 3)), TF32)
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,9 @@ class _Product:
             place = f"tl.swizzle2d({place}, down, across, 8)"
         begin(f"tile_row, tile_col = {place}")
         if self.kernel.split is not None:
-            begin(f"split = tile_{'row' if tiling.reduces == 'rows' else 'col'}")
+            side = "tile_row" if tiling.reduces == "rows" else "tile_col"
+            # What a tile without columns reduces to is stored through a pointer of that shape.
+            begin(f"split = {side}{' + tl.zeros([1, 1], tl.int32)' * (not tiling.cols)}")
         begin(
             "row = tile_row.to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]",
             f"col = {self._columns('[None, :]' if self.kind == 'stencil' else '[:, None]')}",

@@ -50,7 +50,7 @@ def _running(kind: str) -> Lowering:
             value = read(x, index) if x.dtype == call.dtype else rounded(read(x, index), call.dtype)
             return cast(value, wide)
 
-        if not x.shape or x.shape[dim] == 1:
+        if not x.shape or 1 in (x.shape[dim], call.shape[dim]):
             return term
         terms = Array(x.shape, wide, term, op="view")
         if kind == "prod" and is_float:

@@ -127,7 +127,8 @@ def _in_parts(
             tiling.rows,
             _PART_OF_ROWS[host.find("dot")[0].detail[0] == "stencil"],
         )
-    elif tiling.cols and across >= set(tiling.cols):
+    elif tiling.cols and across >= set(tiling.cols) and not across & tiling.bounds.axes:
+        # A row beyond the bounds stores nothing, so the second kernel must not reduce over it.
         side, along, length = "cols", tiling.cols, _PART_OF_COLS
     else:
         return []
