@@ -68,7 +68,7 @@ def _graphs(problem: Problem, taken: set[str]) -> list[Graph]:
         return [graph]
     if not any(item.broken.endswith(".training") for item in graph.assumptions):
         return [graph]
-    was_training = problem.reference("meta").training
+    was_training = getattr(problem.reference("meta"), "training", True)
     other = capture(problem, LOWERINGS, taken, training=not was_training)
     return [graph, other] if was_training else [other, graph]
 

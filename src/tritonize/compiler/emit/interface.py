@@ -264,5 +264,9 @@ def signature_text(signature: inspect.Signature, method: bool) -> str:
 def passed_on(signature: inspect.Signature) -> str:
     """The arguments with which to call another function of the same signature."""
     kind = inspect.Parameter
-    forms = {kind.VAR_POSITIONAL: "*{}", kind.KEYWORD_ONLY: "{0}={0}", kind.VAR_KEYWORD: "**{}"}
+    forms: dict[Any, str] = {
+        kind.VAR_POSITIONAL: "*{}",
+        kind.KEYWORD_ONLY: "{0}={0}",
+        kind.VAR_KEYWORD: "**{}",
+    }
     return ", ".join(forms.get(x.kind, "{}").format(x.name) for x in signature.parameters.values())
