@@ -91,6 +91,17 @@ def test_a_long_sum_with_a_small_result_is_shared(dtype, bound):
         assert_close(result.call, program, args, bound, [lambda x: x, transposed])
 
 
+@SLOW
+def test_attention_with_wide_heads_may_be_two_matmuls():
+    def program(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v)
+
+    vendor, ours = rivals(program, *tensors(*[(2, 3, 5, 300)] * 3))
+    assert (len(vendor.torch_ops), ours.torch_ops) == (1, [])
+    args = tensors((1, 2, 7, 9), (1, 2, 4, 9), (1, 2, 4, 9))
+    assert_close(ours.call, program, args, SINGLE)
+
+
 def test_infinities_and_nan_reach_only_their_own_rows_and_columns():
     a, b = tensors((9, 5), (5, 7))
     a[0, 1], a[2, 2], a[4], b[3, 4], b[0, 6] = math.inf, math.nan, 1, -math.inf, 3.4028e38

@@ -14,6 +14,7 @@ from tritonize.compiler.library import FUNCTIONS, VIEWS
 from tritonize.compiler.lower import lower, scans
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, Step, TorchCall
+from tritonize.compiler.products.attention import is_plain_attention, written_out
 from tritonize.compiler.products.convolutions import lower_gemm, lower_stencil
 from tritonize.compiler.products.epilogues import fused
 from tritonize.compiler.products.factors import Product
@@ -84,7 +85,10 @@ class _Builder:
                 self.plan.inputs[item.value] = self._given(item.value, item.name, item.dense)
 
     def add_by(self, route: Route | None, node: Node) -> None:
-        if route in _PRODUCTS:
+        if route is Route.MATMUL and is_plain_attention(node, self.graph):
+            for part in written_out(node, self.graph):
+                self.add_by(route if part.name == "matmul" else None, part)
+        elif route in _PRODUCTS:
             array = self.arrays[node.results[0]] = _PRODUCTS[route](node, self.arrays, self.graph)
             array.is_rounded = node.results[0] in self.rounded
         elif route in (Route.CHANNELS_LAST, Route.VENDOR_CONVOLUTION):

@@ -14,7 +14,8 @@ ROUTES = ("triton", "vendor")
 _TIE = 1.02
 _VENDOR_OP = re.compile(
     r"aten::_?(\w*convolution\w*|conv(_transpose)?\dd|(add|badd)?b?mm|(add)?mv|v?dot|inner|"
-    r"matmul|(bi)?linear|einsum|tensordot|linalg_(matmul|multi_dot|vecdot))_?"
+    r"matmul|(bi)?linear|einsum|tensordot|scaled_dot_product_attention|"
+    r"linalg_(matmul|multi_dot|vecdot))_?"
 )
 
 

@@ -179,6 +179,7 @@ class Runner:
             # It may refuse those sizes, which other trials report.
             with contextlib.suppress(Exception):
                 self._call(dataclasses.replace(call, args=args), recipe.earlier, watch)
+            self._launched.clear()  # A refusal of this call still comes before any launch.
         torch.manual_seed(trial.seed)
         if trial.later:
             seen = self._second_call(call, recipe, watch)

@@ -38,6 +38,8 @@ class Survey(OpMode):
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         if op_name(op) == "convolution" and args[0].is_meta:
             _require_channels(*args)
+        if "flash_attention_for_cpu" in op_name(op) and not (args[0].shape[1] and args[1].shape[1]):
+            raise RuntimeError("Attention needs a head.")  # torch 2.11 would die dividing by zero.
         result = op(*args, **kwargs)
         name, given, made = op_name(op), operands(args, kwargs), operands(result)
         self.ops.add(name)

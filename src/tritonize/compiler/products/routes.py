@@ -4,6 +4,7 @@ from enum import Enum
 
 import torch
 
+from tritonize.compiler.products.attention import is_plain_attention
 from tritonize.compiler.products.matmuls import contraction_of
 from tritonize.graph.convolutions import PRODUCT_TYPES, sweeps_of
 from tritonize.graph.nodes import Graph, Node, Value, leaves
@@ -55,6 +56,8 @@ def _routes(node: Node, graph: Graph) -> list[Route]:
     if any(size.free_symbols & graph.unknown or size == 0 for x in tensors for size in x.shape):
         return []
     is_single = dtypes == {torch.float32}
+    if is_single and is_plain_attention(node, graph):
+        return [Route.VENDOR_MATMUL, Route.MATMUL]
     if contraction_of(node):
         # Where cuBLAS may use tensor cores itself, it is hard to beat.
         routes = [Route.MATMUL, Route.VENDOR_MATMUL]
