@@ -56,3 +56,9 @@ def test_statistics_come_from_the_products_kernel(name):
     x = tensor(*other, seed=1)
     with torch.no_grad():
         assert_same(result.call(x), reference(x), tolerance=3e-3)
+
+
+def test_a_norms_mean_is_divided_exactly():
+    """The interpreter divides exactly either way. A GPU's 2 ulp would show in a constant row."""
+    source = compiled(lambda x: torch.layer_norm(x, x.shape[-1:]), tensor(3, 14)).source
+    assert "mean = tl.div_rn(" in source and "mean = total /" not in source

@@ -13,6 +13,7 @@ import torch
 from tritonize.compat import fake
 from tritonize.graph.convolutions import CONVOLUTIONS, convolved
 from tritonize.graph.nodes import Value, leaves
+from tritonize.graph.plain import with_shape
 from tritonize.graph.recurrent import RECURRENT, recurred
 from tritonize.graph.refusals import SparseUseError
 from tritonize.graph.sizes import Mod
@@ -146,6 +147,18 @@ def _ragged(recorder: "Recorder", op: fake.Op, args: dict[str, Any]) -> torch.Te
     return recorder.library_call("grouped_ragged", {"a": a, "b": b, "offs": offs}, shape, a.dtype)
 
 
+def _attention(recorder: "Recorder", op: fake.Op, args: dict[str, Any]) -> torch.Tensor:
+    """PyTorch's own rule would also assume whatever the example's back end needs of the sizes."""
+    q, k, v, symbols = args["query"], args["key"], args["value"], recorder.symbols
+    batch = []
+    for dim in range(-max(q.ndim, k.ndim, v.ndim), -2):
+        sizes = [x.shape[dim] for x in (q, k, v) if x.ndim >= -dim]
+        batch.append(max(sizes, key=lambda size: symbols.traced(symbols.of(size)) != 1))
+    result = with_shape(symbols, op, args, [*batch, q.shape[-2], v.shape[-1]])
+    recorder.record("scaled_dot_product_attention", args, [result], op)
+    return result
+
+
 def _require_equal(recorder: "Recorder", what: str, size: Any, wanted: Any) -> None:
     symbols = recorder.symbols
     size, wanted = symbols.of(size, is_size=True), symbols.of(wanted, is_size=True)
@@ -160,6 +173,7 @@ _RULES: dict[str, Callable[["Recorder", fake.Op, dict[str, Any]], Any]] = {
     **dict.fromkeys(["mv", "mm", "matmul", "_sparse_mm"], _sparse_product),
     **dict.fromkeys(["addmv", "addmm", "_sparse_addmm"], _sparse_sum),
     "_grouped_mm": _ragged,
+    "scaled_dot_product_attention": _attention,
     **dict.fromkeys(CONVOLUTIONS, convolved),
     **dict.fromkeys(RECURRENT, recurred),
 }

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from tritonize.compat.fake import SYMBOLIC, Op
+from tritonize.compat.fake import SYMBOLIC, Op, keyword_names
 from tritonize.graph.nodes import map_leaves
 from tritonize.graph.symbols import Symbols
 
 
 def with_shape(symbols: Symbols, op: Op, args: dict[str, Any], shape: Sequence[Any]) -> Any:
-    """What the op returns, each tensor having `shape`. It may have no keyword-only argument."""
+    """What the op returns, each tensor having `shape`."""
 
     def plain(item: Any) -> Any:
         if isinstance(item, torch.Tensor):
@@ -29,4 +29,6 @@ def with_shape(symbols: Symbols, op: Op, args: dict[str, Any], shape: Sequence[A
             strides[dim], stride = stride, stride * shape[dim]
         return symbols.world.tensor(shape, strides, example.dtype, example.device)
 
-    return map_leaves(op(*map_leaves(args, plain).values()), result)
+    given, keywords = map_leaves(args, plain), keyword_names(op)
+    named = {name: given.pop(name) for name in keywords}
+    return map_leaves(op(*given.values(), **named), result)

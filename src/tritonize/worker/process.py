@@ -171,8 +171,17 @@ class Child:
             cause = f"{who} died of signal {-status} ({signal.strsignal(-status)})"
             if -status == signal.SIGKILL:
                 cause += ", which usually means that the machine ran out of memory"
+            elif -status == signal.SIGABRT and (said := _last_words(output)):
+                cause += f" after printing: {said}"
             return WorkerError("crash", cause, output=output)
         cause = f"{who} exited with status {status}"
         if output.strip():
             cause += f" after printing: {output.strip().splitlines()[-1][-300:]}"
         return WorkerError("exit", cause, output=output)
+
+
+def _last_words(output: str) -> str:
+    """Why a library aborted. A Python traceback from the fault handler may follow that."""
+    lines = output.partition("Fatal Python error")[0].strip().splitlines()
+    reasons = [line for line in lines if "what():" in line] or lines
+    return reasons[-1].strip()[-300:] if reasons else ""

@@ -32,7 +32,7 @@ def squared_deviations(kernel: Kernel) -> dict[Expr, Expr]:
         (term,) = squares.args
         if term.op == "mul" and term.args[0] is term.args[1] and term.args[0].op == "sub":
             x, mean = term.args[0].args
-            if mean.op == "div" and mean.args[0] in sums and mean.args[0].args[0] is x:
+            if mean.op in ("div", "div_rn") and mean.args[0] in sums and mean.args[0].args[0] is x:
                 total, count = mean.args
                 is_whole = count.op in ("const", "size") and same(kernel.cols, count.detail)
                 if is_whole or count is f.maximum(tally(total), 1):

@@ -143,7 +143,7 @@ def _pooled_moments(
 ) -> tuple[Array, Array]:
     """The variance and mean of equal parts that lie along `dim`, from those of each."""
     across = Along.of(call, means, [dim])
-    mean = across.average(f"{name}_mean", across.value)
+    mean = across.average(f"{name}_mean", across.value, is_centre=True)
 
     def spread(read: Reader, index: Index) -> Expr:
         gap = read(means, index) - read(mean, index)

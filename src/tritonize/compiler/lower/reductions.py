@@ -53,16 +53,20 @@ class Along:
 
         return self.call.step(name, self.shape, body, dtype)
 
-    def average(self, name: str | None, term: Term, count: Size | None = None) -> Array:
+    def average(
+        self, name: str | None, term: Term, count: Size | None = None, is_centre: bool = False
+    ) -> Array:
+        """A centre is divided exactly, since a norm magnifies its error in a constant row."""
         total = self.reduced(
             "squares" if name in ("variance", "mean_square") else None, "sum", term
         )
         divisor = const(self.count if count is None else count, self.call.working)
-        return self.call.step(name, self.shape, lambda read, index: read(total, index) / divisor)
+        divide = f.exact_ratio if is_centre else Expr.__truediv__
+        return self.call.step(name, self.shape, lambda read, i: divide(read(total, i), divisor))
 
     def moments(self, correction: Any = 0) -> tuple[Array, Array, Array]:
         """Variance, mean and `x - mean`. That is squared, since E[x^2] - E[x]^2 cancels."""
-        mean = self.average("mean", self.value)
+        mean = self.average("mean", self.value, is_centre=True)
         centred = self.call.step(
             "centred", self.x.shape, lambda r, i: self.value(r, i) - r(mean, i)
         )
