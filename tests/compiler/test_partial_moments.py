@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from compiling_programs import DEVICE, assert_same, rivals, tensor
+from compiling_programs import DEVICE, assert_same, compiled, rivals, tensor
 from torch import nn
 
 
