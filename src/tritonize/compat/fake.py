@@ -46,18 +46,19 @@ class FakeWorld:
         self._forgotten: set[sympy.Basic] = set()
         self._fixed: list[sympy.Basic] = []
         self._interceptor: Any = None
+        self.has_autograd = False
 
     @contextlib.contextmanager
     def intercepting(
         self, handle: Callable[[Op, tuple, dict], Any], autograd: bool = False
     ) -> Iterator[None]:
         """Send each op to `handle`. Composite ops arrive whole, unless `autograd` sees them."""
-        self._interceptor = _Interceptor(handle)
+        self._interceptor, self.has_autograd = _Interceptor(handle), autograd
         with (
             mock.patch.object(logging.getLogger(fake_tensor.__name__), "disabled", True),
             self._mode,
             enable_python_dispatcher(),
-            contextlib.nullcontext() if autograd else torch._C._AutoDispatchBelowAutograd(),
+            _replaying_views() if autograd else torch._C._AutoDispatchBelowAutograd(),
             self._interceptor,
         ):
             yield
@@ -66,6 +67,12 @@ class FakeWorld:
         """From inside `handle`: run a composite op as its parts, or return NotImplemented."""
         with self._interceptor:
             return op.decompose(*args, **kwargs)
+
+    @contextlib.contextmanager
+    def in_parts(self) -> Iterator[None]:
+        """From inside `handle`: send it the ops of this block, which autograd does not see."""
+        with self._interceptor, torch._C._AutoDispatchBelowADInplaceOrView():
+            yield
 
     def number(self, example: float, is_size: bool = False) -> Any:
         self._count += 1
@@ -122,6 +129,22 @@ class FakeWorld:
             + equal
             + self._fixed
         )
+
+
+def _replaying_views() -> Any:
+    """Autograd then differentiates a write to a view by the view's own ops, not by its strides."""
+    return torch.autograd._force_original_view_tracking(True)
+
+
+def latest_step() -> int:
+    """The number of autograd's newest node. An op's node is made before the op runs."""
+    return torch.autograd._get_sequence_nr() - 1
+
+
+def running_step() -> int | None:
+    """The number of the node that autograd is differentiating."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else node._sequence_nr()
 
 
 @contextlib.contextmanager

@@ -85,6 +85,8 @@ class Reader:
     labels: dict[Expr, Label] = field(default_factory=dict)
     reads: dict[Array, dict[tuple[Index, tuple[Expr, ...]], Expr]] = field(default_factory=dict)
     """Each array that was read, after those that it reads."""
+    picks_freely: bool = False
+    """Whether an element at a loaded index is always computed again, to spare storing them all."""
     _conditions: tuple[Expr, ...] = ()
     _depth: int = 0
     _places_differ: bool = False
@@ -121,6 +123,8 @@ class Reader:
         places = {_pattern(other) for other, _ in self.reads.get(array, ())} | {_pattern(index)}
         places = {_pattern(index)} if self._places_differ else places
         again = array in self.computed_before
+        if self.picks_freely and lookups_in(index):
+            return value
         if not array.is_view and (again or len(places) > 1):
             parts = list(walk([value]))
             # What is broadcast, such as a norm's statistics and weights, comes from the cache.

@@ -98,7 +98,7 @@ def _in_rows(kernel: Kernel, target: Array) -> Kernel:
     renamed: dict[Axis, Size] = {}
     misfits = []
     for reduction in reductions:
-        mapping = _onto(reduction.detail[1], inner)
+        mapping = onto(reduction.detail[1], inner)
         if mapping is None or (reduction.axes != set(outer) and reduction is not anchor):
             misfits.append(reduction)
         renamed |= mapping or {}
@@ -108,7 +108,7 @@ def _in_rows(kernel: Kernel, target: Array) -> Kernel:
     return kernel.rewritten(renamed, over=lambda axes: inner, outer=outer, inner=inner)
 
 
-def _matched(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] | None:
+def matched(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] | None:
     """Pair each axis with another of the same size. Any such pairing covers every point once."""
     free, pairs = list(others), {}
     for axis in axes:
@@ -120,34 +120,56 @@ def _matched(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] |
     return None if free else pairs
 
 
-def _onto(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] | None:
+def onto(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] | None:
     sizes, other_sizes = [axis.size for axis in axes], [axis.size for axis in others]
-    if (pairs := _matched(axes, others)) is not None or not same(
+    if (pairs := matched(axes, others)) is not None or not same(
         product(sizes), product(other_sizes)
     ):
         return pairs
     return dict(zip(axes, unflatten(flatten(others, other_sizes), sizes), strict=True))
 
 
-def merged(first: Kernel, second: Kernel) -> Kernel | None:
-    """One kernel that does the work of both, if they share memory traffic and their axes agree."""
+def merged(first: Kernel, second: Kernel, regroups: bool = False) -> Kernel | None:
+    """One kernel that does the work of both, if they share memory traffic and their axes agree.
+
+    With `regroups`, rows also agree where one kernel has them flattened.
+    """
     if not second.reads() & (first.reads() | first.writes()):
         return None
     if len({scan.detail[2] for kernel in (first, second) for scan in kernel.find("scan")}) > 1:
         return None  # a loop runs one way
     host, guest = (second, first) if second.inner and not first.inner else (first, second)
     if guest.inner:
-        rows, cols = _matched(guest.outer, host.outer), _matched(guest.inner, host.inner)
+        rows, cols = matched(guest.outer, host.outer), matched(guest.inner, host.inner)
         renamed = None if rows is None or cols is None else rows | cols
     else:
-        renamed = _matched(guest.outer, host.outer + host.inner)
-        renamed = _matched(guest.outer, host.outer) if renamed is None else renamed
+        renamed = matched(guest.outer, host.outer + host.inner)
+        renamed = matched(guest.outer, host.outer) if renamed is None else renamed
+    if renamed is None and regroups and not (first.find("scan") or second.find("scan")):
+        renamed = _regrouped(guest, host)
     if renamed is None:
         return None
     moved = guest.rewritten(renamed, over=lambda axes: host.inner)
     first, second = (moved, host) if guest is first else (host, moved)
+    if (joined := forwarding(first, second)) is None:
+        return None
+    labels = joined.labels | first.labels
+    return dataclasses.replace(host, stores=first.stores + joined.stores, labels=labels)
 
-    # What the first stores, the second takes from registers, and so only at the same index.
+
+def _regrouped(guest: Kernel, host: Kernel) -> dict[Axis, Size] | None:
+    outer, inner = guest.outer, guest.inner
+    if not inner and host.inner and (rows := onto(outer, host.outer)):
+        return rows
+    count = len(host.inner) or 1
+    outer, inner = (outer, inner) if inner else (outer[:-count], outer[-count:])
+    theirs = (host.outer, host.inner) if host.inner else (host.outer[:-1], host.outer[-1:])
+    rows, cols = onto(outer, theirs[0]), matched(inner, theirs[1])
+    return None if rows is None or cols is None else rows | cols
+
+
+def forwarding(first: Kernel, second: Kernel) -> Kernel | None:
+    """The second, taking what the first stores from registers, and so only at the same index."""
     stored = {store.buffer: store for store in first.stores}
     forwarded = {}
     for load in second.find("load"):
@@ -157,6 +179,4 @@ def merged(first: Kernel, second: Kernel) -> Kernel | None:
                 return None
             forwarded[load] = cast(stored[buffer].value, buffer.dtype)
             forwarded[cast(load, working(buffer.dtype))] = stored[buffer].value
-    second = second.rewritten({}, forwarded)
-    labels = second.labels | first.labels
-    return dataclasses.replace(host, stores=first.stores + second.stores, labels=labels)
+    return second.rewritten({}, forwarded)

@@ -11,6 +11,7 @@ from tritonize.compiler.arrays import Array, NotInlinedError, Reader, Unsupporte
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.kernels import kernel_for, merged
 from tritonize.compiler.library import FUNCTIONS, VIEWS
+from tritonize.compiler.library.editing import visible
 from tritonize.compiler.lower import lower, scans
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, Step, TorchCall
@@ -22,6 +23,8 @@ from tritonize.compiler.products.routes import Route, Routes
 from tritonize.compiler.products.vendor import around_vendor
 from tritonize.compiler.rounding import rounded_values
 from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
+from tritonize.compiler.sweeps import by_rows, join_column_sums
+from tritonize.compiler.training.statistics import statistics
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
 
@@ -34,8 +37,11 @@ _PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: 
 def partition(graph: Graph, routes: Routes, also: Sequence[Value] = ()) -> Plan:
     """It adds names, sizes and assumptions to the graph. `also` are returned after its results."""
     builder = _Builder(graph)
-    for node in graph.nodes:
-        builder.add_by(routes.get(node), node)
+    if graph.backward:
+        builder.add_storing(routes, also)
+    else:
+        for node in graph.nodes:
+            builder.add_by(routes.get(node), node)
     plan = builder.plan
     plan.routes = {node: routes[node] for node in graph.nodes if node in routes}
     for output in leaves(graph.result):
@@ -53,12 +59,20 @@ def partition(graph: Graph, routes: Routes, also: Sequence[Value] = ()) -> Plan:
     plan.items = {symbol: ref for symbol, ref in plan.items.items() if symbol in returned}
     _drop_unread_stores(plan)
     _update_in_place(plan)
+    if graph.backward:
+        join_column_sums(plan)
     plan.steps = [part for step in plan.steps for part in _split_if_starved(step, graph)]
+    if graph.backward:
+        plan.steps = [by_rows(step, graph) for step in plan.steps]
     return plan
 
 
 def _split_if_starved(step: Step, graph: Graph) -> Sequence[Step]:
-    if isinstance(step, Kernel) and step.inner and not step.find("scan"):
+    if (
+        isinstance(step, Kernel)
+        and step.inner
+        and not (step.find("scan") or step.shares or step.combines)
+    ):
         return split(step, graph) if is_starved(step, graph) else [step]
     return [step]
 
@@ -67,6 +81,7 @@ class _Builder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.names = graph.names
+        self.trains = graph.backward is not None
         self.plan = Plan(graph, {})
         self.arrays: dict[Value, Array] = {}
         self.buffers: dict[Array, Buffer] = {}
@@ -85,6 +100,25 @@ class _Builder:
         for item in graph.inputs:
             if isinstance(item.value, Value):
                 self.plan.inputs[item.value] = self._given(item.value, item.name, item.dense)
+
+    def add_storing(self, routes: Routes, saved: Sequence[Value]) -> None:
+        """Add every node, and store each result while the kernels that could do so are near."""
+        wishes = dict.fromkeys(visible(self.graph), "out")
+        wanted = {*saved, *wishes}
+        small, waiting = statistics(self.graph), list[Value]()
+        for node in self.graph.nodes:
+            count = len(self.plan.steps)
+            self.add_by(routes.get(node), node)
+            for value in (x for x in node.results if x in wanted):
+                wishes.setdefault(value, f"saved_{node.name.partition('.')[0].strip('_')}")
+                if value in small:
+                    waiting.append(value)
+                else:
+                    self.ref(value, wishes[value])
+            while waiting and len(self.plan.steps) > count:
+                self.ref(value := waiting.pop(), wishes[value])
+        for value in reversed(waiting):
+            self.ref(value, wishes[value])
 
     def add_by(self, route: Route | None, node: Node) -> None:
         if route in _PRODUCTS:
@@ -177,7 +211,7 @@ class _Builder:
             name, array.shape, array.dtype, array.order or tuple(range(len(array.shape)))
         )
         while True:
-            read = Reader(self.buffers, self.inlined)
+            read = Reader(self.buffers, self.inlined, picks_freely=self.trains)
             try:
                 if isinstance(array, Product):
                     kernel = array.kernel(buffer, read)
@@ -191,7 +225,7 @@ class _Builder:
                 self._release()
         self.inlined.update(read.reads)
         self.buffers[array] = buffer
-        both = self.held and kernel.inner and merged(self.held, kernel)
+        both = self.held and kernel.inner and merged(self.held, kernel, self.trains)
         if both and self._can_run(both):
             self.held, kernel = None, both
         self._release()
@@ -225,7 +259,7 @@ class _Builder:
                 if step.tiling and (parts := fused(step, kernel, self.graph)):
                     steps[k : k + 1] = parts
                     return
-                both = None if step.tiling or kernel.tiling else merged(step, kernel)
+                both = None if step.tiling or kernel.tiling else merged(step, kernel, self.trains)
                 if both and self._can_run(both):
                     steps[k] = both
                     return

@@ -70,6 +70,13 @@ class Kernel:
     """Whether it combines such parts, of which there are a few thousand at most."""
     tiling: Tiling | None = None
     """Set for a product. It has no `inner` axes, and reduces only as the tiling says."""
+    shares: Axis | None = None
+    """Set if each program takes many rows, and stores its sums down the columns at this index."""
+
+    @property
+    def column_sums(self) -> list[Store]:
+        """Those stores. Unlike any other reduction, theirs run over the `outer` axes."""
+        return [store for store in self.stores if self.shares in store.axes]
 
     @property
     def rows(self) -> Size:

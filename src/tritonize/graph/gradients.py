@@ -1,5 +1,6 @@
 """Record the backward pass after the forward one, by letting autograd run on the fake tensors."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ def differentiate(
     gradients: Sequence[torch.Tensor | None] = [None] * len(wanted)
     if bases and wanted:
         device = cotangents[0].device.type
+        _name_gradients(recorder)
         with (
             torch.autograd.set_multithreading_enabled(False),
             torch.autocast(device, enabled=False),
@@ -49,13 +51,24 @@ def differentiate(
     )
 
 
+def _name_gradients(recorder: Recorder) -> None:
+    """The gradient of the user's `hidden` will be `grad_hidden`."""
+
+    def name(gradient: torch.Tensor | None, wish: str) -> None:
+        if gradient is not None:
+            value = recorder.memory.read(recorder.slot(gradient))
+            value.name = value.name or wish
+
+    for tensor in recorder.tensors():
+        slot = recorder.slot(tensor)
+        if not slot.views and slot.root.value.name and tensor.grad_fn is not None:
+            tensor.register_hook(functools.partial(name, wish=f"grad_{slot.root.value.name}"))
+
+
 def _like(tensor: torch.Tensor, recorder: Recorder) -> torch.Tensor:
     """A new input: the gradient of a result, expected in that result's layout."""
     value = recorder.describe(tensor)
-    strides, stride = [1] * tensor.ndim, 1
-    for dim in reversed(value.order):
-        strides[dim], stride = stride, stride * tensor.shape[dim]
-    gradient = recorder.world.tensor(tensor.shape, strides, tensor.dtype, tensor.device)
+    gradient = recorder.dense(tensor.shape, value.order, tensor.dtype, tensor.device)
     value.origin = None
     recorder.bind(gradient, Slot(Root(value, tracked=False, initial=value)))
     return gradient

@@ -12,8 +12,10 @@ from tritonize.compat.fake import SYMBOLIC, Op
 from tritonize.graph.library import library_result
 from tritonize.graph.lookups import RESIZED, resized
 from tritonize.graph.memory import Memory, Root, Slot
-from tritonize.graph.nodes import Node, Value, leaves, map_leaves
+from tritonize.graph.nodes import Node, Origin, Value, leaves, map_leaves
 from tritonize.graph.origins import Origins
+from tritonize.graph.parts import RULES
+from tritonize.graph.parts.steps import FLOATS, Steps
 from tritonize.graph.plain import with_shape
 from tritonize.graph.preconditions import require_preconditions
 from tritonize.graph.refusals import (
@@ -27,6 +29,8 @@ from tritonize.graph.views import MAY_COPY, VIEWS
 from tritonize.graph.windows import pooled, pooled_rank
 
 _LARGEST_CONSTANT = 4096
+# The statements of a backward pass are numbered from here, after those of the forward pass.
+_BACKWARD = 2**30
 
 
 class Recorder:
@@ -41,6 +45,12 @@ class Recorder:
         """How many ops are running: 0 while the user's own Python is."""
         # The tensors are kept alive so that their ids stay their own.
         self._slots: dict[int, tuple[torch.Tensor, Slot]] = {}
+        self._statements: dict[int, Origin | None] = {}
+        """What made each of autograd's nodes."""
+        self._differentiated: dict[Origin, Origin] = {}
+
+    def tensors(self) -> list[torch.Tensor]:
+        return [tensor for tensor, _ in self._slots.values()]
 
     def bind(self, tensor: torch.Tensor, slot: Slot) -> None:
         self._slots[id(tensor)] = tensor, slot
@@ -62,7 +72,27 @@ class Recorder:
         shape = tuple(self.symbols.of(size, is_size=True) for size in tensor.shape)
         strides = [self.symbols.traced(self.symbols.of(s, is_size=True)) for s in tensor.stride()]
         sizes = [self.symbols.traced(size) for size in shape]
-        return Value(shape, tensor.dtype, layout_of(sizes, strides), origin=self.origins.current())
+        return Value(shape, tensor.dtype, layout_of(sizes, strides), origin=self._origin())
+
+    def _origin(self) -> Origin | None:
+        """In a backward pass, the statement that is being differentiated."""
+        step = fake.running_step() if self.world.has_autograd else None
+        if (origin := self.origins.current()) or step is None:
+            return origin
+        if (forward := self._statements.get(step)) is None:
+            return None
+        order = _BACKWARD + len(self._differentiated)
+        text = forward.text and f"Gradient of: {forward.text}"
+        return self._differentiated.setdefault(forward, Origin(order, text))
+
+    def dense(
+        self, shape: Sequence[Any], order: Sequence[int], dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        """A tensor without gaps, whose dimensions lie in `order`."""
+        strides, stride = [1] * len(shape), 1
+        for dim in reversed(order):
+            strides[dim], stride = stride, stride * shape[dim]
+        return self.world.tensor(shape, strides, dtype, device)
 
     def is_sparse(self, item: Any) -> bool:
         return id(item) in self._slots and self._slots[id(item)][1].root.value.is_sparse
@@ -98,6 +128,8 @@ class Recorder:
     def handle(self, op: Op, args: tuple, kwargs: dict) -> Any:
         if not self.depth:
             self.name_variables()
+            if self.world.has_autograd and fake.latest_step() not in self._statements:
+                self._statements[fake.latest_step()] = self.origins.current()
         self.depth += 1
         try:
             with fake.trusting_examples():
@@ -118,6 +150,10 @@ class Recorder:
         name = packet if overload == "default" else f"{packet}.{overload}"
         if (result := library_result(self, op, args, kwargs)) is not None:
             return result
+        if self.world.has_autograd:
+            result = self._in_parts(name, op, args, kwargs)
+            if result is not NotImplemented:
+                return result
         if name == "view.dtype" and args[1].itemsize != args[0].element_size():
             return self._compute("view_as_other_width", op, args, kwargs, is_lowered=False)
         if name in VIEWS or packet in VIEWS:
@@ -128,6 +164,31 @@ class Recorder:
         if not is_lowered and (result := self._decomposed(op, args, kwargs)) is not NotImplemented:
             return result
         return self._compute(name, op, args, kwargs, is_lowered)
+
+    def _in_parts(self, name: str, op: Op, args: tuple, kwargs: dict) -> Any:
+        """An op that autograd brings, by its rule."""
+        if name == "_reshape_alias":
+            return self._view("reshape", torch.ops.aten.reshape.default, args[:2], {})
+        if name == "_unsafe_view":
+            return self._own_root(self._view(name, op, args, kwargs))
+        rule = RULES.get(name) or RULES.get(name.partition(".")[0])
+        if rule is None or args[0].dtype not in FLOATS:
+            return NotImplemented
+        written = fake.written_names(op)
+        if fake.keyword_names(op).intersection(written):
+            return NotImplemented
+        with self.world.in_parts(), self.world.unguarded():
+            result = rule(Steps(self), *fake.bound_arguments(op, args, kwargs).values())
+            if result is not NotImplemented and written == ["self"]:
+                return args[0].copy_(result)
+            return map_leaves(result, lambda x: self._own_root(x) if torch.is_tensor(x) else x)
+
+    def _own_root(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Autograd takes it for a new tensor, so it must not count as a view here either."""
+        slot = self.slot(tensor)
+        if slot.views and slot.root.initial is None:
+            self.bind(tensor, Slot(Root(self.memory.use(slot), slot.tracked)))
+        return tensor
 
     def _item(self, tensor: torch.Tensor) -> Any:
         if tensor.dtype == torch.bool or tensor.is_complex():

@@ -29,6 +29,12 @@ def plan_tiles(width: int, batches: int, rows: int, cols: int, **tuned: int) -> 
     return batches * triton.cdiv(rows, config["ROWS"]) * triton.cdiv(cols, config["BLOCK"]), config
 
 
+def plan_pairs(width: int, batches: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
+    block = covering(cols, 256)
+    config = {"ROWS": covering(rows, 2048 // block), "BLOCK": block, "num_warps": 4} | tuned
+    return batches * triton.cdiv(rows, config["ROWS"]) * triton.cdiv(cols, config["BLOCK"]), config
+
+
 def plan_transpose(
     width: int, batches: int, rows: int, cols: int, **tuned: int
 ) -> tuple[int, Config]:
@@ -88,6 +94,19 @@ def plan_split_rows(
     width: int, splits: int, rows: int, cols: int, **tuned: int
 ) -> tuple[int, Config]:
     return rows * splits, {"BLOCK": 2048, "num_warps": 4} | tuned | row_alignment(cols)
+
+
+def plan_sweep(width: int, shares: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
+    # Programs are few, so each takes a large tile: 16 elements a thread.
+    block = covering(cols, 2**13)
+    config = {"ROWS": covering(rows, 4096 // block), "STAGES": 3}
+    return shares, config | {"num_warps": 8 if block <= 4096 else 16} | tuned | {"BLOCK": block}
+
+
+def plan_long_sweep(
+    width: int, shares: int, rows: int, cols: int, **tuned: int
+) -> tuple[int, Config]:
+    return shares, {"BLOCK": 8192, "num_warps": 16} | tuned | row_alignment(cols)
 
 
 def plan_columns(width: int, cols: int, rows: int, **tuned: int) -> tuple[int, Config]:

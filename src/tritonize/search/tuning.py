@@ -72,6 +72,15 @@ def _resident(rows: int, cols: int) -> Iterable[Config]:
             yield {"ROWS": count, "num_warps": warps}
 
 
+def _sweeps(shares: int, rows: int, cols: int) -> Iterable[Config]:
+    block = covering(cols, 2**13)
+    for (each, warps), stages in itertools.product(
+        [(16, 4), (32, 4), (16, 8), (32, 8), (8, 16), (16, 16)], [1, 3, 4]
+    ):
+        if count := each * warps * 32 // block:
+            yield {"ROWS": covering(rows, count), "STAGES": stages, "num_warps": warps}
+
+
 def _windows(rows: int, cols: int) -> Iterable[Config]:
     block = covering(cols, 2**15)
     for each, warps in itertools.product([2, 4, 8, 16], [4, 8]):
@@ -122,6 +131,7 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
         *[(2048, 1024, 4), (2048, 2048, 4), (4096, 256, 8), (4096, 1024, 8)],
         scalar_too=True,
     ),
+    "plan_pairs": _tiles((512, 256, 4), (1024, 256, 4), (2048, 256, 8), (4096, 256, 8)),
     "plan_transpose": _tiles(
         *[(1024, 32, 4), (2048, 64, 4), (4096, 128, 4), (4096, 256, 4), (8192, 128, 16)],
         *[(8192, 64, 8), (8192, 128, 8), (16384, 128, 8), (16384, 128, 16)],
@@ -141,6 +151,8 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
     "plan_split_rows": _blocks(
         (512, 4), (1024, 2), (1024, 4), (2048, 2), (4096, 4), (4096, 8), (8192, 8)
     ),
+    "plan_sweep": _sweeps,
+    "plan_long_sweep": _blocks((4096, 8), (4096, 16), (8192, 8), (16384, 16), (16384, 32)),
     "plan_long_columns": _columns,
     "plan_split_columns": _columns,
     "plan_scan_rows": _resident,

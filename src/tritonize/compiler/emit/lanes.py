@@ -27,8 +27,9 @@ class LaneSkeleton(Skeleton):
         groups: Sequence[Group],
         extents: dict[str, Size],
         tile: Sequence[Group] = (),
+        own: str = "",
     ) -> None:
-        super().__init__(kernel, context, groups, extents)
+        super().__init__(kernel, context, groups, extents, own)
         self.frame = _NarrowFrame(self.frame, context)
         is_tile = all(group.mask and group.members for group in tile)
         self.printer = _TilePrinter(kernel, self.frame, context, tile if is_tile else ())

@@ -7,6 +7,7 @@ import sympy
 
 from tritonize.compiler.addresses import dense_offset, unit_axis
 from tritonize.compiler.emit.frame import Group, as_multiple
+from tritonize.compiler.emit.interleaved import print_interleaved
 from tritonize.compiler.emit.lanes import LaneSkeleton
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
 from tritonize.compiler.expr import axes_of
@@ -18,6 +19,8 @@ Run = tuple[Axis, ...]
 
 
 def print_map(kernel: Kernel, context: Context) -> Printed:
+    if context.graph.backward and (printed := print_interleaved(kernel, context)):
+        return printed
     runs = _runs(kernel)
     return _tiled(kernel, context, runs) if len(runs) > 1 else _flat(kernel, context)
 

@@ -1,5 +1,6 @@
 """Kernels that reduce: with each row in registers, or in a loop over its blocks."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,17 +13,21 @@ from tritonize.compiler.emit.primitives import accumulation, reduction_call, tri
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
 from tritonize.compiler.emit.statements import Printer, Scope
 from tritonize.compiler.emit.text import indented, tidy
-from tritonize.compiler.expr import Expr, identity, walk
-from tritonize.compiler.plan import Kernel
+from tritonize.compiler.expr import Expr, identity, load, position, walk, where
+from tritonize.compiler.plan import Kernel, Store
 from tritonize.compiler.traffic import in_memory_order, reads_windows, reduces_columns
-from tritonize.graph.sizes import Size, axes_in, python
+from tritonize.graph.sizes import Size, axes_in, flatten, python
 from tritonize.runtime.plans import fits_registers
 
 LONGEST_RESIDENT_COLUMN = 256
+LONGEST_SWEPT_ROW = 8192
+_SWEEP_NAMES = "share shares stages turn STAGES"
 
 
 def print_reduction(kernel: Kernel, context: Context) -> list[Printed]:
     """The variants, the first with the condition that chooses it."""
+    if kernel.shares is not None:
+        return _sweeps(kernel, context)
     columns = reduces_columns(kernel)
     looped = _looped_columns if columns else _looped_rows
     kernel = with_reciprocals(in_memory_order(kernel, context.graph))
@@ -32,7 +37,7 @@ def print_reduction(kernel: Kernel, context: Context) -> list[Printed]:
         return [_resident(kernel, context, columns)]
     # Each tensor that is held for the whole row takes its share of the registers.
     held = [e for e in kernel.find("load") if e.axes >= {*kernel.outer, *kernel.inner}]
-    most = 2**14 >> (sum(max(load.dtype.itemsize, 4) for load in held) > 8)
+    most = 2**14 >> (sum(max(each.dtype.itemsize, 4) for each in held) > 8)
     if kernel.cols.is_Integer:
         cols = int(kernel.cols)
         fits = cols <= LONGEST_RESIDENT_COLUMN if columns else fits_registers(cols, most)
@@ -57,8 +62,12 @@ def row_skeleton(
     if kernel.split is not None:
         groups.append(Group("split", (kernel.split,)))
         extents = {"splits": kernel.split.size} | extents
+    if kernel.shares is not None:
+        groups.append(Group("share", (kernel.shares,)))
+        extents = {"shares": kernel.shares.size} | extents
     tile = (groups[1], groups[0]) if columns else (groups[0], groups[1])
-    return LaneSkeleton(kernel, context, groups, extents, tile)
+    own = "" if kernel.shares is None else _SWEEP_NAMES
+    return LaneSkeleton(kernel, context, groups, extents, tile, own)
 
 
 def _identity(reduction: Expr) -> Expr:
@@ -109,6 +118,70 @@ def resident_skeleton(kernel: Kernel, context: Context, columns: bool) -> Skelet
 
     printer.reduce = reduce
     return skeleton
+
+
+def _sweeps(kernel: Kernel, context: Context) -> list[Printed]:
+    """Each program takes many rows, and sums down their columns as well."""
+    if kernel.cols.is_Integer:
+        fits = kernel.cols <= LONGEST_SWEPT_ROW
+        return [(_resident_sweep if fits else _looped_sweep)(kernel, context)]
+    resident = _resident_sweep(kernel, context)
+    resident.condition = tidy(f"{python(kernel.cols)} <= {LONGEST_SWEPT_ROW}")
+    return [resident, _looped_sweep(kernel, context)]
+
+
+def _resident_sweep(kernel: Kernel, context: Context) -> Printed:
+    skeleton = resident_skeleton(kernel, context, columns=False)
+    printer, body, sums = skeleton.printer, skeleton.body, kernel.column_sums
+    body.lines.clear()
+    skeleton.begin(
+        "share = tl.program_id(0).to(tl.int64)",
+        "col = tl.arange(0, BLOCK).to(tl.int64)[None, :]",
+        "in_cols = col < cols",
+    )
+    stores = [store for store in kernel.stores if store not in sums]
+    terms = [store.value.args[0] for store in sums]
+    roots = [*(store.value for store in stores), *terms]
+    printer.hoist(roots, body, kernel.outer)
+    names = [printer.name(store.buffer, store.buffer.name) for store in sums]
+    for name, term in zip(names, terms, strict=True):
+        body.add(f"{name} = tl.zeros([ROWS, BLOCK], {triton_type(term.dtype)})")
+
+    scope = Scope(body, skeleton.frame.groups[0])
+    scope.add("row = tl.cast(block, tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]")
+    scope.add("inside = (row < rows) & in_cols")
+    printer.prepare(roots, scope)
+    for name, term, store in zip(names, terms, sums, strict=True):
+        scope.add(f"{name} += tl.where(inside, {printer.typed(term, scope)}, 0)", store.origin)
+    printer.store(stores, scope)
+    held = [e for e in kernel.find("load") if e.axes >= {*kernel.outer, *kernel.inner}]
+    size = sum(each.dtype.itemsize for each in held) or 1
+    body.lines += [
+        "",
+        "# The next rows load while these are worked on, as far as 64 KiB of shared memory allow.",
+        f"stages: tl.constexpr = min(STAGES, 1 + {2**16 // size} // (ROWS * BLOCK))",
+        "for block in tl.range(share, tl.cdiv(rows, ROWS), shares, num_stages=stages):",
+        *indented(scope.lines),
+    ]
+    for name, store in zip(names, sums, strict=True):
+        address = printer.address(store.buffer, store.index, body)
+        body.add(f"tl.store({address}, tl.sum({name}, axis=0, keep_dims=True), mask=in_cols)")
+    summary = "Programs take turns at ROWS whole rows, and each sums down the columns of its own."
+    return skeleton.finish("sweep", "plan_sweep", summary, "ROWS", "BLOCK", "STAGES")
+
+
+def _looped_sweep(kernel: Kernel, context: Context) -> Printed:
+    """Rows too long for registers: a program keeps its column sums in memory."""
+    assert kernel.shares is not None
+    row = flatten(kernel.outer, [axis.size for axis in kernel.outer])
+    has_begun = position(row) >= position(kernel.shares.size)
+
+    def running(store: Store) -> Store:
+        before = where(has_begun, load(store.buffer, store.index, has_begun), 0)
+        return dataclasses.replace(store, value=before + store.value.args[0])
+
+    stores = tuple(running(x) if x in kernel.column_sums else x for x in kernel.stores)
+    return _looped_rows(dataclasses.replace(kernel, stores=stores), context)
 
 
 def _tallies(kernel: Kernel, paired: dict[Expr, Expr]) -> dict[Expr, Expr]:
@@ -277,11 +350,10 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
     skeleton.begin("cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple")
     if is_split:
         skeleton.begin("split = tl.program_id(0) % splits")
-    skeleton.begin(
-        f"row = tl.program_id(0).to(tl.int64){' // splits' * is_split}",
-        "first = row * cols",
-        "blocks = (cols - 1) // BLOCK + 1",
-    )
+    owner = "row" if kernel.shares is None else "share"
+    skeleton.begin(f"{owner} = tl.program_id(0).to(tl.int64){' // splits' * is_split}")
+    opening = len(skeleton.body.lines)
+    skeleton.begin("first = row * cols", "blocks = (cols - 1) // BLOCK + 1")
     at: Size = (row.variable * kernel.cols if kernel.outer else sympy.S.Zero) + col.variable
     skeleton.frame.shortcuts[at] = "at"
 
@@ -297,11 +369,11 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
         return printer.linked(f"({{random_bits}}({seed}, at) if ends else {wide})")
 
     def loop(scope: Scope, backwards: bool) -> list[str]:
-        where = "first, cols, block, BLOCK, PEEL, ends"
+        place = "first, cols, block, BLOCK, PEEL, ends"
         lines = ["block = blocks - 1 - block"] * backwards
-        lines.append(f"at, inside = {{row_block}}({where})")
+        lines.append(f"at, inside = {{row_block}}({place})")
         if reordered or any("inside, length)" in line for line in scope.lines):
-            lines.append(f"length = {{block_length}}({where})")
+            lines.append(f"length = {{block_length}}({place})")
         lines += ["start = {block_start}(first, block, BLOCK, PEEL)"] * draws
         lines += ["if not ends:", "    at, inside = {leg_order}(start, length, BLOCK)"] * reordered
         lines = [printer.linked(line) for line in lines]
@@ -315,6 +387,11 @@ def _looped_rows(kernel: Kernel, context: Context) -> Printed:
     summary = (
         "Programs take turns at each row's blocks." if is_split else f"One program a row, {passes}."
     )
+    if kernel.shares is not None:
+        kind, summary = "long_sweep", f"Programs take turns at the rows, each {passes}."
+        each = ["row = tl.cast(turn, tl.int64)", *skeleton.body.lines[opening:]]
+        each.append("tl.debug_barrier()  # other threads may read these sums for the next row")
+        skeleton.body.lines[opening:] = ["for turn in range(share, rows, shares):", *indented(each)]
     return skeleton.finish(kind, f"plan_{kind}", summary, "BLOCK", "ALIGN", "PEEL")
 
 

@@ -11,6 +11,7 @@ from tritonize.compiler.arrays import Array, UnsupportedError
 from tritonize.compiler.lower import (
     creation,
     elementwise,
+    gradients,
     indexing,
     layout,
     likelihoods,
@@ -34,6 +35,7 @@ LOWERINGS: dict[str, Lowering] = {
     **likelihoods.LOWERINGS,
     **pooling.LOWERINGS,
     **losses.LOWERINGS,
+    **gradients.LOWERINGS,
 }
 """By ATen name. A name with its overload, such as "max.dim", goes before the bare one."""
 

@@ -112,7 +112,7 @@ PREDICATES: dict[str, Formula] = {
 }
 
 
-def _lifted(formula: Formula, operand: Callable[[Call, tuple], Callable[..., Expr]]) -> Lowering:
+def lifted(formula: Formula, operand: Callable[[Call, tuple], Callable[..., Expr]]) -> Lowering:
     def lowering(call: Call, *args: Any, **kwargs: Any) -> Body:
         convert = operand(call, args)
 
@@ -212,9 +212,9 @@ def _glu(call: Call, x: Array, dim: int) -> Body:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    **{name: _lifted(formula, lambda call, _: call.operand) for name, formula in SMOOTH.items()},
-    **{name: _lifted(formula, lambda call, _: call.operand) for name, formula in STEPPED.items()},
-    **{name: _lifted(formula, _promoted) for name, formula in PREDICATES.items()},
+    **{name: lifted(formula, lambda call, _: call.operand) for name, formula in SMOOTH.items()},
+    **{name: lifted(formula, lambda call, _: call.operand) for name, formula in STEPPED.items()},
+    **{name: lifted(formula, _promoted) for name, formula in PREDICATES.items()},
     **dict.fromkeys(["to", "_to_copy", "type_as", "clone", "lift_fresh_copy"], _to),
     **dict.fromkeys(["copy", "fill"], lambda call, x, source, *_: _converted(call, source)),
     "where": _where,

@@ -44,7 +44,7 @@ class _Span(Protocol):
 
 
 @dataclass(frozen=True)
-class _Fixed:
+class Fixed:
     move: Sliding
     size: Size
     counts_padding: bool = True
@@ -83,7 +83,7 @@ class _Fixed:
 
 
 @dataclass(frozen=True)
-class _Adaptive:
+class Adaptive:
     size: Size
     count: Size
 
@@ -168,7 +168,7 @@ class _Pool:
         return self.call.step(None, self.call.shape, body, dtype)
 
     def average(self, divisor: int | None = None) -> Body:
-        is_global = all(isinstance(span, _Adaptive) and span.count == 1 for span in self.spans)
+        is_global = all(isinstance(span, Adaptive) and span.count == 1 for span in self.spans)
         if (
             is_global
             and isinstance(self.x.body, Averaged)
@@ -208,7 +208,7 @@ class _Pool:
 
 def _max_pool(rank: int, with_places: bool) -> Lowering:
     def lowering(call: Call, x: Array, *settings: Any) -> Body | list[Body]:
-        spans = list(map(_Fixed, slidings(rank, *settings), x.shape[-rank:]))
+        spans = list(map(Fixed, slidings(rank, *settings), x.shape[-rank:]))
         bodies = _Pool(call, x, spans).maximum()
         return bodies if with_places else bodies[0]
 
@@ -221,7 +221,7 @@ def _avg_pool(rank: int) -> Lowering:
         moves = zip(
             slidings(rank, kernel, stride, padding, 1, ceil_mode), x.shape[-rank:], strict=True
         )
-        spans = [_Fixed(move, size, counts_padding) for move, size in moves]
+        spans = [Fixed(move, size, counts_padding) for move, size in moves]
         return _Pool(call, x, spans).average(*divisor)
 
     return lowering
@@ -229,7 +229,7 @@ def _avg_pool(rank: int) -> Lowering:
 
 def _adaptive(finish: Callable[[_Pool], Body | list[Body]], rank: int) -> Lowering:
     return lambda call, x, _: finish(
-        _Pool(call, x, list(map(_Adaptive, x.shape[-rank:], call.shape[-rank:])))
+        _Pool(call, x, list(map(Adaptive, x.shape[-rank:], call.shape[-rank:])))
     )
 
 

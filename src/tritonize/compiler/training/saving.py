@@ -10,11 +10,11 @@ import networkx
 import torch
 
 from tritonize.compiler.library.editing import operands, visible
-from tritonize.compiler.lower import LOWERINGS, creation, elementwise, layout
+from tritonize.compiler.lower import LOWERINGS, creation, elementwise, gradients, layout
 from tritonize.graph.nodes import Graph, Node, Value
 from tritonize.graph.sizes import product
 
-_CHEAP = {*elementwise.LOWERINGS, *layout.LOWERINGS, *creation.LOWERINGS}
+_CHEAP = {*elementwise.LOWERINGS, *layout.LOWERINGS, *creation.LOWERINGS, *gradients.CHEAP}
 # Else each layer of a residual network would add up all the layers before it again.
 _MOST_SOURCES = 3
 
@@ -34,7 +34,7 @@ def saved_values(graph: Graph, forward: Sequence[Node], backward: Sequence[Node]
     inputs = [item.value for item in graph.inputs if isinstance(item.value, Value)]
     makers = {x: node for node in forward for x in node.results if isinstance(x, Value)}
     sizes = {x: graph.example(product(x.shape)) * x.dtype.itemsize for x in [*inputs, *makers]}
-    again = _repeatable(makers, sizes, kept=_whole(backward, makers))
+    again = _repeatable(makers, sizes, kept=_whole(backward, makers) | _compared(backward, makers))
     in_memory = {*inputs, *visible(graph), *_whole(forward, makers)}
     in_memory |= {x for x, node in makers.items() if not _is_among(node, LOWERINGS)}
     overwritten = {mutation.target for mutation in graph.mutations}
@@ -73,6 +73,22 @@ def _whole(nodes: Sequence[Node], makers: dict[Value, Node]) -> set[Value]:
         while value in views:
             value = views[value].args["self"]
         found.add(value)
+    return found
+
+
+def _compared(nodes: Sequence[Node], makers: dict[Value, Node]) -> set[Value]:
+    """What these test for equality, as the gradient of a maximum does to find its place.
+
+    Computed again in another kernel, a value may differ in its last bit, and then equal nothing.
+    """
+    views = {x.results[0]: x for x in [*makers.values(), *nodes] if x.name in ("view", "retype")}
+    found = set()
+    for node in nodes:
+        if node.name in ("eq.Tensor", "ne.Tensor"):
+            for value in operands(node):
+                while value in views:
+                    value = views[value].args["self"]
+                found |= {value} if value.dtype.is_floating_point else set()
     return found
 
 
