@@ -27,6 +27,11 @@ def interleaved(x, cos):
     return torch.stack([even * cos - odd, even + odd * cos], -1).flatten(-2)
 
 
+def every_two(x, cos):
+    even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
+    return x * cos + torch.stack([-odd, even], -1).flatten(-2) * cos.sin()
+
+
 def written(x, w):
     y = x * w
     y[:, 1:].mul_(2)
@@ -89,6 +94,8 @@ ROWS = {
     "extremes": lambda x, w: (x * w).max(1)[0] + (x * w + 1).amax(1),
     "rotate_half": rotate_half,
     "interleaved": interleaved,
+    "every_two": every_two,
+    "odd_lanes": lambda x, w: x[:, 1::2].exp(),
     "written": written,
     "without_grad": without_grad,
     "own_function": lambda x, w: Doubled.apply(x * w),
@@ -156,6 +163,17 @@ def test_a_language_model():
     model, tokens = Small().to(DEVICE), torch.randint(11, (3, 5), device=DEVICE)
     call, tokens = trainable(model, tokens).call, torch.randint(11, (2, 7), device=DEVICE)
     assert_same(step(call, [tokens]), step(model, [tokens]), 1e-4)
+
+
+@pytest.mark.parametrize("program", [interleaved, every_two])
+def test_neighbours_are_loaded_in_pairs(program):
+    def inputs(*shape):
+        x, cos = wanting(shape, shape[-1:], dtype=torch.bfloat16)
+        return x, cos.detach()
+
+    result = trainable(program, *inputs(3, 40, 32))
+    assert result.source.count("_pairs(\n") >= result.kernels == 2
+    assert_trains_alike(result.call, program, inputs(2, 5, 1030), 6e-2)
 
 
 def rms_with_bias(x, w):

@@ -18,8 +18,9 @@ from tritonize.compiler.traffic import bulk_accesses, reads_windows, reduces_col
 from tritonize.graph.nodes import Graph
 from tritonize.graph.sizes import Div, Size, new_axis
 
-# Two for each multiprocessor of an H100. More would only add partial sums.
-_MOST_PROGRAMS = 264
+# Two for each multiprocessor of an H100, or four of half the size for narrow rows. More would only
+# add partial sums.
+_MOST_PROGRAMS, _NARROW_ROW = 264, 2048
 _LEAST_ROWS_EACH = 4
 # Below this, one small kernel sums the columns, and they come from the cache.
 _LEAST_ROWS, _LEAST_COLS = 256, 32
@@ -94,7 +95,8 @@ def _joined(host: Step, columns: Kernel, graph: Graph) -> list[Kernel] | None:
     summed = forwarding(host, moved.rewritten(across | down, over=lambda axes: host.outer))
     if summed is None:
         return None
-    enough = sympy.Min(Div(host.rows + _LEAST_ROWS_EACH - 1, _LEAST_ROWS_EACH), _MOST_PROGRAMS)
+    most = _MOST_PROGRAMS * (2 if graph.example(host.cols) <= _NARROW_ROW else 1)
+    enough = sympy.Min(Div(host.rows + _LEAST_ROWS_EACH - 1, _LEAST_ROWS_EACH), most)
     share = host.shares or new_axis(_count(graph, enough))
     stores, combined = [], dict[Expr, Expr]()
     for each, store in zip(sums, summed.stores, strict=True):

@@ -97,10 +97,10 @@ def plan_split_rows(
 
 
 def plan_sweep(width: int, shares: int, rows: int, cols: int, **tuned: int) -> tuple[int, Config]:
-    # Programs are few, so each takes a large tile: 16 elements a thread.
+    # With 16 elements a thread, a multiprocessor has registers for 16 warps.
     block = covering(cols, 2**13)
-    config = {"ROWS": covering(rows, 4096 // block), "STAGES": 3}
-    return shares, config | {"num_warps": 8 if block <= 4096 else 16} | tuned | {"BLOCK": block}
+    config = {"ROWS": covering(rows, 2048 // block), "STAGES": 3, "num_warps": max(block // 512, 4)}
+    return shares, config | tuned | {"BLOCK": block}
 
 
 def plan_long_sweep(

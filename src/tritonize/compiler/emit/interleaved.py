@@ -54,16 +54,21 @@ def _both_lanes(kernel: Kernel) -> Kernel | None:
     if len(kernel.outer) < 2 or kernel.find("random"):
         return None
     *outer, last = kernel.outer
-    places = [sympy.S.Zero, sympy.S.One]
+    lanes: list[dict] = [{last: sympy.S.Zero}, {last: sympy.S.One}]
     if last.size != 2:
         sizes = [x.detail for x in kernel.find("size")]
         sizes += [place for _, index in kernel.accesses() for place in index]
         divisions = [x for size in sizes for x in size.atoms(Div, Mod) if x.args[0].has(last)]
-        if not divisions or any(division.args[1] != 2 for division in divisions):
+        if not divisions or not all(x.args[1] == 2 and (x.args[0] - last).is_Integer for x in divisions):
             return None
-        outer.append(new_axis(Div(last.size + 1, 2)))
-        places = [2 * outer[-1] + place for place in places]
-    even, odd = (kernel.rewritten({last: place}) for place in places)
+        outer.append(pair := new_axis(Div(last.size + 1, 2)))
+        for lane in lanes:
+            # By themselves they would not fold where a lane lies before the start, and is masked.
+            for division in divisions:
+                whole, rest = divmod(int(division.args[0].xreplace({last: lane[last]})), 2)
+                lane[division] = pair + whole if isinstance(division, Div) else sympy.Integer(rest)
+            lane[last] += 2 * pair
+    even, odd = map(kernel.rewritten, lanes)
     stores, labels = even.stores + odd.stores, odd.labels | even.labels
     return dataclasses.replace(kernel, outer=tuple(outer), stores=stores, labels=labels)
 
@@ -113,8 +118,9 @@ def _printed(kernel: Kernel, lane: Axis, context: Context) -> Printed:
         "rows": _count(others[-count:]),
         "cols": pair.size,
     }
-    skeleton = LaneSkeleton(kernel, context, groups, extents, own="lane")
+    skeleton = LaneSkeleton(kernel, context, groups, extents, own="lane each")
     printer, body = skeleton.printer, skeleton.body
+    width = min(store.buffer.dtype.itemsize for store in kernel.stores)
     skeleton.begin(
         "tile = tl.program_id(0)",
         "across = (cols - 1) // BLOCK + 1",
@@ -123,6 +129,9 @@ def _printed(kernel: Kernel, lane: Axis, context: Context) -> Printed:
         "row = (tile // across % down).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]",
         "first = (tile % across).to(tl.int64) * BLOCK",
         "col = first + tl.arange(0, BLOCK)[None, :]",
+        "# A thread takes as many pairs as one wide load holds, so no value changes threads.",
+        f"each: tl.constexpr = min(BLOCK, {max(8 // width, 1)})",
+        "col = tl.max_contiguous(tl.multiple_of(col, [1, each]), [1, each])",
         "lane = 2 * first + tl.arange(0, 2 * BLOCK)[None, :]",
     )
     for element in kernel.find("load"):

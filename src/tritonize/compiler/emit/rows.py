@@ -136,7 +136,8 @@ def _resident_sweep(kernel: Kernel, context: Context) -> Printed:
     body.lines.clear()
     skeleton.begin(
         "share = tl.program_id(0).to(tl.int64)",
-        "col = tl.arange(0, BLOCK).to(tl.int64)[None, :]",
+        "# As a whole tile, what is loaded once is dealt out to the threads as the rows are.",
+        "col = tl.arange(0, BLOCK).to(tl.int64)[None, :].broadcast_to(ROWS, BLOCK)",
         "in_cols = col < cols",
     )
     stores = [store for store in kernel.stores if store not in sums]
@@ -163,9 +164,10 @@ def _resident_sweep(kernel: Kernel, context: Context) -> Printed:
         "for block in tl.range(share, tl.cdiv(rows, ROWS), shares, num_stages=stages):",
         *indented(scope.lines),
     ]
+    body.add("col = tl.arange(0, BLOCK).to(tl.int64)[None, :]")
     for name, store in zip(names, sums, strict=True):
         address = printer.address(store.buffer, store.index, body)
-        body.add(f"tl.store({address}, tl.sum({name}, axis=0, keep_dims=True), mask=in_cols)")
+        body.add(f"tl.store({address}, tl.sum({name}, axis=0, keep_dims=True), mask=col < cols)")
     summary = "Programs take turns at ROWS whole rows, and each sums down the columns of its own."
     return skeleton.finish("sweep", "plan_sweep", summary, "ROWS", "BLOCK", "STAGES")
 
