@@ -27,7 +27,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The functions load on first use, since they import torch."""
-    if name in ("ops", "testing"):
+    if name in ("backend", "ops", "testing"):
         return importlib.import_module(f"tritonize.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'tritonize' has no attribute {name!r}")

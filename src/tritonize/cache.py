@@ -10,3 +10,14 @@ def cache_folder(name: str) -> Path:
         return Path(os.path.expanduser(chosen), name).absolute()
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(home, "tritonize", name).absolute()
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Another process sees the old file or the new one, and never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.part")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -3,6 +3,8 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -11,9 +13,9 @@ from tritonize.compiler.emit.linker import Linker
 from tritonize.compiler.library import match_library
 from tritonize.compiler.library.mapping import mapping_in
 from tritonize.compiler.lower import LOWERINGS
-from tritonize.compiler.products.routes import described, rival_routes
+from tritonize.compiler.products.routes import Routes, described, rival_routes
 from tritonize.compiler.training.passes import planned
-from tritonize.graph.arguments import signature_of
+from tritonize.graph.arguments import Guards, signature_of
 from tritonize.graph.capture import capture
 from tritonize.graph.nodes import Graph
 from tritonize.problem.carried import carried_source
@@ -31,24 +33,30 @@ def generate(problem: Problem) -> Generated:
     return next(_files(problem))
 
 
-def _files(problem: Problem) -> Iterator[Generated]:
-    carried = carried_source(problem)
-    reference = problem.reference("meta")
-    function = reference.forward if isinstance(reference, torch.nn.Module) else reference
-    face = Face(problem.name, signature_of(function), carried, problem.is_module)
-    theirs = {face.name, *face.signature.parameters, *carried.names}
-    with _deep_recursion():
-        graphs = _graphs(problem, {*carried.names, *Linker(theirs).names.values()})
-    for routes in rival_routes(*graphs):
+@dataclass(frozen=True)
+class Captured:
+    """A reference's graphs, from which a file can be printed for any route."""
+
+    face: Face
+    function: Any
+    graphs: list[Graph]
+
+    @property
+    def theirs(self) -> set[str]:
+        return {self.face.name, *self.face.signature.parameters, *self.face.carried.names}
+
+    def file(self, routes: Routes, guarded: bool = False) -> Generated:
+        """`guarded` leaves out the checks that the caller's guards make."""
+        face = replace(self.face, guarded=guarded)
         with _deep_recursion():
-            modes, linker = [planned(graph, routes) for graph in graphs], Linker(theirs)
+            modes, linker = [planned(graph, routes) for graph in self.graphs], Linker(self.theirs)
             plans = [plan for passes in modes for plan in passes.plans]
             calls = sum(len(plan.library_calls()) for plan in plans)
-            linker.add_library(plans[0].graph.names, bool(calls), {face.name, *carried.names})
-            is_mapping = len(plans) == 1 and not face.is_module
-            mapping = mapping_in(plans[0], function) if is_mapping else None
+            linker.add_library(plans[0].graph.names, bool(calls), {face.name, *face.carried.names})
+            is_mapping = len(plans) == 1 and not face.is_module and not guarded
+            mapping = mapping_in(plans[0], self.function) if is_mapping else None
             source, domain = print_file(modes, face, linker, mapping)
-        yield Generated(
+        return Generated(
             "ModelNew" if face.is_module else face.name,
             source,
             domain,
@@ -60,9 +68,25 @@ def _files(problem: Problem) -> Iterator[Generated]:
         )
 
 
-def _graphs(problem: Problem, taken: set[str]) -> list[Graph]:
+def _files(problem: Problem) -> Iterator[Generated]:
+    found = captured(problem)
+    yield from map(found.file, rival_routes(*found.graphs))
+
+
+def captured(problem: Problem, guards: Guards | None = None) -> Captured:
+    carried = carried_source(problem)
+    reference = problem.reference("meta")
+    function = reference.forward if isinstance(reference, torch.nn.Module) else reference
+    face = Face(problem.name, signature_of(function), carried, problem.is_module)
+    found = Captured(face, function, [])
+    with _deep_recursion():
+        taken = {*carried.names, *Linker(found.theirs).names.values()}
+        return replace(found, graphs=_graphs(problem, taken, guards))
+
+
+def _graphs(problem: Problem, taken: set[str], guards: Guards | None) -> list[Graph]:
     """One; or for a module that trains and has two modes, its training and its evaluation."""
-    graph = capture(problem, LOWERINGS, taken)
+    graph = capture(problem, LOWERINGS, taken, guards=guards)
     if not problem.settings.backward:
         match_library(graph)
         return [graph]

@@ -1,7 +1,7 @@
 """Stand symbolic tensors and numbers in for the example's arguments and a module's state."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,19 @@ from tritonize.graph.symbols import Place
 
 
 @dataclass(frozen=True)
+class Guards:
+    """What the caller itself checks before every call, as Dynamo does."""
+
+    device: torch.device
+    varying: Mapping[str, str]
+    """The sizes and numbers that may change, by path. Sizes with the same label are equal."""
+
+
+class Guarded(Assumption):
+    """One that the caller's guards already see to."""
+
+
+@dataclass(frozen=True)
 class Freedom:
     """What a capture tries to leave open."""
 
@@ -26,6 +39,11 @@ class Freedom:
     """Whether a first dimension of size 1 is taken for a batch, and not for broadcasting."""
     gradients: bool = False
     """Whether autograd follows the tensors that require a gradient in the example."""
+    guards: Guards | None = None
+    """With these, only what they let vary is left open."""
+
+    def may_vary(self, path: str) -> bool:
+        return self.guards is None or path in self.guards.varying
 
 
 class Arguments:
@@ -38,6 +56,7 @@ class Arguments:
         self.roots: list[Root] = []
         self.tensors: dict[Value, torch.Tensor] = {}
         self.assumptions: list[Assumption] = []
+        self._sizes: dict[str, Any] = {}
 
     def call(self, function: Callable[..., Any], example: tuple[Any, ...]) -> tuple[list, dict]:
         """The arguments for `function`. Those that the example leaves out take their defaults."""
@@ -63,7 +82,8 @@ class Arguments:
             self.assume(f"len({path}) != {len(item)}", path, f"have length {len(item)}")
             items = [self.stand_in(v, f"{path}[{k}]", f"{wish}{k}") for k, v in enumerate(item)]
             return item._make(items) if hasattr(item, "_make") else type(item)(items)
-        if type(item) in (int, float) and self.freedom.scalars and abs(item) < 2**62:
+        is_free = self.freedom.scalars and self.freedom.may_vary(path)
+        if type(item) in (int, float) and is_free and abs(item) < 2**62:
             name = self._name(path, wish)
             symbolic = self.symbols.new(name, Place(path, name), item, item, is_size=False)
             self.inputs.append(Input(path, name, self.symbols.of(symbolic)))
@@ -90,7 +110,23 @@ class Arguments:
         return path if usable else self.symbols.names.fresh(wish)
 
     def assume(self, broken: str, path: str, must: str) -> None:
-        self.assumptions.append(Assumption(broken, f"{path} must {must}"))
+        self.assumptions.append(self._kind(path)(broken, f"{path} must {must}"))
+
+    def _kind(self, path: str) -> type[Assumption]:
+        return Assumption if self.freedom.may_vary(path) else Guarded
+
+    def _size(self, wish: str, where: Place, size: int) -> Any:
+        guards = self.freedom.guards
+        label = guards.varying[where.path] if guards else where.path
+        if label in self._sizes:
+            first, symbolic = self._sizes[label]
+            broken, found = f"{where.code} != {first.code}", (where.code, first.code)
+            self.assumptions.append(Guarded(broken, f"{where.path} must be {first.path}", found))
+            return symbolic
+        name = self.symbols.names.fresh(wish)
+        symbolic = self.symbols.new(name, where, size, max(size, 2), is_size=True)
+        self._sizes[label] = where, symbolic
+        return symbolic
 
     def _tensor(self, example: torch.Tensor, path: str, name: str) -> torch.Tensor:
         is_sparse = _is_csr_matrix(example)
@@ -108,14 +144,13 @@ class Arguments:
             where = Place(f"{path}.shape[{dim}]", f"{name}.shape[{dim}]")
             is_batch = size == 1 and dim == 0 and self.freedom.batch_of_one
             is_batch &= not _is_state(path)
-            if self.freedom.sizes and (size > 1 or is_batch):
-                symbol = self.symbols.names.fresh(f"{name}_dim{dim}")
-                shape.append(self.symbols.new(symbol, where, size, max(size, 2), is_size=True))
+            if self.freedom.sizes and (size > 1 or is_batch) and self.freedom.may_vary(where.path):
+                shape.append(self._size(f"{name}_dim{dim}", where, size))
             else:
                 shape.append(size)
                 statement = f"{where.path} must be {size}"
                 self.assumptions.append(
-                    Assumption(f"{where.code} != {size}", statement, (where.code,))
+                    self._kind(where.path)(f"{where.code} != {size}", statement, (where.code,))
                 )
         order = layout_of(list(example.shape), steps)
         strides, stride = [1] * len(shape), 1

@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from tritonize.compat import fake
-from tritonize.graph.arguments import Arguments, Freedom
+from tritonize.graph.arguments import Arguments, Freedom, Guards
 from tritonize.graph.gradients import differentiate
 from tritonize.graph.memory import Slot
 from tritonize.graph.names import Names
@@ -42,6 +42,7 @@ def capture(
     lowered: Container[str],
     taken: Collection[str] = (),
     training: bool | None = None,
+    guards: Guards | None = None,
 ) -> Graph:
     """The most general graph that can be had.
 
@@ -49,9 +50,13 @@ def capture(
     `training` puts a module in that mode.
     """
     attempts = [Freedom(), Freedom(scalars=False), Freedom(sizes=False, scalars=False)]
-    if any(torch.is_tensor(item) and item.shape[:1] == (1,) for item in leaves(problem.example)):
+    if guards:
+        attempts = attempts if guards.varying else attempts[-1:]
+    elif any(torch.is_tensor(item) and item.shape[:1] == (1,) for item in leaves(problem.example)):
         attempts.insert(0, Freedom(batch_of_one=True))
-    attempts = [dataclasses.replace(x, gradients=problem.settings.backward) for x in attempts]
+    attempts = [
+        dataclasses.replace(x, gradients=problem.settings.backward, guards=guards) for x in attempts
+    ]
     for freedom in attempts[:-1]:
         with contextlib.suppress(Exception, SystemExit):
             if graph := _attempt(problem, lowered, freedom, taken, training):
@@ -72,6 +77,7 @@ def _attempt(
     training: bool | None,
 ) -> Graph | None:
     device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+    device = freedom.guards.device if freedom.guards else device
     symbols = Symbols(fake.FakeWorld(), Names([problem.name, *taken]))
     recorder = Recorder(symbols, lowered)
     arguments = Arguments(recorder, device, freedom)

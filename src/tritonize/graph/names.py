@@ -15,15 +15,17 @@ class Names:
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self.taken = {*taken, *_RESERVED, *keyword.kwlist, *vars(builtins)} - {"input"}
+        self._counts: dict[str, int] = {}
 
     def fresh(self, wish: str) -> str:
         # Triton puts a kernel's names into PTX, which is ASCII.
         plain = unicodedata.normalize("NFKD", wish).encode("ascii", "ignore").decode()
         stem = re.sub(r"\W+", "_", plain).strip("_") or "value"
         name = stem = f"item_{stem}" if stem[0].isdigit() else stem
-        count = 1
+        count = self._counts.get(stem, 1)
         while name in self.taken:
             count += 1
             name = f"{stem}{'_' * stem[-1].isdigit()}{count}"
+        self._counts[stem] = count
         self.taken.add(name)
         return name

@@ -129,7 +129,8 @@ class Symbols:
                     self.require(condition)
         assumptions = []
         ordered = sorted(self._conditions, key=_urgency)
-        seen: list[Size] = []
+        seen: set[Size] = set()
+        bounds: dict[Size, list[Size]] | None = None
         for condition in ordered:
             if not condition.free_symbols <= self._places.keys():
                 self.late.append(condition)
@@ -137,18 +138,26 @@ class Symbols:
             if not evaluate(condition, self.examples):
                 return None
             reduced = _plain(self.resolved(condition))
-            # Only bounds are compared: all with all would take minutes for a long list of tensors.
-            bounds = [
-                other for other in ordered if not other.is_Equality and other is not condition
-            ]
-            others = (_plain(self.resolved(o)) for o in bounds if isinstance(reduced, sympy.Ge))
-            if reduced is sympy.true or reduced in seen or any(_weaker(reduced, o) for o in others):
+            if reduced is sympy.true or reduced in seen:
                 continue
-            seen.append(reduced)
+            if isinstance(reduced, sympy.Ge):
+                bounds = self._bounds(ordered) if bounds is None else bounds
+                if any(_weaker(reduced, other) for other in bounds.get(reduced.lhs, ())):
+                    continue
+            seen.add(reduced)
             assumptions.append(self.phrased(condition))
             self._learn(reduced)
+            bounds = None if reduced.is_Equality else bounds
         self.late[:] = [c for c in map(self.resolved, self.late) if c is not sympy.true]
         return assumptions
+
+    def _bounds(self, conditions: list[Size]) -> dict[Size, list[Size]]:
+        """The lower bounds among `conditions`, by what they bound."""
+        found: dict[Size, list[Size]] = {}
+        for bound in (_plain(self.resolved(x)) for x in conditions if not x.is_Equality):
+            if isinstance(bound, sympy.Ge):
+                found.setdefault(bound.lhs, []).append(bound)
+        return found
 
     def resolved(self, size: Size) -> Size:
         """`size` in terms of the symbols that the equalities leave free."""
@@ -170,7 +179,9 @@ class Symbols:
             return
         difference = sympy.expand(left - right)
         # Scalars give way to sizes, and later sizes to earlier ones.
-        for symbol in sorted(self.examples, key=lambda s: not s.is_nonnegative)[::-1]:
+        present = difference.free_symbols
+        candidates = [symbol for symbol in self.examples if symbol in present]
+        for symbol in sorted(candidates, key=lambda s: not s.is_nonnegative)[::-1]:
             factor = difference.coeff(symbol)
             rest = sympy.expand(difference - factor * symbol)
             if symbol in self._places and factor in (1, -1, 1.0, -1.0) and not rest.has(symbol):
@@ -178,14 +189,17 @@ class Symbols:
                 return
 
     def _replace(self, symbol: Size, value: Size) -> None:
-        self._equal = {old: new.xreplace({symbol: value}) for old, new in self._equal.items()}
+        for old, new in self._equal.items():
+            if symbol in new.free_symbols:
+                self._equal[old] = new.xreplace({symbol: value})
         self._equal[symbol] = value
 
     def phrased(self, condition: Size) -> Assumption:
         condition = _plain(condition)
 
         def text(size: Size, field: str = "path") -> str:
-            names = {symbol: getattr(place, field) for symbol, place in self._places.items()}
+            placed = [symbol for symbol in size.free_symbols if symbol in self._places]
+            names = {symbol: getattr(self._places[symbol], field) for symbol in placed}
             return ast.unparse(ast.parse(python(size, names.get)))
 
         sides = condition.args if condition.is_Relational else [condition]

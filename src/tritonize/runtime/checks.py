@@ -8,6 +8,14 @@ import triton
 INTERPRETED = triton.knobs.runtime.interpret
 
 
+class AssumptionError(ValueError):
+    """The arguments need other kernels. Nothing has run."""
+
+
+class OverlapError(ValueError):
+    """An argument that would be written shares memory with another. Nothing has run."""
+
+
 def check_tensor(name: str, tensor: Any, dtype: torch.dtype, ndim: int, beside: Any = None) -> None:
     if not isinstance(tensor, torch.Tensor) or tensor.dtype != dtype:
         found = getattr(tensor, "dtype", type(tensor).__name__)
@@ -45,6 +53,20 @@ def check_writable(name: str, tensor: torch.Tensor, **others: torch.Tensor) -> N
     for other_name, other in others.items():
         if may_overlap(tensor, other):
             raise ValueError(f"{name} is written to, so it must not overlap {other_name}")
+
+
+def check_apart(names: str, count: int, *tensors: torch.Tensor) -> None:
+    """The first `count` tensors are written to. Only those that share a storage are compared."""
+    storages = [tensor.untyped_storage() for tensor in tensors]
+    if len(set(map(id, storages))) == len(storages):
+        return
+    sharing: dict[int, list[int]] = {}
+    for k, storage in enumerate(storages):
+        for j in sharing.setdefault(id(storage), []):
+            if j < count and may_overlap(tensors[j], tensors[k]):
+                written, other = names.split()[j], names.split()[k]
+                raise OverlapError(f"{written} is written to, so it must not overlap {other}")
+        sharing[id(storage)].append(k)
 
 
 def may_overlap(a: Any, b: Any) -> bool:

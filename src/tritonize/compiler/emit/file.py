@@ -29,6 +29,8 @@ _IMPORTS = [
     "from torch.compiler import is_dynamo_compiling",
     "from triton.language.extra import libdevice",
 ]
+# Up to here, a kernel for each of the user's lines reads better than fewer and shared ones.
+_MOST_UNSHARED = 16
 _OUT_OF_RANGE = (
     "An index out of range raises no error, since that would synchronise. It reads nothing, and "
     "gives NaN, or 0 in a type that has no NaN."
@@ -43,6 +45,8 @@ class Face:
     signature: inspect.Signature
     carried: Carried
     is_module: bool
+    guarded: bool = False
+    """Whether only a caller with guards of its own will call it."""
 
 
 def _variants(kernel: Kernel, context: Context) -> list[Printed]:
@@ -65,24 +69,31 @@ class _Printed:
 
 
 def _printed(
-    passes: Passes, header: str, stem: str, linker: Linker, mapping: Mapping | None
+    passes: Passes,
+    header: str,
+    stem: str,
+    linker: Linker,
+    mapping: Mapping | None,
+    guarded: bool = False,
 ) -> _Printed:
     stems = stem, stem.replace("forward", "backward") if "forward" in stem else f"{stem}_backward"
     printed: dict[Kernel, list[Printed]] = {}
     for plan, own in zip(passes.plans, stems, strict=False):
         context = Context(plan.graph, own, linker.link, frozenset(linker.names.values()))
         printed |= {kernel: _variants(kernel, context) for kernel in plan.kernels()}
-    if "grouped_lists" in passes.forward.library_functions:
-        merge_twins(variant for variants in printed.values() for variant in variants)
+    if len(printed) > _MOST_UNSHARED:
+        merge_twins(printed, across_lines=True)
+    elif "grouped_lists" in passes.forward.library_functions:
+        merge_twins(printed, across_lines=False)
     kernels = [variant.source for variants in printed.values() for variant in variants]
 
     first: Interface | MappedInterface
     if mapping:
         first = MappedInterface(passes.forward, mapping, linker.link, stem)
     elif passes.backward:
-        first = TrainingInterface(passes, printed, linker.link, stems)
+        first = TrainingInterface(passes, printed, linker.link, stems, guarded)
     else:
-        first = Interface(passes.forward, printed, linker.link, stem)
+        first = Interface(passes.forward, printed, linker.link, stem, guarded)
     found = _Printed(kernels, first.outer(header), [first], first.domain())
     if isinstance(first, TrainingInterface) and first.work:
         found.function = first.definition()
@@ -120,7 +131,7 @@ def print_file(
     stem = "forward" if face.is_module else face.name
     header = f"def {stem}{signature_text(face.signature, face.is_module)}:"
     if len(modes) == 1:
-        found = [_printed(modes[0], header, stem, linker, mapping)]
+        found = [_printed(modes[0], header, stem, linker, mapping, face.guarded)]
     else:
         found = _in_both_modes(face, modes, linker)
     kernels = [source for each in found for source in each.kernels]
@@ -130,7 +141,7 @@ def print_file(
     public, interfaces = "\n".join(lines), [x for each in found for x in each.interfaces]
     work = [interface.inner() for interface in interfaces if interface.work]
     digest = hashlib.sha256("".join([*kernels, public, *work]).encode()).hexdigest()[:8]
-    registration = [interface.operator(digest) for interface in interfaces if interface.work]
+    registration = [x.operator(digest) for x in interfaces if x.work and not face.guarded]
     records = [
         f"{name} = collections.namedtuple({name!r}, {list(fields)})"
         for name, fields in interfaces[0].records.items()

@@ -82,6 +82,10 @@ def steps(
     pending, loaded = set(plan.graph.unknown), {b for k in plan.kernels() for b in k.reads()}
     kept = {*plan.results(), *plan.inputs.values(), plan.seeds}
     last_use = {buffer: step for step in plan.steps for buffer in step.writes() | step.reads()}
+    freed: dict[Any, list[str]] = {}
+    for buffer, user in last_use.items():
+        freed.setdefault(user, []).extend([buffer.name] * (buffer not in kept))
+    models = _models(plan)
     for position, step in enumerate(plan.steps):
         if isinstance(step, LibraryCall):
             lines += library_call(step, {k: literal(x) for k, x in step.args.items()}, link)
@@ -91,10 +95,10 @@ def steps(
                 expected = f"{literal(buffer.shape)}, {buffer.dtype}"
                 lines.append(tidy(f"{link('check_result')}({buffer.name}, {expected})"))
         else:
-            lines += [_allocation(store.buffer, plan, device) for store in step.stores]
+            lines += [_allocation(store.buffer, plan, models, device) for store in step.stores]
             lines += _launch(printed[step])
         # Freed at once, a temporary's memory serves the next one.
-        done = sorted(b.name for b, user in last_use.items() if user is step and b not in kept)
+        done = sorted(freed.get(step, ()))
         if done and position < len(plan.steps) - 1:
             lines.append(f"del {', '.join(done)}")
     for buffer, target in plan.updates.items():
@@ -117,19 +121,30 @@ def _launch(variants: list[Printed]) -> list[str]:
     ]
 
 
-def _allocation(buffer: Buffer, plan: Plan, device: str) -> str:
+def _models(plan: Plan) -> dict[tuple, Buffer]:
+    """The first input of each shape and dtype. None stands for any."""
+    given = [buffer for value, buffer in plan.inputs.items() if not value.is_sparse]
+    given += filter(None, [plan.seeds])
+    return {
+        (shape, dtype): buffer
+        for buffer in reversed(given)
+        for shape in (buffer.shape, None)
+        for dtype in (buffer.dtype, None)
+    }
+
+
+def _allocation(buffer: Buffer, plan: Plan, models: dict[tuple, Buffer], device: str) -> str:
     if buffer in plan.in_place:
         return tidy(f"{buffer.name} = {literal(plan.updates[buffer])}")
     order, shape = buffer.order or (), literal(buffer.shape)
     options = f"dtype={buffer.dtype}, device={device}"
-    given = [buffer for value, buffer in plan.inputs.items() if not value.is_sparse]
-    given += filter(None, [plan.seeds])
     if list(order) != sorted(order):
         return tidy(f"{buffer.name} = torch.empty_permuted({shape}, {order}, {options})")
-    if not given:
+    if not models:
         return tidy(f"{buffer.name} = torch.empty({shape}, {options})")
     # These take half the time of torch.empty, which counts when the kernel is short.
-    model = max(given, key=lambda other: (other.shape == buffer.shape, other.dtype == buffer.dtype))
+    wishes = [(shape, dtype) for shape in (buffer.shape, None) for dtype in (buffer.dtype, None)]
+    model = next(models[wish] for wish in wishes if wish in models)
     options = f", dtype={buffer.dtype}" * (model.dtype != buffer.dtype)
     if model.shape != buffer.shape:
         return tidy(f"{buffer.name} = {model.name}.new_empty({shape}{options})")

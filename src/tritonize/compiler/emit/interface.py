@@ -14,15 +14,20 @@ from tritonize.compiler.emit.skeleton import Printed
 from tritonize.compiler.emit.text import indented, string, tidy, tuple_of, without_unused
 from tritonize.compiler.expr import HALVES
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
+from tritonize.graph.arguments import Guarded
 from tritonize.graph.nodes import Assumption, Output, Value, leaves
 from tritonize.graph.sizes import Size
 
 _MOST_ARGUMENTS = 64  # of an operator
+_MOST_UPDATES = 16  # that are each compared with every input
 _FLAGS = {"matmul": "torch.backends.cuda", "conv": "torch.backends.cudnn"}
 
 
 class Interface:
-    """`name(...)` checks and dispatches; `run_name(...)` takes tensors and returns new ones."""
+    """`name(...)` checks and dispatches; `run_name(...)` takes tensors and returns new ones.
+
+    Where the caller is `guarded`, it has checked types, modes and fixed sizes, and is no tracer.
+    """
 
     def __init__(
         self,
@@ -30,7 +35,9 @@ class Interface:
         printed: Mapping[Kernel, list[Printed]],
         link: Callable[[str], str],
         stem: str,
+        guarded: bool = False,
     ) -> None:
+        self.guarded = guarded
         self.plan, self.graph, self.link = plan, plan.graph, link
         fresh = self.graph.names.fresh
         self.run, self.traced = fresh(f"run_{stem}"), fresh(f"traced_{stem}")
@@ -71,8 +78,7 @@ class Interface:
         if self.graph.autocast and plan.torch_ops:
             steps = [f"with torch.autocast({device}.type, enabled=False):", *indented(steps)]
         lines = [
-            *(f"{self.link('check_tf32')}({_FLAGS[kind]}, {kind!r})" for kind in plan.tf32),
-            *map(self._writable, plan.updates.values()),
+            *(() if self.guarded else self._checks_in_work()),
             f"{device} = {self._device(self.tensors)}",
             *steps,
             tidy(f"return {tuple_of(map(literal, self.returned.values()))}"),
@@ -80,14 +86,30 @@ class Interface:
         lines = without_unused(lines, [device])
         return [*host.size_definitions(plan, lines), *lines]
 
-    def _writable(self, target: Ref) -> str:
+    def _checks_in_work(self) -> Iterator[str]:
+        plan = self.plan
+        yield from (f"{self.link('check_tf32')}({_FLAGS[kind]}, {kind!r})" for kind in plan.tf32)
+        is_long = len(plan.updates) > _MOST_UPDATES
+        yield from (self._writable(target, alone=is_long) for target in plan.updates.values())
+        yield from self._apart() if is_long else ()
+
+    def _apart(self) -> Iterator[str]:
+        written = dict.fromkeys(ref.buffer for ref in self.plan.updates.values())
+        dense = [buffer for value, buffer in self.plan.inputs.items() if not value.is_sparse]
+        names = [buffer.name for buffer in written | dict.fromkeys(dense)]
+        if written and names[1:]:
+            arguments = [string(" ".join(names)), str(len(written)), *names]
+            yield f"{self.link('check_apart')}({', '.join(arguments)})"
+
+    def _writable(self, target: Ref, alone: bool) -> str:
         arguments = [repr(self.paths[target.buffer]), literal(target)]
         dense = [buffer for value, buffer in self.plan.inputs.items() if not value.is_sparse]
-        arguments += [f"{b.name}={b.name}" for b in dense if b is not target.buffer]
+        arguments += [f"{b.name}={b.name}" for b in dense if b is not target.buffer and not alone]
         return tidy(f"{self.link('check_writable')}({', '.join(arguments)})")
 
     def inner(self) -> str:
-        header = f"def {self.run}({', '.join([*self.passed, *replaceable(self.plan, self.link)])}):"
+        options = [] if self.guarded else replaceable(self.plan, self.link)
+        header = f"def {self.run}({', '.join([*self.passed, *options])}):"
         return "\n".join([header, *indented(self.work)])
 
     def operator(self, digest: str) -> str:
@@ -129,10 +151,20 @@ class Interface:
 
     def outer(self, header: str) -> list[str]:
         body = self.call(self.graph.result)
+        checks = self._unguarded_checks() if self.guarded else self._checks()
         return [
             header,
-            *indented([*self._checks(), *host.size_definitions(self.plan, body), *body]),
+            *indented([*checks, *host.size_definitions(self.plan, body), *body]),
         ]
+
+    def _unguarded_checks(self) -> Iterator[str]:
+        yield from (f"{i.name} = {i.path}" for i in self.graph.inputs if i.name != i.path)
+        flags = [f"{_FLAGS[kind]}.{kind}.fp32_precision" for kind in self.plan.tf32]
+        modes = [Assumption(f"{flag} != 'tf32'", f"{flag} must be tf32") for flag in flags]
+        for item in [*self.graph.assumptions, *modes]:
+            if not isinstance(item, Guarded):
+                yield from _refusal(item, self.link("AssumptionError"))
+        yield from self._apart()
 
     def _checks(self) -> Iterator[str]:
         assumptions = self.graph.assumptions
@@ -175,9 +207,11 @@ class Interface:
         return local
 
     def _dispatch(self, local: Mapping[Any, str]) -> list[str]:
+        targets = tuple_of(local[key] for key in self.returned) + " = "
+        if self.guarded:
+            return [f"{targets * bool(self.returned)}{self.run}({', '.join(self.passed)})"]
         run = self.graph.names.fresh("run")
         is_plain = f"{self.link('is_plain')}({', '.join(self.tensors)})"
-        targets = tuple_of(local[key] for key in self.returned) + " = "
         return [
             f"{run} = {self.run} if {is_plain} else {self.traced}",
             f"{targets * bool(self.returned)}{run}({', '.join(self.passed)})",
@@ -239,10 +273,10 @@ def _is_half(item: Any) -> bool:
     return isinstance(item, Value) and item.dtype in HALVES
 
 
-def _refusal(assumption: Assumption) -> list[str]:
+def _refusal(assumption: Assumption, error: str = "ValueError") -> list[str]:
     found = " and ".join(f"{{{code}}}" for code in assumption.found)
     message = string(assumption.statement) + f' f"; got {found}"' * bool(found)
-    return [f"if {assumption.broken}:", f"    raise ValueError({message})"]
+    return [f"if {assumption.broken}:", f"    raise {error}({message})"]
 
 
 def signature_text(signature: inspect.Signature, method: bool) -> str:

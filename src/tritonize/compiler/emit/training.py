@@ -20,11 +20,12 @@ class TrainingInterface(Interface):
         printed: Mapping[Kernel, list[Printed]],
         link: Callable[[str], str],
         stems: tuple[str, str],
+        guarded: bool = False,
     ) -> None:
-        super().__init__(passes.forward, printed, link, stems[0])
+        super().__init__(passes.forward, printed, link, stems[0], guarded)
         assert passes.backward and self.graph.backward
         self.saved, self.joint = passes.saved, self.graph.backward
-        self.second = Interface(passes.backward, printed, link, stems[1])
+        self.second = Interface(passes.backward, printed, link, stems[1], guarded)
         self.function = self.graph.names.fresh(stems[0].title().replace("_", "") + "Function")
         outputs = [x for x in leaves(self.graph.result) if isinstance(x, Output)]
         shown = {output.base for output in outputs} | self.plan.items.keys()
@@ -53,7 +54,9 @@ class TrainingInterface(Interface):
         lines += [f"{context}.numbers = {tuple_of(self.numbers)}"] * bool(self.numbers)
         if fixed := [local[key] for key in self.shown if key not in self.joint.cotangents]:
             lines.append(f"{context}.mark_non_differentiable({', '.join(fixed)})")
-        lines.append(tidy(f"return {tuple_of(local[key] for key in self.shown)}"))
+        # Autograd forbids the caller to write to a view that was made in here.
+        results = [local[x] + ".detach()" * bool(self.returned[x].views) for x in self.shown]
+        lines.append(tidy(f"return {tuple_of(results)}"))
         header = f"def forward({', '.join([context, *self.arguments])}):"
         return [
             "@staticmethod",
