@@ -104,6 +104,7 @@ def optimize(
     *,
     tf32: bool = False,
     autocast: torch.dtype | str | None = None,
+    backward: bool = False,
     target: str = "sm_90",
     seed: int = 0,
     isolate: bool = True,
@@ -123,6 +124,9 @@ def optimize(
     when there is no GPU. With `isolate=False` the work is done in this process, and nothing is
     pickled. Raises InputError for bad input, and TritonizeError if the file fails its check.
 
+    With `backward`, the file has a backward pass too: for the inputs that have `requires_grad`, or
+    all floating-point ones if none has, and for the parameters that require a gradient.
+
     Matmuls and convolutions go the fastest way, unless `route` is "triton" or "vendor".
 
     The keywords from `llm` on are the command's flags. No transcript is kept unless one is named.
@@ -131,7 +135,7 @@ def optimize(
     generators = generators_from(
         llm, llm_command, generator, candidates, rounds, samples, max_tokens, transcript
     )
-    spec = live_spec(fn_or_module, example_inputs, _settings(tf32, autocast), isolate)
+    spec = live_spec(fn_or_module, example_inputs, _settings(tf32, autocast, backward), isolate)
     outcome = search.optimize(
         spec,
         isolate=isolate,
@@ -152,6 +156,7 @@ def check(
     *,
     tf32: bool = False,
     autocast: torch.dtype | str | None = None,
+    backward: bool = False,
     isolate: bool = True,
     **options: Any,
 ) -> Verdict:
@@ -162,7 +167,7 @@ def check(
     `memory`, `target` and `seed`. The verdict is true if it is `correct`, and prints as a report.
     """
     other = _candidate(candidate, isolate)
-    spec = live_spec(reference, example_inputs, _settings(tf32, autocast), isolate)
+    spec = live_spec(reference, example_inputs, _settings(tf32, autocast, backward), isolate)
     return check_once(spec, other, isolate, **options)
 
 
@@ -193,6 +198,7 @@ def bench(
     *,
     tf32: bool = False,
     autocast: torch.dtype | str | None = None,
+    backward: bool = False,
     device: str = "cuda",
     check: bool | Mapping[str, Any] = True,
     compile: bool = True,
@@ -218,7 +224,7 @@ def bench(
         str(device), check is not False, compile, max_autotune, seed, seconds, timeout, checking
     )
     entrants = measuring.named((name, _candidate(each, isolate)) for name, each in pairs)
-    spec = live_spec(reference, example_inputs, _settings(tf32, autocast), isolate)
+    spec = live_spec(reference, example_inputs, _settings(tf32, autocast, backward), isolate)
     return Benched(benchmark_of(measuring.bench(spec, entrants, options, isolate=isolate)))
 
 
@@ -239,8 +245,9 @@ def _label(candidate: Implementation) -> str:
     return TRITON if isinstance(candidate, Optimized) else name_of(candidate)
 
 
-def _settings(tf32: bool, autocast: torch.dtype | str | None) -> Settings:
-    return Settings(tf32, str(autocast).removeprefix("torch.") if autocast else None)
+def _settings(tf32: bool, autocast: torch.dtype | str | None, backward: bool) -> Settings:
+    dtype = str(autocast).removeprefix("torch.") if autocast else None
+    return Settings(tf32, dtype, backward=backward)
 
 
 def _rendered(report: Iterable[RenderableType]) -> str:

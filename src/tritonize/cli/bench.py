@@ -22,6 +22,7 @@ def bench(
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
+    backward: options.Backward = False,
     device: Annotated[str, typer.Option(metavar="cuda|cpu", help="Where to time.")] = "cuda",
     max_autotune: options.MaxAutotune = False,
     no_compile: Annotated[
@@ -56,7 +57,9 @@ def bench(
     from tritonize.report.saving import require_replaceable, same_file
     from tritonize.report.table import write_csv
 
-    spec = options.problem_spec(reference, None if sweeps else inputs, tf32, autocast, evaluating)
+    spec = options.problem_spec(
+        reference, None if sweeps else inputs, tf32, autocast, evaluating, backward
+    )
     specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
     files = [CandidateSpec.parse(text) for text in candidates or []]
     checking = {"exact_shapes": exact_shapes, "finite": finite, "rtol": rtol, "atol": atol}

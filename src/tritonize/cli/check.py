@@ -19,6 +19,7 @@ def check(
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
+    backward: options.Backward = False,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail when the candidate refuses an unusual input.")
     ] = False,
@@ -47,7 +48,7 @@ def check(
     from tritonize.cli.output import progress, show
     from tritonize.verify.checker import check_once
 
-    spec = options.problem_spec(reference, inputs, tf32, autocast, evaluating)
+    spec = options.problem_spec(reference, inputs, tf32, autocast, evaluating, backward)
     other = CandidateSpec.parse(candidate)
     with progress() as step:
         step("Checking")

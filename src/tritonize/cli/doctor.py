@@ -89,6 +89,7 @@ def doctor(
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
+    backward: options.Backward = False,
     no_counters: Annotated[
         bool, typer.Option("--no-counters", help="Do not run a Triton file under ncu.")
     ] = False,
@@ -113,7 +114,7 @@ def doctor(
             "tritonize doctor -- python train.py"
         )
     specs = {
-        name: options.problem_spec(name, inputs, tf32, autocast, evaluating)
+        name: options.problem_spec(name, inputs, tf32, autocast, evaluating, backward)
         for name in files + before
         if _PYTHON_FILE.fullmatch(name) and not os.path.isdir(name)
     }
@@ -124,7 +125,8 @@ def doctor(
         )
     if not specs:
         given = {"--input": inputs, "--target": target, "--tf32": tf32, "--autocast": autocast}
-        _refuse({**given, "--eval": evaluating, "--no-counters": no_counters}, "a Triton file")
+        given |= {"--eval": evaluating, "--backward": backward}
+        _refuse({**given, "--no-counters": no_counters}, "a Triton file")
     if output:
         _require_page(output, files + before)
     # The recorder takes these from the environment, which reaches its hook inside the command.

@@ -20,6 +20,7 @@ def optimize(
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
+    backward: options.Backward = False,
     target: options.Target = "sm_90",
     seed: options.Seed = 0,
     route: Annotated[
@@ -67,7 +68,7 @@ def optimize(
     from tritonize.search.generators import generators_from
     from tritonize.search.optimize import optimize as search
 
-    spec = options.problem_spec(reference, inputs, tf32, autocast, evaluating)
+    spec = options.problem_spec(reference, inputs, tf32, autocast, evaluating, backward)
     assert spec.path is not None
     output = output or Path(f"{spec.path.stem}_triton.py")
     if llm is not None or llm_command is not None:

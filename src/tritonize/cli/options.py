@@ -16,7 +16,8 @@ Inputs = Annotated[
         "--input",
         metavar="SPEC",
         help="An example argument, in place of get_inputs(); repeat it for each. "
-        "As in 'bf16[4096,1024]', 'i64[4096]:0..50257' or 0.5.",
+        "As in 'bf16[4096,1024]', 'i64[4096]:0..50257' or 0.5. "
+        "With --backward, 'f32[8]:grad' marks the ones that get gradients.",
     ),
 ]
 Sweeps = Annotated[
@@ -34,6 +35,9 @@ Autocast = Annotated[
     typer.Option(metavar="DTYPE", help="The reference runs under autocast: bf16 or fp16."),
 ]
 Eval = Annotated[bool, typer.Option("--eval", help="Put the module in eval mode.")]
+Backward = Annotated[
+    bool, typer.Option("--backward", help="The problem is the forward and the backward pass.")
+]
 Target = Annotated[
     str, typer.Option(metavar="GPU", help="What to compile for when there is no GPU here.")
 ]
@@ -91,11 +95,16 @@ _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "flo
 
 
 def problem_spec(
-    reference: str, inputs: list[str] | None, tf32: bool, autocast: str | None, evaluating: bool
+    reference: str,
+    inputs: list[str] | None,
+    tf32: bool,
+    autocast: str | None,
+    evaluating: bool,
+    backward: bool,
 ) -> ProblemSpec:
-    return ProblemSpec.parse(reference, inputs, settings(tf32, autocast, evaluating))
+    return ProblemSpec.parse(reference, inputs, settings(tf32, autocast, evaluating, backward))
 
 
-def settings(tf32: bool, autocast: str | None, evaluating: bool) -> Settings:
+def settings(tf32: bool, autocast: str | None, evaluating: bool, backward: bool) -> Settings:
     dtype = autocast and _DTYPES.get(autocast, autocast.removeprefix("torch."))
-    return Settings(tf32, dtype, evaluating)
+    return Settings(tf32, dtype, evaluating, backward)

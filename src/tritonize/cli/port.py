@@ -29,6 +29,7 @@ def port(
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
+    backward: options.Backward = False,
     every_config: Annotated[
         bool, typer.Option("--configs", help="Show each autotune configuration on its own.")
     ] = False,
@@ -52,7 +53,9 @@ def port(
     from tritonize.report.porting import porting_report
 
     targets = targets_named(names)
-    spec = options.problem_spec(file, None if sweeps else inputs, tf32, autocast, evaluating)
+    spec = options.problem_spec(
+        file, None if sweeps else inputs, tf32, autocast, evaluating, backward
+    )
     specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
     if force and not folder:
         raise InputError("--force replaces a bundle. Give it with --bundle DIR.")

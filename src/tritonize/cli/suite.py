@@ -61,6 +61,7 @@ def suite(
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
+    backward: options.Backward = False,
     device: Annotated[
         str,
         typer.Option("--device", metavar="DEVICE", help="cuda, or cpu for PyTorch candidates."),
@@ -119,7 +120,7 @@ def suite(
     if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
         raise InputError("A tolerance cannot be negative. Leave it out to have it derived.")
     method = Method(
-        options.settings(tf32, autocast, evaluating),
+        options.settings(tf32, autocast, evaluating, backward),
         device,
         max_autotune,
         seed,

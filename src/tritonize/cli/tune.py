@@ -26,6 +26,7 @@ def tune(
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
+    backward: options.Backward = False,
     as_json: options.Json = False,
 ) -> None:
     """Tune a generated file, or the attention of ops, for this GPU, and merge into its table."""
@@ -37,15 +38,19 @@ def tune(
     from tritonize.search.workloads import workloads
 
     if file == "ops":
-        if tf32 or autocast or evaluating:
-            raise InputError("--tf32, --autocast and --eval are for a file. Leave them out.")
+        if tf32 or autocast or evaluating or backward:
+            raise InputError(
+                "--backward, --tf32, --autocast and --eval are for a file. Leave them out."
+            )
         asked = workloads(head_sizes or [], inputs or [], sweeps or [])
         with progress() as step:
             record = retune_ops(asked, progress=step)
     else:
         if head_sizes:
             raise InputError("--head-size is for `tune ops`. Give a file its sizes with --input.")
-        spec = options.problem_spec(file, None if sweeps else inputs, tf32, autocast, evaluating)
+        spec = options.problem_spec(
+            file, None if sweeps else inputs, tf32, autocast, evaluating, backward
+        )
         specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
         with progress() as step:
             record = retune(specs, progress=step)

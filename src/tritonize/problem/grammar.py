@@ -1,4 +1,4 @@
-"""The `--input` grammar: `bf16[4096,1024]`, `i64[4096]:0..50257`, `0.5`, `3`, `true`."""
+"""The `--input` grammar: `bf16[4096,1024]`, `i64[4096]:0..50257`, `f32[8]:grad`, `0.5`, `3`, `true`."""
 
 import re
 from dataclasses import dataclass
@@ -44,6 +44,7 @@ class TensorInput:
     shape: tuple[int, ...]
     range: tuple[float, float] | None = None
     """The values are uniform from the first bound up to, but without, the second."""
+    requires_grad: bool = False
 
     @property
     def is_integer(self) -> bool:
@@ -59,7 +60,7 @@ def parse_input(text: str) -> TensorInput | Scalar:
             return number(word)
         except ValueError:
             continue
-    match = _TENSOR.fullmatch(word)
+    match = _TENSOR.fullmatch(plain := re.sub(r"\s*:\s*grad$", "", word))
     if not match:
         raise InputError(f"--input {text!r} is neither a tensor nor a scalar. {_FORMS}")
     spelling, sizes, bounds = match.groups()
@@ -72,7 +73,9 @@ def parse_input(text: str) -> TensorInput | Scalar:
         raise InputError(f"--input {text!r}: sizes must be whole numbers, as in f32[4096,1024].")
     dtype = _SPELLINGS[spelling]
     stated = None if bounds is None else _parse_range(text, bounds, dtype)
-    return TensorInput(dtype, tuple(map(int, parts)), stated)
+    if plain != word and (dtype == "bool" or dtype in _INTEGER_LIMITS):
+        raise InputError(f"--input {text!r}: {dtype} has no gradient. Leave :grad out.")
+    return TensorInput(dtype, tuple(map(int, parts)), stated, plain != word)
 
 
 def _parse_range(text: str, bounds: str, dtype: str) -> tuple[float, float]:

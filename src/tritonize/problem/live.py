@@ -36,8 +36,11 @@ def live_spec(
             f"The example inputs are a {type(example_inputs).__name__}. "
             "Pass a list or tuple with one item for each argument."
         )
-    live = Live(target, tuple(example_inputs), live_carried(target, example_inputs))
-    return ProblemSpec(live=_pickled(live) if isolate else live, settings=settings or Settings())
+    settings = settings or Settings()
+    live = Live(
+        target, tuple(example_inputs), live_carried(target, example_inputs, settings.backward)
+    )
+    return ProblemSpec(live=_pickled(live) if isolate else live, settings=settings)
 
 
 def _pickled(live: Live) -> bytes:

@@ -20,11 +20,13 @@ from tritonize.problem.spec import Carried
 from tritonize.problem.synthetic import UnwritableError, expression, function_source
 
 
-def live_carried(target: Any, inputs: Sequence[Any]) -> Carried:
+def live_carried(target: Any, inputs: Sequence[Any], gradients: bool = False) -> Carried:
+    """With `gradients`, `get_inputs()` keeps each tensor's `requires_grad`."""
     found, base, functions = _Definitions(), "", []
     # An argument of the user's own type cannot be written: the file then has no get_inputs().
     with contextlib.suppress(UnwritableError):
-        functions.append(function_source("get_inputs", [expression(item) for item in inputs]))
+        items = [expression(item, gradients=gradients) for item in inputs]
+        functions.append(function_source("get_inputs", items))
     if isinstance(target, torch.nn.Module):
         base = type(target).__name__
         try:

@@ -1,5 +1,6 @@
 """Load a reference with its example inputs, and a candidate to set against it."""
 
+import dataclasses
 import functools
 import inspect
 import traceback
@@ -18,6 +19,7 @@ from tritonize.problem.choose import INPUT_FUNCTIONS, choose_reference, name_of
 from tritonize.problem.devices import Device, building, running
 from tritonize.problem.errors import shown, user_error
 from tritonize.problem.files import import_file
+from tritonize.problem.gradients import flagged, nothing_to_differentiate, sources
 from tritonize.problem.grammar import TensorInput, parse_input
 from tritonize.problem.live import adopt, open_live
 from tritonize.problem.spec import Carried, ProblemSpec, Settings
@@ -86,7 +88,20 @@ def load_problem(spec: ProblemSpec) -> Problem:
     """Run the user's file, or unpickle their callable. Bad input raises InputError."""
     problem = _load_file(spec) if spec.live is None else _load_live(spec)
     _check_arity(problem)
-    return problem
+    return _with_gradients(problem) if spec.settings.backward else problem
+
+
+def _with_gradients(problem: Problem) -> Problem:
+    """From here on, `requires_grad` says which arguments get gradients."""
+    example = flagged(problem.example)
+    if not sources(lambda: None, example) and not sources(problem.reference("meta"), ()):
+        why = "has no floating-point input, and no parameter that requires a gradient"
+        raise nothing_to_differentiate(problem.name, why)
+
+    def inputs(device: Device = "cpu", seed: int = 0) -> Arguments:
+        return flagged(problem.inputs(device, seed))
+
+    return dataclasses.replace(problem, example=example, inputs=inputs)
 
 
 def _load_live(spec: ProblemSpec) -> Problem:

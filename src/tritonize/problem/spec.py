@@ -21,6 +21,7 @@ class Settings:
     """A torch dtype's name: "bfloat16" or "float16"."""
     eval: bool = False
     backward: bool = False
+    """A call is the forward pass and then the backward one: see `gradients.py`."""
 
     def __post_init__(self) -> None:
         if self.autocast not in (None, *AUTOCAST_DTYPES):

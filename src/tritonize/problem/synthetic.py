@@ -12,6 +12,7 @@ from tritonize.problem.pickling import is_dense
 
 DEFAULT_INTEGERS = (0, 100)
 _WIDTH = 88
+_GRAD = ".requires_grad_()"
 
 
 class UnwritableError(Exception):
@@ -19,7 +20,10 @@ class UnwritableError(Exception):
 
 
 def stated_source(inputs: Sequence[TensorInput | Scalar]) -> str:
-    items = [_random(i) if isinstance(i, TensorInput) else expression(i) for i in inputs]
+    items = [
+        _random(i) + _GRAD * i.requires_grad if isinstance(i, TensorInput) else expression(i)
+        for i in inputs
+    ]
     return function_source("get_inputs", items)
 
 
@@ -38,10 +42,10 @@ def function_source(name: str, items: Sequence[str]) -> str:
     return f"def {name}():\n{body}\n"
 
 
-def expression(value: Any, tensors: bool = True) -> str:
+def expression(value: Any, tensors: bool = True, gradients: bool = False) -> str:
     """Source that builds `value`; for a tensor, a random one of its sizes, strides and dtype."""
     if isinstance(value, torch.Tensor) and tensors:
-        return _like(value)
+        return _like(value) + _GRAD * (gradients and value.requires_grad)
     if type(value) is float and not math.isfinite(value):
         return f'float("{value}")'
     if value is None or type(value) in (bool, int, float, complex, bytes):
@@ -53,10 +57,13 @@ def expression(value: Any, tensors: bool = True) -> str:
     if isinstance(value, torch.device):
         return f'torch.device("{value}")'
     if isinstance(value, dict):
-        pairs = (f"{expression(k, tensors)}: {expression(v, tensors)}" for k, v in value.items())
+        pairs = (
+            f"{expression(k, tensors)}: {expression(v, tensors, gradients)}"
+            for k, v in value.items()
+        )
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
-        items = ", ".join(expression(item, tensors) for item in value)
+        items = ", ".join(expression(item, tensors, gradients) for item in value)
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
     raise UnwritableError(type(value).__name__)
 
