@@ -83,7 +83,7 @@ class Optimized:
         return (self._function or self.function)(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in Optimization.model_fields:
+        if name not in (*Optimization.model_fields, *Optimization.model_computed_fields):
             raise AttributeError(f"'Optimized' object has no attribute {name!r}")
         return getattr(self.evidence, name)
 

@@ -59,6 +59,10 @@ def port(
     specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
     if force and not folder:
         raise InputError("--force replaces a bundle. Give it with --bundle DIR.")
+    if folder and backward:
+        raise InputError(
+            "A bundle holds the forward kernels only. Leave out --bundle or --backward."
+        )
     if folder:
         require_buildable(folder, force)
 

@@ -60,6 +60,21 @@ PER_ELEMENT = {
     **dict.fromkeys(names("logsumexp logcumsumexp _fused_rms_norm"), 3),
     **dict.fromkeys(names("_softmax _safe_softmax _log_softmax"), 5),
     **dict.fromkeys(names("native_layer_norm native_group_norm"), 5),
+    **dict.fromkeys(names("_softmax_backward_data _log_softmax_backward_data"), 3),
+    **dict.fromkeys(
+        names(
+            "native_layer_norm_backward native_group_norm_backward _fused_rms_norm_backward "
+            "native_batch_norm_backward cudnn_batch_norm_backward"
+        ),
+        4,
+    ),
+    **dict.fromkeys(
+        names(
+            "embedding_dense_backward avg_pool2d_backward avg_pool3d_backward gelu_backward "
+            "_adaptive_avg_pool2d_backward mse_loss_backward native_dropout_backward"
+        ),
+        1,
+    ),
     **dict.fromkeys(
         names(
             "native_batch_norm cudnn_batch_norm miopen_batch_norm _native_batch_norm_legit "
@@ -80,7 +95,9 @@ _FREE = set(
         "slice_scatter select_scatter diagonal_scatter fill zero zeros ones full eye arange "
         "linspace scalar_tensor zeros_like ones_like full_like new_zeros new_ones new_full "
         "_local_scalar_dense any all nonzero count_nonzero equal complex _conj_physical "
-        "repeat_interleave nll_loss_forward nll_loss2d_forward rot90 channel_shuffle put"
+        "repeat_interleave nll_loss_forward nll_loss2d_forward rot90 channel_shuffle put "
+        "nll_loss_backward nll_loss2d_backward slice_backward select_backward "
+        "max_pool2d_with_indices_backward max_pool3d_with_indices_backward"
     )
 )
 
@@ -152,6 +169,13 @@ def _convolution(call: Call) -> Flops:
     return _on_matrix_unit(call["weight"], 2 * batch * outer * inner * call.windows[1], "conv")
 
 
+def _convolution_backward(call: Call) -> Flops:
+    """The gradients of the input and of the weight each cost what the convolution does."""
+    arguments = {name: item for name, item in call.arguments.items() if name != "grad_output"}
+    forward = Call("convolution", arguments, [call["grad_output"]], False, False)
+    return {unit: n * sum(call["output_mask"][:2]) for unit, n in _convolution(forward).items()}
+
+
 def _pool(call: Call) -> Flops:
     rank = int(call.name.partition("pool")[2][0])
     return _plain(call, math.prod(call.first.shape[:-rank]) * call.windows[1])
@@ -162,6 +186,11 @@ def _attention(call: Call) -> Flops:
     pairs = math.prod(query.shape[:-1]) * value.shape[-2] * call.attended
     products = _on_matrix_unit(query, 2 * pairs * (query.shape[-1] + value.shape[-1]))
     return products | _plain(call, PER_ELEMENT["_softmax"] * pairs)
+
+
+def _attention_backward(call: Call) -> Flops:
+    """Four products for the forward pass's two. To compute the scores again is a choice."""
+    return {unit: count * (1 + ("matmul" in unit)) for unit, count in _attention(call).items()}
 
 
 def _recurrence(call: Call) -> Flops:
@@ -189,6 +218,8 @@ _RULES: dict[str, Callable[[Call], Flops | None]] = {
     **dict.fromkeys(POOLS, _pool),
     **dict.fromkeys(RECURRENCES, _recurrence),
     **dict.fromkeys(ATTENTIONS, _attention),
+    **{f"{name}_backward": _attention_backward for name in ATTENTIONS},
+    "convolution_backward": _convolution_backward,
     **dict.fromkeys(names("_fft_c2c _fft_r2c _fft_c2r"), _fft),
     **dict.fromkeys(names("scatter_add scatter_reduce"), _for_each("index")),
     **dict.fromkeys(names("index_add index_reduce"), _for_each("source")),

@@ -22,6 +22,7 @@ _SYSTEM = (
     "You write fast, correct GPU kernels in Triton. Answer with one complete Python file in one "
     "```python block, never a diff or a part, and keep any other text short."
 )
+_FORWARD_ONLY = " Only the forward pass is needed."
 _RULES = (
     "Import only torch, triton, the standard library and what the reference imports. Write no "
     "tests and no get_inputs().",
@@ -29,7 +30,13 @@ _RULES = (
     "results. It may do a matmul or convolution of the reference, if your kernels do the rest "
     "and there is a rest. No torch.compile, and no fallback to PyTorch.",
     "Use the inputs' device and the current stream. Keep no results between calls, and change "
-    "no global setting. Only the forward pass is needed.",
+    f"no global setting.{_FORWARD_ONLY}",
+)
+_BACKWARD = (
+    "Write the backward pass too: put the kernels in a `torch.autograd.Function`, save little "
+    "with `ctx.save_for_backward`, and recompute what is cheap. Gradients are checked as results "
+    "are. `grad_output` may have any strides, 0 included, and must not be overwritten. No second "
+    "derivative is needed."
 )
 _CHECKS = (
     "Other sizes: 0, 1, primes, and up to 70,000 on one axis. Transposed, sliced, expanded and "
@@ -98,7 +105,10 @@ def _task(task: Task, length: int) -> Iterator[str]:
     yield _fenced(brief.reference) if brief.reference else "Its source is not available."
     ops = [f"It runs these ATen ops: {', '.join(brief.ops)}."] * bool(brief.ops)
     yield _listed("The example, which is what is timed", [*brief.inputs, *brief.modes, *ops])
-    yield _listed("Rules", _RULES[: 2 if length == SHORTEST else None])
+    rules = list(_RULES[: 2 if length == SHORTEST else None])
+    if brief.backward:
+        rules = [*(rule.removesuffix(_FORWARD_ONLY) for rule in rules), _BACKWARD]
+    yield _listed("Rules", rules)
     if length == SHORTEST:
         return
     yield _listed("The machine", _machine(task))

@@ -29,7 +29,7 @@ Replay = tuple[int, Digest]
 Clock = Callable[[Mapping[str, Call], float], dict[str, list[float]]]
 
 _ELEMENTS = 1024
-_TENSORS = 4
+_TENSORS, _TENSORS_WITH_GRADIENTS = 4, 16
 _GROSS = 0.1
 """A relative error that no rounding explains. Finer faults are the checker's business."""
 _NOISES = 5
@@ -215,7 +215,8 @@ class Audit:
         tensors = [x for x in parts if isinstance(x, torch.Tensor) and is_dense(x) and x.numel()]
         if not tensors:  # Beside tensors, integers are mostly their sizes.
             tensors = [torch.tensor(x % 2**62, device="cpu") for x in found if isinstance(x, int)]
-        spread = tensors[:: math.ceil(len(tensors) / _TENSORS) or 1]
+        most = _TENSORS_WITH_GRADIENTS if self._stage.problem.settings.backward else _TENSORS
+        spread = tensors[:: math.ceil(len(tensors) / most) or 1]
         return [_words(x.detach()).take(self._pick(x)).view(x.dtype) for x in spread]
 
     def _pick(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -156,7 +156,7 @@ class Contest:
         stage = self.stage
         try:
             with stage.running():
-                return count_costs(stage.reference, stage.inputs)
+                return count_costs(stage.step, stage.inputs)
         except Exception:  # out of memory, say
             return Costs(bytes_read=0, bytes_written=0, flops={}, uncounted=["all of them"])
         finally:

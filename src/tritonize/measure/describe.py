@@ -30,7 +30,8 @@ def case_of(problem: Problem) -> Case:
     name = problem.name
     if spec.path:
         name = spec.path.stem + f":{spec.name}" * (spec.name not in (None, spec.path.stem))
-    inputs = [_stated(item) for item in problem.example]
+    # Other gradients are other work.
+    inputs = [_stated(item, settings.backward) for item in problem.example]
     if problem.init_args:
         inputs.append(f"{problem.name}({', '.join(map(_stated, problem.init_args))})")
     if isinstance(problem.target, torch.nn.Module):  # Its class alone does not say how large it is.
@@ -46,6 +47,7 @@ def case_of(problem: Problem) -> Case:
         tf32=settings.tf32,
         autocast=settings.autocast,
         eval=settings.eval,
+        backward=settings.backward,
         sha256=_source_hash(spec.path or problem.target),
     )
 
@@ -95,17 +97,22 @@ def _cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
-def _stated(value: object) -> str:
+def _stated(value: object, gradients: bool = False) -> str:
     if isinstance(value, torch.Tensor):
         dtype = str(value.dtype).removeprefix("torch.")
         text = f"{_SHORT_NAMES.get(dtype, dtype)}[{','.join(map(str, value.shape))}]"
+        text += ":grad" * (gradients and value.requires_grad)
         if not is_dense(value):
             return f"{text} {str(value.layout).removeprefix('torch.').removeprefix('sparse_')}"
         return text if value.is_contiguous() else f"{text} strides {value.stride()}"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_stated(item)}" for key, item in value.items()) + "}"
+        return (
+            "{"
+            + ", ".join(f"{key}: {_stated(item, gradients)}" for key, item in value.items())
+            + "}"
+        )
     if isinstance(value, list | tuple):
-        items = list(map(_stated, value))
+        items = [_stated(item, gradients) for item in value]
         if len(items) > _LONGEST_LIST:
             items = [f"{n} x {x}" if n > 1 else x for x, n in collections.Counter(items).items()]
         return f"[{', '.join(items)}]"

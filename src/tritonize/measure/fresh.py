@@ -100,7 +100,7 @@ class Fresh:
     def _draw(self) -> None:
         stage, pool = self._stage, [[memory.clone() for memory in self._memories]]
         for seed in range(stage.seed + 1, stage.seed + 1 + _OTHER_SEEDS if self._memories else 0):
-            tensors = _refreshed(stage.problem.inputs(stage.device, seed))
+            tensors = _refreshed(stage.drawn(seed))
             other = _memories(tensors)
             alike = _forms(tensors) == _forms(self._tensors) and _forms(other) == _forms(pool[0])
             if alike and not all(map(torch.equal, other, pool[0])):

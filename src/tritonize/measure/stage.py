@@ -11,13 +11,15 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tritonize.compat.torch_timing import placing_backend, version_of
+from tritonize.errors import InputError
 from tritonize.measure import OUT_OF_MEMORY
 from tritonize.measure.timer import Thunk, synchronize
+from tritonize.measure.training import Training
 from tritonize.problem.devices import running
 from tritonize.problem.errors import user_error
 from tritonize.problem.load import Problem
 from tritonize.problem.pickling import is_dense
-from tritonize.problem.tensors import tensors_in
+from tritonize.problem.tensors import copied, tensors_in
 from tritonize.verify.candidates import Loaded
 from tritonize.verify.trial import Candidate
 
@@ -51,6 +53,11 @@ class Stage:
         self.default_device = problem.default_device
         self._changed: list[int] = []
         self._originals: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
+        self._training = self._trained() if problem.settings.backward else None
+        if self._training:  # As inputs, they are renewed between calls, whoever overwrites them.
+            self.inputs = (*self.inputs, self._training.cotangents)
+        self.step = self._step(self.reference)
+        """One call of the reference, which takes `inputs`: with `backward`, both passes."""
         self.eager = self._warm_eager()
         self.changed = self.changed_of(self.inputs)
         """The inputs that the reference changes in place."""
@@ -72,7 +79,12 @@ class Stage:
                 memory.copy_(original)
 
     def call_reference(self) -> object:
-        return self.reference(*self.inputs)
+        return self.step(*self.inputs)
+
+    def drawn(self, seed: int) -> tuple[Any, ...]:
+        """As `inputs`, from another seed."""
+        inputs = self.problem.inputs(self.device, seed)
+        return (*inputs, copied(self.inputs[-1], self.device)) if self._training else inputs
 
     def compiled(self, mode: str | None = None) -> Entry | Gap:
         """torch.compile, specialised to the example's sizes."""
@@ -80,7 +92,8 @@ class Stage:
         if self.default_device:
             options = {"backend": placing_backend(self.device, mode=mode)}
         try:
-            return self._enter(torch.compile(self.reference, dynamic=False, **options))
+            compiled = torch.compile(self.reference, dynamic=False, **options)
+            return self._enter(self._step(compiled, self.reference))
         except Exception as error:
             cause = getattr(error, "inner_exception", error)
             if isinstance(cause, torch.OutOfMemoryError):
@@ -92,6 +105,7 @@ class Stage:
         """Any error of its own but a lack of memory is raised."""
         began = perf_counter()  # An extension compiles when it is imported.
         function = Loaded(candidate, self.problem).built(self.reference, self.device)
+        function = self._step(function)
         entry = self._enter(function, self.problem.default_device, began)
         if isinstance(entry, Gap) or self.default_device == self.problem.default_device:
             return entry
@@ -106,11 +120,29 @@ class Stage:
             on_device, functools.partial(on_device, *self.inputs), entry.first_call_seconds
         )
 
+    def _trained(self) -> Training:
+        try:
+            with self.running():
+                return Training(self.problem.name, self.reference, self.inputs, self.seed)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            advice = "With --backward, PyTorch itself must be able to, at this size."
+            raise user_error(
+                error, f"differentiating the reference on {self.device}", advice
+            ) from error
+
+    def _step(
+        self, function: Callable[..., Any], owner: Callable[..., Any] | None = None
+    ) -> Callable[..., Any]:
+        owner = function if owner is None else owner
+        return self._training.step(function, owner) if self._training else function
+
     def _warm_eager(self) -> Entry | Gap:
         tensors = tensors_in(self.inputs)
         versions = [version_of(tensor) for tensor in tensors]
         try:
-            entry = self._enter(self.reference)
+            entry = self._enter(self.step)
         except (Exception, SystemExit) as error:
             advice = "Fix it so that it runs there, with every tensor on its inputs' device."
             raise user_error(error, f"running the reference on {self.device}", advice) from error
@@ -120,7 +152,7 @@ class Stage:
             if version_of(tensor) != versions[index] and is_dense(tensor)
         ]
         if self._changed:
-            originals = self.changed_of(self.problem.inputs(self.device, self.seed))
+            originals = self.changed_of(self.drawn(self.seed))
             self._originals = [
                 (tensor.untyped_storage(), original.untyped_storage())
                 for tensor, original in zip(self.changed_of(self.inputs), originals, strict=True)

@@ -21,8 +21,9 @@ from tritonize.launches.host import HostTensors, take_for_gpu
 from tritonize.port.sources import kernels_in
 from tritonize.port.subject import Subject, import_subject, subject_of
 from tritonize.problem.errors import is_user_file, shown, user_error, user_line
+from tritonize.problem.gradients import gradients_of, results_in, sources
 from tritonize.problem.spec import ProblemSpec
-from tritonize.problem.tensors import map_tensors, tensors_in
+from tritonize.problem.tensors import tensors_in
 from tritonize.records.stamp import provenance
 from tritonize.targets import Target
 
@@ -71,7 +72,8 @@ def record(
             if real_bytes is not None and _example_bytes(subject, weights=True) > real_bytes:
                 raise TooLargeError
             place = _forward(subject, target, recording, take_turn, admit, real_bytes is not None)
-            _backward(subject, target, place, recording, admit)
+            going_back = _required_backward if spec.settings.backward else _backward
+            going_back(subject, target, place, recording, admit)
     return recording
 
 
@@ -168,7 +170,7 @@ def _backward(
     with captured_launches(target, admit) as found:
         try:
             function = subject.build(place[0])
-            inputs = map_tensors(subject.inputs(place[0]), _wanting_gradient)
+            inputs = subject.inputs_with_gradients(place[0])
             take_for_gpu(tensors_in((function, inputs)))
             with _running(subject, place[1]):
                 outputs = [x for x in tensors_in(function(*inputs)) if x.grad_fn is not None]
@@ -194,8 +196,29 @@ def _backward(
         recording.launches += [("backward", captured) for captured in found[forward:]]
 
 
-def _wanting_gradient(x: torch.Tensor) -> torch.Tensor:
-    return x.detach().requires_grad_() if x.is_floating_point() or x.is_complex() else x
+def _required_backward(
+    subject: Subject, target: Target, place: tuple[str, str], recording: Recording, admit: Admit
+) -> None:
+    """As `_backward`, under `--backward`: a file that fails here must not be said to fit."""
+    with captured_launches(target, admit) as found:
+        try:
+            function, inputs = subject.build(place[0]), subject.inputs(place[0])
+            take_for_gpu(tensors_in((function, inputs)))
+            with _running(subject, place[1]):
+                outputs = results_in(function(*inputs))
+                forward = len(found)
+                cotangents = [torch.empty_like(x) for x in outputs]
+                gradients_of(outputs, sources(function, inputs), cotangents)
+        except DoesNotFit:
+            raise
+        except Exception as error:
+            advice = "Fix that, or leave --backward out."
+            raise user_error(error, f"the backward pass of {subject.name}", advice) from error
+    if len(found) > forward:
+        recording.launches += [("forward", captured) for captured in found[:forward]]
+        recording.launches += [("backward", captured) for captured in found[forward:]]
+    else:
+        recording.notes.append("The backward pass launches no Triton kernel.")
 
 
 def _has_custom_backward(outputs: list[torch.Tensor]) -> bool:

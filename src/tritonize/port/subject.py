@@ -16,9 +16,12 @@ from tritonize.problem.choose import INPUT_FUNCTIONS
 from tritonize.problem.devices import Device
 from tritonize.problem.errors import shown
 from tritonize.problem.files import already_imported, import_file
+from tritonize.problem.gradients import flagged
 from tritonize.problem.load import Problem, load_problem
 from tritonize.problem.reading import read_source
 from tritonize.problem.spec import ProblemSpec
+from tritonize.problem.tensors import map_tensors
+from tritonize.records.stamp import provenance
 
 _NOT_LAUNCHERS = re.compile(r"main$|test|bench|unit_test|check")
 
@@ -40,6 +43,16 @@ class Subject:
 
     def inputs(self, device: Device = "meta", seed: int = 0) -> tuple[Any, ...]:
         return self.problem.inputs(device, seed)
+
+    def inputs_with_gradients(self, device: Device = "meta") -> tuple[Any, ...]:
+        """Those that the problem names, or else all. Our own files raise for any other."""
+        inputs = self.inputs(device)
+        if self.problem.settings.backward or provenance(Path(str(self.module.__file__))) in (
+            "ours",
+            "edited",
+        ):
+            return flagged(inputs)
+        return flagged(map_tensors(inputs, torch.Tensor.detach))
 
     def running(self, device: Device = "meta") -> AbstractContextManager[None]:
         """The context in which to call it: what it asks for on CUDA goes to `device`."""

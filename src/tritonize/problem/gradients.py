@@ -1,14 +1,20 @@
 """What `--backward` differentiates, and one call of both passes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
+from torch.autograd.graph import get_gradient_edge
 
 from tritonize.errors import InputError
+from tritonize.problem.spec import Settings
 from tritonize.problem.tensors import map_tensors, tensors_in
 
 T = TypeVar("T")
+Gradients = Sequence[torch.Tensor | None]
+
+NO_RESULT = "returns nothing that depends on an input or parameter with a gradient"
 
 
 def flagged(args: T) -> T:
@@ -29,42 +35,71 @@ def sources(function: Callable[..., Any], args: Sequence[Any]) -> list[torch.Ten
     return [x for x in tensors_in([list(args), parameters]) if x.requires_grad]
 
 
-def differentiable_results(result: Any) -> list[torch.Tensor]:
-    """A tensor that is returned twice is listed twice, as each place has its own gradient."""
-    if isinstance(result, torch.Tensor):
-        return [result] * result.requires_grad
-    parts = result.values() if isinstance(result, dict) else result
-    is_nested = isinstance(result, dict | list | tuple)
-    return [x for part in parts for x in differentiable_results(part)] if is_nested else []
-
-
 def nothing_to_differentiate(name: str, why: str) -> InputError:
     return InputError(f"--backward has nothing to differentiate: {name} {why}. Leave it out.")
 
 
-def both_passes(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    wanted: Sequence[torch.Tensor],
-    cotangents: Sequence[torch.Tensor] | None = None,
-) -> tuple[Any, tuple[torch.Tensor | None, ...]]:
-    """The result and the gradients of `wanted`. Nothing accumulates in any `.grad`.
+def results_in(result: Any) -> list[torch.Tensor]:
+    """One that is returned twice is listed twice. The order of a dict is no part of a result."""
+    if isinstance(result, dict):
+        result = [result[key] for key in sorted(result, key=str)]
+    if isinstance(result, list | tuple):
+        return [x for part in result for x in results_in(part)]
+    return [result] if isinstance(result, torch.Tensor) else []
 
-    The backward pass runs in this thread, where whatever watches the call can see it, and outside
-    autocast, as PyTorch asks. Without `cotangents`, the results' gradients are ones.
+
+def cotangents_for(result: Any, seed: int = 0) -> list[torch.Tensor | None]:
+    """A random gradient for each result that takes one. No global generator moves."""
+
+    def drawn(place: int, x: torch.Tensor) -> torch.Tensor:
+        values = torch.empty_like(x)
+        if values.is_meta:
+            return values
+        return values.normal_(generator=torch.Generator(x.device).manual_seed(seed + 7919 + place))
+
+    return [drawn(k, x) if x.requires_grad else None for k, x in enumerate(results_in(result))]
+
+
+def gradients_of(
+    outputs: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor], cotangents: Gradients
+) -> Gradients:
+    """The backward pass. Nothing accumulates in any `.grad`.
+
+    It runs outside autocast, as PyTorch asks, and in this thread, where watchers can see it.
     """
-    with torch.enable_grad():
-        result = function(*args)
-    outputs = differentiable_results(result)
-    if not outputs:
-        raise nothing_to_differentiate("the call", "returns no tensor that has a gradient")
-    if cotangents is None:
-        cotangents = [torch.ones_like(x) for x in outputs]
-    kind = "cuda" if outputs[0].is_cuda else "cpu"
-    casting = torch.is_autocast_enabled(kind)
-    torch.set_autocast_enabled(kind, False)
+    pairs = zip(outputs, cotangents, strict=True)
+    taken = [(x, given) for x, given in pairs if given is not None and x.requires_grad]
+    if not taken:
+        raise RuntimeError("There is no backward pass: no result requires a gradient.")
+    ends: list[Any] = [x for x, _ in taken]
+    starts: list[Any] = list(wanted)
+    if torch.overrides.has_torch_function(ends):
+        # Given tensors, autograd would leave the function modes before it began.
+        ends, starts = ([*map(get_gradient_edge, each)] for each in (ends, starts))
+    casting = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
+    for kind in casting:
+        torch.set_autocast_enabled(kind, False)
     try:
         with torch.autograd.set_multithreading_enabled(False):
-            return result, torch.autograd.grad(outputs, wanted, cotangents, allow_unused=True)
+            return torch.autograd.grad(ends, starts, [x for _, x in taken], allow_unused=True)
     finally:
-        torch.set_autocast_enabled(kind, casting)
+        for kind in casting:
+            torch.set_autocast_enabled(kind, True)
+
+
+def one_call(
+    settings: Settings, function: Callable[..., Any], args: Sequence[Any]
+) -> Callable[[], Any]:
+    """What the problem calls a call. With `backward` it gives the result and the gradients."""
+    if not settings.backward:
+        return functools.partial(function, *args)
+    wanted, cotangents = sources(function, args), list[torch.Tensor | None]()
+
+    def both_passes() -> tuple[Any, Gradients]:
+        with torch.enable_grad():
+            result = function(*args)
+        if not cotangents:  # Only the first call pays for them.
+            cotangents.extend(cotangents_for(result))
+        return result, gradients_of(results_in(result), wanted, cotangents)
+
+    return both_passes

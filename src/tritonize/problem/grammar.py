@@ -1,4 +1,4 @@
-"""The `--input` grammar: `bf16[4096,1024]`, `i64[4096]:0..50257`, `f32[8]:grad`, `0.5`, `3`, `true`."""
+"""The `--input` grammar: `bf16[4096,1024]`, `i64[4096]:0..50257`, `f32[8]:grad`, `0.5`, `true`."""
 
 import re
 from dataclasses import dataclass

@@ -27,6 +27,11 @@ class Settings:
         if self.autocast not in (None, *AUTOCAST_DTYPES):
             raise InputError(f"Autocast takes bfloat16 or float16, not {self.autocast!r}.")
 
+    def __repr__(self) -> str:
+        """The keys of a suite's stored results hold this text, so `backward` shows only if set."""
+        stated = f"tf32={self.tf32!r}, autocast={self.autocast!r}, eval={self.eval!r}"
+        return f"Settings({stated}{', backward=True' * self.backward})"
+
 
 @dataclass(frozen=True)
 class Carried:

@@ -54,3 +54,5 @@ class Brief:
     """Of "torch" and "triton"."""
     architecture: str | None
     """Of the GPU, if there is one."""
+    backward: bool = False
+    """Whether the file needs a backward pass. `ops` and `costs` then cover both passes."""

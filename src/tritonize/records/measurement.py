@@ -50,12 +50,18 @@ class Case(Record):
     tf32: bool = False
     autocast: str | None = None
     eval: bool = False
+    backward: bool = False
+    """Whether a call is the forward pass and the backward one."""
     sha256: str = ""
     """Of the reference's source."""
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.problem, tuple(self.inputs), self.tf32, self.autocast, self.eval
+        return self.problem, tuple(self.inputs), *self.modes
+
+    @property
+    def modes(self) -> tuple[object, ...]:
+        return self.tf32, self.autocast, self.eval, self.backward
 
 
 class Judged(Record):

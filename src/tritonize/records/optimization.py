@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from tritonize.records.generated import Generator
 from tritonize.records.timing import Estimate, Timing
@@ -183,6 +183,12 @@ class Optimization(BaseModel):
     """How the winner was chosen among the attempts."""
     llm: ModelRun | None = None
     sandbox: Confinement | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def backward(self) -> bool:
+        """Whether the file has a backward pass, which the times then include."""
+        return self.method.backward
 
     def portability(self) -> list[str]:
         """Sentences on the targets that nothing was run on."""

@@ -78,8 +78,12 @@ class Method(BaseModel):
     random: bool = False
     """Whether the reference draws random numbers, so that results were compared statistically."""
     gradients: bool = False
+    backward: bool = False
+    """Whether the problem has `--backward`, so that gradients were required."""
     mode: Literal["train", "eval"] | None = None
-    """The one mode in which a module was checked."""
+    """The mode in which the problem has its module."""
+    both_modes: bool = False
+    """Whether the module was checked in the other mode too."""
     tolerance: str = "derived from float64"
     worst_score: float = 0.0
     """The largest error, as a share of what the tolerance allows."""
@@ -126,7 +130,10 @@ class Verdict(BaseModel):
             yield from (f"  {label}: {text}" for label, text in parts.items() if text)
         if method.trials and self.correct:
             passes = "forward and backward" if method.gradients else "forward only"
-            passes += f"; {method.mode} mode" if method.mode else ""
+            if method.backward and not method.gradients:
+                passes = "the gradients' values were not checked"
+            modes = "train and eval modes" if method.both_modes else f"{method.mode} mode"
+            passes += f"; {modes}" if method.mode else ""
             yield f"Tolerance {method.tolerance}; {passes}; seed {method.seed}."
         elif method.tolerance != Method().tolerance:
             yield f"Tolerance {method.tolerance}."
@@ -151,6 +158,8 @@ class Verdict(BaseModel):
         method = self.method
         against = "PyTorch, statistically," if method.random else "PyTorch"
         inputs = f"{method.trials} input{'s' * (method.trials != 1)}"
+        if method.backward:
+            inputs += ", with gradients," if method.gradients else ", but not the gradients,"
         if not method.interpreted:
             sizes = ", the example's sizes among them" * method.real_size
             return f"Checked against {against} on {inputs} on an {method.device}{sizes}."

@@ -105,7 +105,7 @@ def without_former_inputs(records: Sequence[Measurement]) -> list[Measurement]:
 def _task(record: Measurement) -> tuple[object, ...]:
     """Its name and settings, without the hash that follows every edit."""
     case = record.case
-    return record.task.rpartition("@")[0], case.tf32, case.autocast, case.eval
+    return record.task.rpartition("@")[0], *case.modes
 
 
 def contests_by_device(measurements: Sequence[Measurement]) -> dict[str, list[Contest]]:

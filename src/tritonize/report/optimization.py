@@ -26,6 +26,9 @@ def optimization_report(record: Optimization) -> Iterator[RenderableType]:
         yield from _mishaps(record)
         return
     yield Text.assemble(("Correct. ", "bold green"), record.checked().summary())
+    if record.backward:
+        yield Text("It has a backward pass." + " Times are of both passes together." * record.timed)
+        yield from (Text(note) for note in record.method.notes if "gradients" in note)
     if record.choice:
         yield Text(printable(record.choice))
     if record.generator in ("llm", "user"):

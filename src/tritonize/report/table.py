@@ -63,6 +63,7 @@ def _row(entry: Entry) -> dict[str, object]:
         "tf32": case.tf32,
         "autocast": case.autocast,
         "eval": case.eval,
+        "backward": case.backward,
         "precision": " ".join(f"{name}={value}" for name, value in record.precision.items()),
         "device": machine.device,
         "device_kind": machine.kind,

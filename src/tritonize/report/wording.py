@@ -58,7 +58,9 @@ def flop_rate(rate: float) -> str:
 
 def settings_of(case: Case) -> list[str]:
     autocast = [f"--autocast {case.autocast}"] if case.autocast else []
-    return ["--tf32"] * case.tf32 + autocast + ["--eval"] * case.eval
+    return (
+        ["--tf32"] * case.tf32 + autocast + ["--eval"] * case.eval + ["--backward"] * case.backward
+    )
 
 
 def inputs_of(case: Case) -> str:

@@ -18,6 +18,7 @@ from tritonize.launches.record import record_launches
 from tritonize.measure.ceilings import ceilings
 from tritonize.problem.carried import carried_source
 from tritonize.problem.definitions import closure, joined, statements
+from tritonize.problem.gradients import one_call
 from tritonize.problem.live_source import live_definition
 from tritonize.problem.load import Problem, load_problem
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
@@ -26,7 +27,7 @@ from tritonize.records.generated import Brief
 from tritonize.records.roofline import Costs
 from tritonize.runtime.launcher import gpu_names
 from tritonize.verify.absent import stand_in_gpu
-from tritonize.verify.calls import argument_names, spelled
+from tritonize.verify.calls import Call, argument_names, spelled
 from tritonize.verify.candidates import Loaded
 from tritonize.verify.guards import Guards, Watch
 from tritonize.verify.trees import named_leaves
@@ -80,10 +81,13 @@ def brief(spec: ProblemSpec) -> Brief:
     def count(device: str) -> Costs:
         nonlocal tally
         function, inputs = problem.reference(device), problem.inputs(device, 0)
+        call = one_call(problem.settings, function, inputs)
         with problem.running(device), torch.no_grad():
+            if problem.settings.backward:
+                call()  # It makes the results' gradients, which are no part of the work.
             with _Tally() as tally:
-                function(*inputs)
-            return count_costs(function, inputs)
+                call()
+            return count_costs(call, ())
 
     for device in _devices(problem):
         with contextlib.suppress(Exception):
@@ -103,6 +107,7 @@ def brief(spec: ProblemSpec) -> Brief:
         costs=costs,
         versions={"torch": str(torch.__version__), "triton": triton.__version__},
         architecture=gpu_names(torch.device("cuda"))[1] if torch.cuda.is_available() else None,
+        backward=problem.settings.backward,
     )
 
 
@@ -114,7 +119,7 @@ def left_to_pytorch(spec: ProblemSpec, candidate: CandidateSpec) -> dict[str, in
         function = Loaded(candidate, problem).built(problem.reference(device), device)
         inputs = problem.example if device == "meta" else problem.inputs(device, 0)
         with configured(0), stand_in_gpu(), problem.running(device), torch.no_grad(), tally:
-            function(*inputs)
+            one_call(problem.settings, function, inputs)()
 
     with contextlib.suppress(Exception):
         if torch.cuda.is_available():
@@ -176,3 +181,9 @@ def _modes(problem: Problem, reference: Any) -> Iterator[str]:
         yield f"Both sides run under autocast to {settings.autocast}, which kernels do not obey."
     if isinstance(reference, torch.nn.Module):
         yield f"The module is in {'training' if reference.training else 'eval'} mode."
+        if settings.backward:
+            yield "It is checked in both train() and eval(), running statistics included."
+    if settings.backward:
+        inputs = Call(reference, problem.example, argument_names(problem)).inputs()
+        wanted = [name for name, tensor in inputs.items() if tensor.requires_grad]
+        yield f"Forward and backward are timed together. Gradients must reach {', '.join(wanted)}."

@@ -34,6 +34,8 @@ def retune(
     start, path = time.monotonic(), specs[0].path
     assert path is not None
     file, notes = _read(path), []
+    if b"check_backward(" in file.data and not specs[0].settings.backward:
+        notes.append("The backward kernels were not tuned. Add --backward for those.")
     if not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
         raise InputError(f"{shown(path)} or its folder is not writable. Tune a copy.")
     with Worker(WORKER_ENV if isolate else {}, isolate) as worker:

@@ -19,6 +19,7 @@ from tritonize.measure import timer
 from tritonize.measure.quiet import until_quiet
 from tritonize.problem.devices import running
 from tritonize.problem.files import import_file
+from tritonize.problem.gradients import one_call
 from tritonize.problem.live import adopt
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
@@ -157,7 +158,8 @@ class Track:
         function = getattr(module, generated.name)
         if isinstance(reference, torch.nn.Module):
             function = adopt(function, reference)
-        return _File(module, generated.runtime_names, functools.partial(function, *inputs))
+        call = one_call(self._problem.settings, function, inputs)
+        return _File(module, generated.runtime_names, call)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:

@@ -13,6 +13,7 @@ import triton
 from tritonize.graph.nodes import leaves
 from tritonize.port.subject import Subject, load_subject
 from tritonize.problem.errors import user_error
+from tritonize.problem.gradients import one_call
 from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import copied, tensors_in
 from tritonize.records.retuning import Config
@@ -40,7 +41,9 @@ def time_size(
     with contextlib.suppress(torch.OutOfMemoryError):
         function, inputs = subject.build(device), subject.inputs(device)
         with _running(subject, device), _overhearing(subject, names) as cases:
-            sites = tuning.launch_sites(subject.module, names, lambda: function(*inputs))
+            sites = tuning.launch_sites(
+                subject.module, names, one_call(spec.settings, function, inputs)
+            )
             contenders = [_contenders(site) for site in sites]
             trials = [
                 (site, site.distinct([site.in_use, {}, *entries]))
@@ -131,7 +134,7 @@ def disagreeing(
                 poisoning(),
                 _overhearing(subject, names) as found,
             ):
-                returned = leaves(function(*inputs))
+                returned = leaves(one_call(spec.settings, function, inputs)())
             cases.update(found)
             numbers = (torch.Tensor, int, float)
             values = [torch.as_tensor(x) for x in returned if isinstance(x, numbers)]

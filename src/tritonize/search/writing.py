@@ -28,14 +28,15 @@ def finished(source: str, record: Optimization, origin: str) -> str:
     takes = "\n".join(
         ["It takes any sizes that obey these rules:", *(f"- {x}" for x in record.domain)]
     )
+    passes = "Forward and backward." if record.backward else "Forward only."
     mishaps = [f"- {' '.join(line.split())[:_LONGEST_LIMIT]}" for line in record.mishaps()]
     paragraphs = [
-        f"{record.name}: {origin} as Triton kernels. Forward only.",
+        f"{record.name}: {origin} as Triton kernels. {passes}",
         takes if record.domain else "",
         "\n".join([record.routing(), *mishaps]),
         f"Left to PyTorch: {', '.join(record.torch_ops)}." if record.torch_ops else "",
         record.checked().summary(),
-        _measured(record.timing) if record.timing else "Not timed, and not tuned.",
+        _measured(record.timing, record.backward) if record.timing else "Not timed, and not tuned.",
         "\n".join(record.portability()),
     ]
     return stamped(f"{docstring(paragraphs)}\n\n{source}\n")
@@ -44,23 +45,24 @@ def finished(source: str, record: Optimization, origin: str) -> str:
 def finished_foreign(source: str, record: Optimization, origin: str, author: str) -> str:
     """As `finished`, for code that tritonize only checked. `author` is a sentence."""
     limits = [f"- {' '.join(str(limit).split())[:_LONGEST_LIMIT]}" for limit in record.limits]
+    unchecked = "It has a backward pass." if record.backward else _FORWARD_ONLY
     paragraphs = [
         f"{record.name}: {origin} as Triton kernels. {author}",
         f"{record.checked().summary()} "
-        + ("Gradients were checked too." if record.method.gradients else _FORWARD_ONLY),
+        + ("Gradients were checked too." if record.method.gradients else unchecked),
         "It states no domain: nothing is known of other dtypes, ranks or modes than the example's.",
         "\n".join(["It raised on these inputs:", *limits]) if limits else "",
         f"Left to PyTorch: {', '.join(record.torch_ops)}." if record.torch_ops else "",
-        _measured(record.timing) if record.timing else "Not timed.",
+        _measured(record.timing, record.backward) if record.timing else "Not timed.",
         "\n".join(record.portability()),
     ]
     return stamped(f"{docstring(paragraphs)}\n\n{source}\n", adopted=True)
 
 
-def _measured(timing: Timing) -> str:
+def _measured(timing: Timing, backward: bool = False) -> str:
     lines = [
         f"Measured at the example's size on an {timing.gpu}, with torch {timing.torch_version} "
-        f"and Triton {timing.triton_version}, from a cold L2 cache:"
+        f"and Triton {timing.triton_version}, from a cold L2 cache{', both passes' * backward}:"
     ]
     for contender in timing.contenders:
         if contender.device_us:

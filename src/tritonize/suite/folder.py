@@ -72,9 +72,8 @@ def current(runs: Iterable[Run]) -> list[Measurement]:
     for run in runs:
         first = run[0]
         name = first.task.rpartition("@")[0] or first.run
-        modes = first.case.tf32, first.case.autocast, first.case.eval
         entrants = frozenset(m.contender for m in run if m.contender not in BASELINES)
-        last[name, store.device_of(first.machine), modes, entrants] = run
+        last[name, store.device_of(first.machine), first.case.modes, entrants] = run
     return [record for run in last.values() for record in run]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from tritonize.compat.torch_modes import OpMode, op_name, operands
+from tritonize.problem.gradients import one_call
 from tritonize.problem.load import load_problem
 from tritonize.problem.pickling import is_dense
 from tritonize.problem.spec import ProblemSpec
@@ -50,7 +51,7 @@ def footprint(spec: ProblemSpec) -> Footprint:
         problem = load_problem(spec)
         reference = problem.reference("meta")
     with problem.running("meta"), torch.no_grad(), _Peak() as running:
-        result = reference(*problem.example)
+        result = one_call(problem.settings, reference, problem.example)()
     return Footprint(
         inputs=_bytes(problem.example),
         state=_bytes(reference),

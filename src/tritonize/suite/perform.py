@@ -67,7 +67,11 @@ def failed(task: Task, machine: Machine, cause: str, keyed_to: Machine) -> Resul
         task=task.key(keyed_to),
         # With its inputs unknown, only its own name keeps it apart from its other sizes.
         case=Case(
-            problem=task.name, tf32=settings.tf32, autocast=settings.autocast, eval=settings.eval
+            problem=task.name,
+            tf32=settings.tf32,
+            autocast=settings.autocast,
+            eval=settings.eval,
+            backward=settings.backward,
         ),
         machine=machine,
         seed=task.method.seed,

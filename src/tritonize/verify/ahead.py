@@ -35,7 +35,7 @@ def launches_of(loaded: Loaded, recipe: Recipe, device: str) -> tuple[list[Launc
         ):
             result = call.function(*call.args)
             if wanted:
-                calls.backward(result, wanted, recipe)
+                calls.backward(result, wanted, recipe, loaded.problem.settings.backward)
         tuned.update(tuners.configs)
 
     try:

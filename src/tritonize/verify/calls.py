@@ -1,6 +1,7 @@
 """Build a call from a recipe, make it, and note all that it did. Both sides use this."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import numpy
 import torch
 
 from tritonize.problem.devices import building
+from tritonize.problem.gradients import gradients_of
 from tritonize.problem.load import Problem
 from tritonize.problem.pickling import is_dense
 from tritonize.problem.tensors import copied, map_tensors, pieces
@@ -17,6 +19,10 @@ from tritonize.verify.trees import leaves, named_leaves, rebuilt
 from tritonize.verify.trial import Recipe, Trial
 
 Change = Callable[[torch.Tensor], torch.Tensor]
+
+_MOST_DRAWN = 1_000_003
+"""A longer cotangent repeats, since the host would take seconds to draw it. A prime."""
+_any_gradients: Any = functools.partial(torch.autograd.grad, allow_unused=True)
 
 
 class CotangentChanged(Exception):
@@ -30,6 +36,8 @@ class Call:
     names: list[str]
     renamed: dict[str, str] = field(default_factory=dict)
     """The reference's names for a module's tensors, where they differ."""
+    stated: frozenset[str] | None = None
+    """Under `--backward`, the inputs that get gradients. Otherwise any may be asked for one."""
 
     def inputs(self) -> dict[str, torch.Tensor]:
         """The tensors that the call may read or change: arguments, parameters and buffers."""
@@ -53,7 +61,7 @@ class Call:
 
     def _with(self, change: Callable[[Any], Any]) -> "Call":
         function, flat = change((self.function, leaves(self.args)))
-        return Call(function, rebuilt(self.args, flat), self.names, self.renamed)
+        return Call(function, rebuilt(self.args, flat), self.names, self.renamed, self.stated)
 
 
 @dataclass
@@ -103,6 +111,8 @@ def build(problem: Problem, recipe: Recipe, device: str, place: Change | None = 
         args = _generated(problem, recipe, origin, device, place)
     if trial.values in ("make_inputs", "example"):
         flat = leaves(args) if origin == device else copied(leaves(args), device)
+        if problem.settings.backward:  # The trial says whether gradients are asked for.
+            flat = map_tensors(flat, torch.Tensor.detach)
         args = rebuilt(args, map_tensors(flat, place) if place else flat)
 
     reference = resized(problem, recipe).reference(origin, 0 if trial.as_built else trial.seed)
@@ -110,7 +120,13 @@ def build(problem: Problem, recipe: Recipe, device: str, place: Change | None = 
         if device != "meta" and not trial.as_built:
             _randomize(reference, torch.Generator(origin).manual_seed(trial.seed + 1))
         reference = reference if origin == device else copied(reference, device)
-    return Call(reference, tuple(args), argument_names(problem))
+        if trial.other_mode:
+            reference.train(not reference.training)
+    call = Call(reference, tuple(args), argument_names(problem))
+    if problem.settings.backward:
+        example = Call(reference, problem.example, call.names).inputs()
+        call.stated = frozenset(name for name, x in example.items() if x.requires_grad)
+    return call
 
 
 def _randomize(module: torch.nn.Module, generator: torch.Generator) -> None:
@@ -161,6 +177,7 @@ def differentiable(call: Call, trial: Trial) -> tuple[Call, dict[str, torch.Tens
     chosen, place = {}, 0
     for name, tensor in call.inputs().items():
         able = inexact(tensor) and tensor.layout == torch.strided and id(tensor) not in buffers
+        able &= call.stated is None or name in call.stated
         if tensor.is_leaf:
             tensor.requires_grad_(trial.gradients and able and place != trial.frozen)
         place += able
@@ -199,23 +216,37 @@ _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: t
 
 
 def backward(
-    result: Any, wanted: dict[str, torch.Tensor], recipe: Recipe
+    result: Any, wanted: dict[str, torch.Tensor], recipe: Recipe, required: bool = False
 ) -> dict[str, torch.Tensor]:
-    """The gradients for a seeded cotangent, whose values every dtype holds exactly."""
+    """The gradients for a seeded cotangent, whose values every dtype holds exactly.
+
+    `required` is the problem's `backward`.
+    """
     # From NumPy, which the modes that change torch's precision do not reach.
     generator = numpy.random.default_rng(recipe.trial.seed)
     outputs, cotangents = [], []
     for output in leaves(result):
         if not (isinstance(output, torch.Tensor) and inexact(output)):
             continue
-        noise = torch.from_numpy(generator.integers(-63, 64, (1, *output.shape[::-1])) / 32)[0]
-        noise = noise.to(output.device, output.dtype).permute(*reversed(range(output.dim())))
+        shape, count = output.shape[::-1], output.numel()
+        if required and output.is_meta:
+            noise = output.new_empty(shape)
+        elif required and count > _MOST_DRAWN:
+            noise = torch.from_numpy(generator.integers(-63, 64, _MOST_DRAWN) / 32)
+            noise = noise.to(output.device, output.dtype).repeat(count // _MOST_DRAWN + 1)
+            noise = noise[:count].view(shape)
+        else:
+            noise = torch.from_numpy(generator.integers(-63, 64, (1, *shape)) / 32)[0]
+        noise = noise.to(output.device, output.dtype).permute(tuple(reversed(range(output.dim()))))
+        if recipe.trial.layout == "expanded" and count:  # as from `result.sum().backward()`
+            noise = noise[(0,) * noise.dim()].expand(output.shape)
         if output.requires_grad:
             outputs.append(output)
             # Autograd hands a backward pass whatever strides the next layer produced.
             cotangents.append(noise.contiguous() if recipe.trial.layout == "example" else noise)
-    before = [fingerprint(cotangent) for cotangent in cotangents]
-    found = torch.autograd.grad(outputs, list(wanted.values()), cotangents, allow_unused=True)
+    before = [fingerprint(x) for x in cotangents if not (required and x.is_meta)]
+    differentiate = gradients_of if required else _any_gradients
+    found = differentiate(outputs, list(wanted.values()), cotangents)
     if not all(map(torch.equal, before, map(fingerprint, cotangents))):
         raise CotangentChanged
     return {

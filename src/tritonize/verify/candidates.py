@@ -94,7 +94,7 @@ class Loaded:
             reference.function, torch.nn.Module
         ):
             renamed = renamed_state(reference.function, function)
-        return Call(function, reference.args, reference.names, renamed)
+        return Call(function, reference.args, reference.names, renamed, reference.stated)
 
     def require_matching_state(self) -> None:
         """Raise InputError if a module cannot take the reference's state at the example's sizes."""

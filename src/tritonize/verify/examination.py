@@ -68,7 +68,7 @@ class Examination:
             device=judge.call("device_name"), seed=options.seed, random=self.plan.random
         )
         self.method.notes += self.plan.notes
-        self.method.mode = self.plan.mode
+        self.method.mode, self.method.backward = self.plan.mode, self.plan.backward
         if options.rtol is not None or options.atol is not None:
             self.method.tolerance = f"given: rtol={options.rtol or 0:g}, atol={options.atol or 0:g}"
         self.result = Verdict(verdict="correct", method=self.method)
@@ -111,7 +111,10 @@ class Examination:
         real: list[Recipe] = self.judge.call("real_size")
         usual = self.judge.call("recipe", starts[0])
         if usual and not self.method.interpreted:
-            self._precompile([*real, usual, *self.judge.call("recipes", usual.trial)])
+            ahead = [*real, usual, *self.judge.call("recipes", usual.trial)]
+            self._precompile(
+                [*ahead, *map(self._with_gradients, [*real, usual] * self.plan.backward)]
+            )
 
         first = self._first(starts)
         if first.recipe.trial.as_built:
@@ -124,7 +127,11 @@ class Examination:
         self._run([r for r in recipes if r.trial.values not in NONFINITE], budget)
         if first.run.configs > 1:
             self._configurations(first, recipes, budget)
-        self._gradients(first.recipe.trial, budget)
+        if self.plan.backward:
+            self._training(first.recipe.trial, budget)
+            real += [] if self.plan.random else map(self._with_gradients, list(real))
+        else:
+            self._gradients(first.recipe.trial, budget)
         self.deadline = math.inf
         self._run(real, _START_BUDGET)
         if self.method.interpreted:
@@ -259,10 +266,83 @@ class Examination:
             self._precompile(recipes)
             self._run(recipes, 2 * budget)
 
+    def _training(self, first: Trial, budget: float) -> None:
+        """Under `--backward`: gradients are required, and in both modes of a module."""
+        self._required(first, budget, self.plan.random, thorough=True)
+        if not self.plan.mode:
+            return
+        other = replace(first, other_mode=True, draws=1)
+        if (recipe := self.judge.call("recipe", other)) is None:
+            self._note(f"The reference runs only in {self.plan.mode} mode.")
+            return
+        self._must_pass(self.attempts.one(recipe, 3 * budget), "the module's other mode")
+        if self.plan.other_random:
+            self._run(self.judge.call("recipes", other)[:4], budget)
+        self._required(other, budget, self.plan.other_random, self.plan.mode_matters)
+        self.method.both_modes = True
+
+    def _required(self, first: Trial, budget: float, random: bool, thorough: bool) -> None:
+        first = replace(first, draws=1)
+        if (recipe := self.judge.call("recipe", replace(first, gradients=True))) is None:
+            detail = "The reference has no gradients on any input that the candidate takes."
+            self._conclude(Failure(check="untested", detail=detail))
+        if random:
+            return self._consistent(recipe)
+        self._must_pass(self.attempts.one(recipe, 5 * budget), "the backward pass")
+        self.method.gradients = True
+        if thorough:
+            recipes = self.judge.call("recipes", first, True)
+            self._precompile(recipes)
+            self.deadline = time.monotonic() + _SECONDS
+            self._run(recipes, 2 * budget)
+
+    def _consistent(self, recipe: Recipe) -> None:
+        decidable = self.judge.call("decidable", recipe)
+        names = [name for name, clear in decidable.items() if clear]
+        run = self._on_runner("inconsistency", recipe, names, patience=3)
+        if run.failure:
+            run.failure.trial = recipe.description
+            self._conclude(run.failure)
+        if run.raised:
+            self._must_pass(Outcome(recipe, run, Ruling(compared=False)), "the backward pass")
+        names = [] if run.skipped else names
+        if names:
+            self.method.gradients = True
+            self._note(
+                "Where the reference is random, gradients were only held against the candidate's "
+                "own forward pass, under one seed."
+            )
+        if rest := [name for name in decidable if name not in names]:
+            why = run.skipped or "finite differences cannot decide them"
+            self._note(
+                f"Where the reference is random, the gradients of {', '.join(rest)} were not "
+                f"checked: {why}."
+            )
+
+    def _must_pass(self, outcome: Outcome, what: str) -> None:
+        """On an input that the candidate has taken, an exception is no mere limit."""
+        if (raised := outcome.run.raised) and raised.kind == "unsupported":
+            detail = f"Triton's interpreter cannot run {what}, so it needs a GPU."
+            self._conclude(Failure(check="no-gpu", detail=f"{detail} {raised.detail}"))
+        if raised:
+            check: Check = "gradient" if outcome.recipe.trial.gradients else raised.kind
+            detail = f"The candidate raises in {what}. {raised.detail}"
+            self._conclude(Failure(check=check, detail=detail), outcome)
+        self._record(outcome)
+        if not outcome.passed:
+            self._conclude(Failure(check="untested", detail=f"No trial of {what} could be run."))
+
+    @staticmethod
+    def _with_gradients(recipe: Recipe) -> Recipe:
+        return replace(recipe, trial=replace(recipe.trial, gradients=True, draws=1))
+
     def _compile(self, small: Recipe | None) -> None:
         if self.ahead:
             self.ahead.built.result()
-            arguments = self.candidate, self.judge.call("example"), small, self.options
+            real = self.judge.call("example")
+            if self.plan.backward:
+                real, small = self._with_gradients(real), small and self._with_gradients(small)
+            arguments = self.candidate, real, small, self.options
             self._compiling = self.ahead.submit(
                 "compile", *arguments, timeout=5 * self.options.timeout
             )

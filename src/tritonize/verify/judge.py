@@ -9,11 +9,21 @@ from dataclasses import replace
 import torch
 
 from tritonize.problem.errors import user_error
+from tritonize.problem.gradients import NO_RESULT, nothing_to_differentiate, results_in
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
-from tritonize.verify import comparison, memory, plan, sampling, slices, transfer
+from tritonize.verify import (
+    calls,
+    comparison,
+    consistency,
+    memory,
+    plan,
+    sampling,
+    slices,
+    transfer,
+)
 from tritonize.verify.calls import Observation
 from tritonize.verify.oracle import Oracle
 from tritonize.verify.repro import repro_script
@@ -51,9 +61,13 @@ class Judge:
         self._oracles: OrderedDict[Trial, Oracle | None] = OrderedDict()
         self._error: Exception | None = None
         self._random: set[str] = set()
+        self._other_random: set[str] = set()
+        """The values that are random in a module's other mode."""
         self._ordinary: Oracle | None = None
         """The answer to a small trial, where there are such."""
         self._plan = self._probe()
+        if self.problem.settings.backward:
+            self._plan = self._probe_training()
         self.begin(Options())
 
     def plan(self) -> Plan:
@@ -81,7 +95,7 @@ class Judge:
 
     def recipe(self, trial: Trial) -> Recipe | None:
         """None if the reference does not take this input, or it is too large to interpret."""
-        if self._random:
+        if self._random_in(trial) and not trial.gradients:
             trial = replace(trial, draws=max(trial.draws, FEW_DRAWS))
         recipe = self.space.recipe(trial)
         if trial.after:
@@ -102,9 +116,11 @@ class Judge:
     def recipes(self, first: Trial, gradients: bool = False) -> list[Recipe]:
         exact = self.options.exact_shapes
         if gradients:
-            trials = [] if self._random else plan.gradient_trials(self.space, first, exact)
+            trials = (
+                [] if self._random_in(first) else plan.gradient_trials(self.space, first, exact)
+            )
         else:
-            trials = plan.trials(self.space, first, bool(self._random), exact)
+            trials = plan.trials(self.space, first, bool(self._random_in(first)), exact)
         trials = [t for t in trials if not (self.options.finite and t.values in NONFINITE)]
         trials = [t for t in trials if not (t.setting and (self.options.own or exact))]
         return [recipe for trial in trials if (recipe := self.recipe(trial))]
@@ -165,11 +181,20 @@ class Judge:
             if recipe.large:
                 memory.give_back()
 
+    def decidable(self, recipe: Recipe) -> dict[str, bool]:
+        """See `consistency`."""
+        device = "cuda" if recipe.large else self.space.device
+        call = calls.build(self.problem, recipe, device)
+        return consistency.decidable(self.problem, call, recipe.trial, device)
+
     def trivial_answer(self) -> str | None:
         return self._trivial.survivor
 
     def repro(self, recipe: Recipe, candidate: Candidate, failure: Failure) -> str:
         return repro_script(self.problem, candidate, recipe, failure, self.options, self.gpu)
+
+    def _random_in(self, trial: Trial) -> set[str]:
+        return self._other_random if trial.other_mode else self._random
 
     def _rule(self, recipe: Recipe, seen: Observation, counts: bool) -> Ruling:
         oracle = self._oracle(recipe)
@@ -185,17 +210,19 @@ class Judge:
                 return self._in_float64(seen, oracle, rule, floors, counts)
         oracle.forget()
         memory.give_back(sum(x.nbytes for x in oracle.native.values.values()))
-        seen.values = {name: x for name, x in seen.values.items() if name not in self._random}
+        random = self._random_in(recipe.trial)
+        seen.values = {name: x for name, x in seen.values.items() if name not in random}
         note = "Float64 does not fit at the example's size, so that was compared more coarsely."
         return Ruling(comparison.coarsely(seen, oracle, rule), note=note)
 
     def _in_float64(
         self, seen: Observation, oracle: Oracle, rule: Rule, floors: comparison.Floors, counts: bool
     ) -> Ruling:
-        failure, worst = comparison.compared(seen, oracle, rule, floors, self._random)
+        random = self._random_in(oracle.recipe.trial)
+        failure, worst = comparison.compared(seen, oracle, rule, floors, random)
         if failure and self.gpu and oracle.allow_for_the_gpu():
-            failure, worst = comparison.compared(seen, oracle, rule, floors, self._random)
-        if counts and not (failure or self._random or oracle.recipe.trial.gradients):
+            failure, worst = comparison.compared(seen, oracle, rule, floors, random)
+        if counts and not (failure or random or oracle.recipe.trial.gradients):
             self._trivial.try_on(
                 oracle,
                 lambda values: comparison.settled(values, oracle, rule, floors)[1].value <= 1,
@@ -214,7 +241,7 @@ class Judge:
     def _in_little_memory(self, seen: Observation, oracle: Oracle, rule: Rule) -> Ruling | None:
         """For a very large trial of a plain function of its inputs. None if there is no way."""
         recipe = oracle.recipe
-        unusual = oracle.mutated or self._random or recipe.trial.gradients
+        unusual = oracle.mutated or self._random_in(recipe.trial) or recipe.trial.gradients
         if recipe.elements <= slices.SLICED_FROM or unusual or not self._trivial.all_failed:
             return None
         if not rule.given and comparison.surely_right(seen, oracle):
@@ -256,7 +283,7 @@ class Judge:
         return {name: item.lower_quartile() for name, item in oracle.evidence(1).items()}
 
     def _sampled(self, seen: Observation, oracle: Oracle) -> Failure | None:
-        names = sorted(self._random & oracle.native.values.keys())
+        names = sorted(self._random_in(oracle.recipe.trial) & oracle.native.values.keys())
         if not names:
             return None
         few = oracle.recipe.large or any(oracle.native.values[name].numel() > 64 for name in names)
@@ -348,6 +375,33 @@ class Judge:
         if isinstance(module := self.problem.reference("meta"), torch.nn.Module):
             return replace(found_plan, mode="train" if module.training else "eval")
         return found_plan
+
+    def _probe_training(self) -> Plan:
+        """Raises InputError unless the reference has a backward pass."""
+        found = replace(self._plan, backward=True, mode_matters=bool(self._plan.mode))
+        trial = self._ordinary.recipe.trial if self._ordinary else Trial((), found.values)
+        recipe = self.space.recipe(trial)
+        recipe = replace(recipe, large=self.gpu and recipe.elements > LARGE)
+        if not recipe.large and recipe.elements > _LARGEST_WITHOUT_GPU:
+            return found
+        asking = replace(recipe, trial=replace(trial, gradients=True))
+        if self._oracle(asking) is None and (error := self._error):
+            device = "cuda" if recipe.large else self.space.device
+            call, _ = calls.differentiable(calls.build(self.problem, asking, device), asking.trial)
+            has_gradient = True
+            with contextlib.suppress(Exception), self.problem.running(device):
+                has_gradient = any(x.requires_grad for x in results_in(call.function(*call.args)))
+            if not has_gradient:
+                raise nothing_to_differentiate(self.problem.name, NO_RESULT)
+            advice = "With --backward, PyTorch itself must be able to."
+            raise user_error(error, "differentiating the reference", advice)
+        other = found.mode and self._oracle(replace(recipe, trial=replace(trial, other_mode=True)))
+        if not other or not (usual := self._oracle(recipe)):
+            return found
+        self._other_random = other.random_values()
+        ours, theirs = usual.native.values, other.native.values
+        same = ours.keys() == theirs.keys() and all(torch.equal(ours[n], theirs[n]) for n in ours)
+        return replace(found, mode_matters=not same, other_random=bool(self._other_random))
 
     def _generated(self, on_meta: bool, starts: int = 4) -> Oracle | None:
         """The answer to an ordinary trial, if sizes can be inferred under which there is one."""

@@ -66,7 +66,8 @@ class Oracle:
             for context in (self.problem.running(self.device), *modes):
                 stack.enter_context(context)
             result = call.function(*call.args)
-            gradients = calls.backward(result, wanted, self.recipe) if wanted else {}
+            required = self.problem.settings.backward
+            gradients = calls.backward(result, wanted, self.recipe, required) if wanted else {}
         after = call.inputs()  # A module may have put a new tensor in a buffer's place.
         for name, (count, values) in before.items():
             now = after.get(name, inputs[name])

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tritonize.problem.gradients import sources
 from tritonize.verify.recipes import FLOATS, LAYOUTS
 from tritonize.verify.sizes import SMALLEST_LONE_SCALAR
 from tritonize.verify.space import Space
@@ -235,16 +236,23 @@ def _lengths(
 
 def gradient_trials(space: Space, first: Trial, exact: bool) -> list[Trial]:
     """For a candidate that has a backward pass: a share of the ordinary trials again."""
+    values = [first.values, "negative", "large", "sparse"]
+    layouts, most = ["example", "transposed", "stepped"], _MEDIUM_ELEMENTS * 2
+    if space.problem.settings.backward:  # Its backward kernels switch strategy by length too.
+        values, most = [*values, "ignored"], LONG_ELEMENTS
+        layouts += ["channels-last", "sliced", "expanded", "misaligned"]
     kept = [
         trial
         for trial in trials(space, first, random=False, exact=exact)
-        if trial.values in (first.values, "negative", "large", "sparse")
-        and trial.layout in ("example", "transposed", "stepped")
+        if trial.values in values
+        and trial.layout in layouts
         and not (trial.later or trial.after)
-        and space.elements(trial.sizes) <= max(_MEDIUM_ELEMENTS * 2, space.elements(first.sizes))
+        and space.elements(trial.sizes) <= max(most, space.elements(first.sizes))
     ]
     count = sum(form.dtype.is_floating_point for form in space.forms.values())
     count += 2 * space.problem.is_module
+    if space.problem.settings.backward:
+        count = len(sources(space.problem.reference("meta"), space.problem.example))
     if count > 1:
         kept += [replace(first, config=0, frozen=place) for place in range(min(count, 3))]
     return [replace(trial, gradients=True) for trial in kept]

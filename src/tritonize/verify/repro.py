@@ -11,7 +11,17 @@ from tritonize.records.verdict import Failure
 from tritonize.verify.trees import leaves, rebuilt
 from tritonize.verify.trial import Candidate, Options, Recipe, Trial
 
-_HOW = ("seed", "order", "config", "later", "gradients", "draws", "as_built", "frozen")
+_HOW = (
+    "seed",
+    "order",
+    "config",
+    "later",
+    "gradients",
+    "draws",
+    "as_built",
+    "frozen",
+    "other_mode",
+)
 _OPTIONS = ("strict", "own", "rtol", "atol")
 
 

@@ -22,7 +22,7 @@ from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
 from tritonize.runtime.launcher import gpu_names
-from tritonize.verify import calls, decoration, memory, overflow, sanitizer, transfer
+from tritonize.verify import calls, consistency, decoration, memory, overflow, sanitizer, transfer
 from tritonize.verify.absent import stand_in_gpu
 from tritonize.verify.ahead import launches_of
 from tritonize.verify.calls import Call, Observation
@@ -34,6 +34,10 @@ from tritonize.verify.trees import leaves
 from tritonize.verify.trial import FEW_DRAWS, Candidate, Recipe, Run
 
 _SAMPLING_SECONDS = 3.0
+_OVERWRITES = (
+    "The backward pass overwrites grad_output, which autograd may give to others too.",
+    "It is used as the buffer for a result.",
+)
 
 
 class _Found(Exception):
@@ -44,7 +48,7 @@ class _Found(Exception):
 
 
 class _NoGradients(Exception):
-    """The candidate has no backward pass, which is no fault."""
+    """The candidate has no backward pass, and none is required of it."""
 
 
 class Runner:
@@ -135,6 +139,31 @@ class Runner:
             return Run()
         return Run(transfer.packed(seen, False, self.folder, False, []), kernels=self._launched)
 
+    def inconsistency(self, recipe: Recipe, names: Sequence[str]) -> Run:
+        """Whether the gradients of these inputs are those of the candidate's own forward pass."""
+        trial = recipe.trial
+        reference = calls.build(self.problem, recipe, self.device)
+        try:
+            with scheduled("forward"), configured(0), stand_in_gpu():
+                call = self.loaded.instead_of(reference, recipe, self.device)
+                self._call(call.copy(self.device), recipe, Watch(Guards()))
+                found = consistency.errors(self.problem, call, trial, self.device, names)
+        except _Found as fault:
+            return Run(failure=fault.failure)
+        except (Exception, SystemExit) as error:
+            return classified(error, self.loaded.file, launched=True)
+        if found is None:
+            return Run(skipped="torch.manual_seed does not fix the candidate's result")
+        for name, errors in found.items():
+            if not any(error <= consistency.ALLOWED for error in errors):
+                detail = (
+                    f"The gradient of {name} is not that of the candidate's own forward pass "
+                    f"under the same seed: it is {min(errors):.0%} off."
+                )
+                cause = "The backward pass draws other random numbers, or leaves out a factor."
+                return Run(failure=Failure(check="gradient", detail=detail, cause=cause))
+        return Run()
+
     def falls_back(self, real: Recipe, small: Recipe) -> bool:
         with contextlib.suppress(Exception):  # It needs values.
             return decoration.falls_back(self.candidate, self.problem, real, small)
@@ -198,7 +227,8 @@ class Runner:
         around = [] if recipe.large else gaps(list(inputs.values()))
         with self.problem.running(self.device), watch or contextlib.nullcontext():
             result = call.function(*call.args)
-            gradients = _gradients(result, wanted, recipe) if recipe.trial.gradients else {}
+            differentiate = _required_gradients if self.problem.settings.backward else _gradients
+            gradients = differentiate(result, wanted, recipe) if recipe.trial.gradients else {}
         if self.device == "cuda":
             torch.cuda.synchronize()
         if around and not all(map(torch.equal, around, gaps(list(inputs.values())))):
@@ -274,13 +304,29 @@ def _gradients(result: Any, wanted: dict[str, torch.Tensor], recipe: Recipe) -> 
     try:
         return calls.backward(result, wanted, recipe)
     except calls.CotangentChanged:
-        detail = "The backward pass overwrites grad_output, which autograd may give to others too."
-        raise _Found("gradient", detail, "It is used as the buffer for a result.") from None
+        raise _Found("gradient", *_OVERWRITES) from None
     except (RuntimeError, NotImplementedError) as error:
         # A file may say that it is forward-only by raising in backward.
         if is_deliberate(error) and type(error) in (RuntimeError, NotImplementedError):
             raise _NoGradients from None
         raise
+
+
+def _required_gradients(
+    result: Any, wanted: dict[str, torch.Tensor], recipe: Recipe
+) -> dict[str, Any]:
+    outputs = [leaf for leaf in leaves(result) if isinstance(leaf, torch.Tensor)]
+    if not wanted:
+        return {}
+    if not any(x.requires_grad for x in outputs):
+        if not all(x.numel() for x in (*outputs, *wanted.values())):
+            raise _NoGradients  # An early return for an empty tensor.
+        detail = "The candidate is forward only: no result requires a gradient."
+        raise _Found("gradient", detail, "Its kernels are not in a torch.autograd.Function.")
+    try:
+        return calls.backward(result, wanted, recipe, required=True)
+    except calls.CotangentChanged:
+        raise _Found("gradient", *_OVERWRITES) from None
 
 
 def _start_triton() -> None:

@@ -78,7 +78,7 @@ def _main(job: str) -> None:
             call, wanted = calls.differentiable(call, recipe.trial)
             result = call.function(*call.args)
             if wanted:
-                calls.backward(result, wanted, recipe)
+                calls.backward(result, wanted, recipe, problem.settings.backward)
             torch.cuda.synchronize()
     print(_DONE)
 

@@ -278,9 +278,14 @@ class Space:
             elements=0,
         )
 
+    @functools.cached_property
+    def _other_mode(self) -> str:
+        return "eval" if getattr(self.problem.reference("meta"), "training", True) else "train"
+
     def _described(self, trial: Trial, values: Values, scalars: dict[int, Any]) -> str:
+        mode = [f"after {self._other_mode}()"] if trial.other_mode else []
         if trial.values == "make_inputs":
-            return f"make_inputs({trial.seed})"
+            return ", ".join([f"make_inputs({trial.seed})", *mode])
         parts = []
         for index, (name, leaf) in enumerate(self.leaves):
             if index in self.first:
@@ -296,5 +301,5 @@ class Space:
         unusual += [VALUES_SAID[trial.values]] * bool(self.first)
         if trial.only is not None:
             unusual[0] += f" ({list(self.forms.values())[trial.only].name} only)"
-        parts += unusual
+        parts += unusual + mode
         return ", ".join([*parts, f"seed {trial.seed}"])

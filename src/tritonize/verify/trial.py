@@ -85,6 +85,8 @@ class Trial:
     gradients: bool = False
     frozen: int | None = None
     """The one floating-point input that needs no gradient."""
+    other_mode: bool = False
+    """A module that the problem has in training is in evaluation, or the other way round."""
     as_built: bool = False
     """A module keeps the state that its constructor gave it, from the same seed on both sides."""
     draws: int = 1
@@ -130,6 +132,11 @@ class Plan:
     mode: Literal["train", "eval"] | None = None
     last_op: str = ""
     """The ATen op with which the reference ends."""
+    backward: bool = False
+    """Gradients are required, and a module is tried in its other mode too."""
+    mode_matters: bool = False
+    other_random: bool = False
+    """As `random`, for the other mode."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ import torch
 from tritonize.compat.triton_autotune import configured
 from tritonize.compat.triton_capture import without_benchmarks
 from tritonize.port.subject import import_subject, subject_of
+from tritonize.problem.gradients import one_call
 from tritonize.problem.spec import ProblemSpec
-from tritonize.problem.tensors import map_tensors, tensors_in
+from tritonize.problem.tensors import tensors_in
 
 
 def run(spec: ProblemSpec, choices: dict[str, int], phases: set[str], device: str = "cuda") -> None:
@@ -23,13 +24,13 @@ def run(spec: ProblemSpec, choices: dict[str, int], phases: set[str], device: st
         if phases == {"import"}:
             return
         subject = subject_of(spec, module)
-        function, inputs = subject.build(device), subject.inputs(device)
-        if "backward" in phases:
-            inputs = map_tensors(inputs, lambda x: x.detach().requires_grad_(x.is_floating_point()))
+        draw = subject.inputs_with_gradients if "backward" in phases else subject.inputs
+        function, inputs = subject.build(device), draw(device)
+        call = one_call(spec.settings, function, inputs)
         for _ in range(2):  # The first warms up.
             with subject.running(device), torch.set_grad_enabled("backward" in phases):
-                outputs = [x for x in tensors_in(function(*inputs)) if x.grad_fn is not None]
-                if outputs:
+                outputs = [x for x in tensors_in(call()) if x.grad_fn is not None]
+                if outputs and not spec.settings.backward:
                     torch.autograd.backward(outputs, [torch.ones_like(x) for x in outputs])
 
 

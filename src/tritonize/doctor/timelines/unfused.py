@@ -14,8 +14,7 @@ _LEAST_TOGETHER, _LEAST_EACH = 0.05, 0.02
 _LEAST_US = 100
 _MOST_CHAINS = 4
 _TRAINING = (
-    "The saving includes the backward pass, which that file does not have: for training, wrap the "
-    "function in `torch.compile`."
+    "The saving includes the backward pass: for training, use `tritonize optimize --backward`."
 )
 _FUSED_OPTIMIZER = 0.4
 """Adam passes over its tensors about 18 times op by op, and 7 times when fused."""
