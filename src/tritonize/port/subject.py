@@ -52,7 +52,7 @@ class Subject:
             "edited",
         ):
             return flagged(inputs)
-        return flagged(map_tensors(inputs, torch.Tensor.detach))
+        return flagged(map_tensors(inputs, lambda x: x.detach()))
 
     def running(self, device: Device = "meta") -> AbstractContextManager[None]:
         """The context in which to call it: what it asks for on CUDA goes to `device`."""

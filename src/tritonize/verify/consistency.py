@@ -32,7 +32,7 @@ def decidable(problem: Problem, call: Call, trial: Trial, device: str) -> dict[s
 def errors(
     problem: Problem, call: Call, trial: Trial, device: str, names: Iterable[str]
 ) -> dict[str, list[float]] | None:
-    """For each of these inputs, the error of each step. None if the seed does not fix the result."""
+    """The error of each step in each input. None if the seed does not fix the result."""
 
     def forward(other: Call) -> Any:
         torch.manual_seed(trial.seed)
