@@ -21,4 +21,9 @@ def get_inputs():
     )
     rates = 500_000 ** (torch.arange(0, width, 2) / -width)
     angles = torch.outer(torch.arange(tokens), rates).repeat(1, 2)
-    return [q.requires_grad_(), k.requires_grad_(), angles.cos().bfloat16(), angles.sin().bfloat16()]
+    return [
+        q.requires_grad_(),
+        k.requires_grad_(),
+        angles.cos().bfloat16(),
+        angles.sin().bfloat16(),
+    ]
