@@ -21,10 +21,16 @@ class Settings:
     """A torch dtype's name: "bfloat16" or "float16"."""
     eval: bool = False
     backward: bool = False
+    """A call is the forward pass and then the backward one: see `gradients.py`."""
 
     def __post_init__(self) -> None:
         if self.autocast not in (None, *AUTOCAST_DTYPES):
             raise InputError(f"Autocast takes bfloat16 or float16, not {self.autocast!r}.")
+
+    def __repr__(self) -> str:
+        """The keys of a suite's stored results hold this text, so `backward` shows only if set."""
+        stated = f"tf32={self.tf32!r}, autocast={self.autocast!r}, eval={self.eval!r}"
+        return f"Settings({stated}{', backward=True' * self.backward})"
 
 
 @dataclass(frozen=True)
