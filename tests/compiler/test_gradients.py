@@ -61,9 +61,9 @@ class FusedRms(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx, x, w):
-        rstd = x.pow(2).mean(-1, keepdim=True).add(1e-3).rsqrt()
+        out, rstd = aten._fused_rms_norm(x, [8], w, 1e-3)
         ctx.save_for_backward(x, rstd, w)
-        return x * rstd * w
+        return out
 
     @staticmethod
     def backward(ctx, grad):
@@ -118,6 +118,8 @@ PLANES = {
     "group_norm": lambda x, w: F.group_norm(x, 2, w, w * 2),
     "instance_norm": lambda x, w: F.instance_norm(x, weight=w, bias=w * 2),
     "avg_pool": lambda x, w: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+    "max_pool": lambda x, w: F.max_pool2d((2 * x).round() + x - x.detach(), 3, 2, 1),
+    "dilated": lambda x, w: F.max_pool2d(x, 2, 1, 1, dilation=2),
     "adaptive": lambda x, w: F.adaptive_avg_pool2d(x, (3, 7)) + F.adaptive_avg_pool2d(x, 1),
 }
 
@@ -132,6 +134,29 @@ def test_planes(name):
 def test_the_fused_rms_norm_of_a_gpu():
     call = trainable(lambda x, w: FusedRms.apply(x, w), *wanting((6, 8), (8,))).call
     assert_trains_alike(call, lambda x, w: F.rms_norm(x, [8], w, 1e-3), wanting((7, 8), (8,)))
+
+
+class VendorNorm(torch.autograd.Function):
+    """What `F.batch_norm` runs on a GPU."""
+
+    @staticmethod
+    def forward(ctx, x, w):
+        out, *kept = aten.cudnn_batch_norm(x, w, w, None, None, True, 0.1, 1e-5)
+        ctx.save_for_backward(x, w, *kept)
+        return out
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, w, mean, rstd, reserve = ctx.saved_tensors
+        found = aten.cudnn_batch_norm_backward(x, grad, w, None, None, mean, rstd, 1e-5, reserve)
+        return found[0], found[1] + found[2]
+
+
+def test_the_batch_norm_of_a_gpu():
+    result = trainable(lambda x, w: VendorNorm.apply(x, w), *wanting((3, 4, 6, 8), (4,)))
+    assert result.torch_ops == []
+    args = wanting((2, 6, 7, 5), (6,))
+    assert_trains_alike(result.call, lambda x, w: F.batch_norm(x, None, None, w, w, True), args)
 
 
 def test_the_dropout_of_a_gpu_saves_its_mask():

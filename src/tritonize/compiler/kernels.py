@@ -129,12 +129,15 @@ def onto(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] | Non
     return dict(zip(axes, unflatten(flatten(others, other_sizes), sizes), strict=True))
 
 
-def merged(first: Kernel, second: Kernel, regroups: bool = False) -> Kernel | None:
+def merged(
+    first: Kernel, second: Kernel, regroups: bool = False, are_small: bool = False
+) -> Kernel | None:
     """One kernel that does the work of both, if they share memory traffic and their axes agree.
 
-    With `regroups`, rows also agree where one kernel has them flattened.
+    With `regroups`, rows also agree where one kernel has them flattened. Kernels that `are_small`
+    need share nothing, since a launch is most of what they cost.
     """
-    if not second.reads() & (first.reads() | first.writes()):
+    if not are_small and not second.reads() & (first.reads() | first.writes()):
         return None
     if len({scan.detail[2] for kernel in (first, second) for scan in kernel.find("scan")}) > 1:
         return None  # a loop runs one way

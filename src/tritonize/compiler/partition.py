@@ -12,7 +12,7 @@ from tritonize.compiler.expr import Buffer
 from tritonize.compiler.kernels import kernel_for, merged
 from tritonize.compiler.library import FUNCTIONS, VIEWS
 from tritonize.compiler.library.editing import visible
-from tritonize.compiler.lower import lower, scans
+from tritonize.compiler.lower import lower, op_name, scans
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, Step, TorchCall
 from tritonize.compiler.products.convolutions import lower_gemm, lower_stencil
@@ -31,6 +31,7 @@ from tritonize.graph.views import shape_after
 # How far back a kernel looks for one to join, and how large that may grow.
 _LOOKBACK = 8
 _MOST_STORES = 12
+_SMALL = 2**16
 _PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: lower_stencil}
 
 
@@ -104,13 +105,16 @@ class _Builder:
     def add_storing(self, routes: Routes, saved: Sequence[Value]) -> None:
         """Add every node, and store each result while the kernels that could do so are near."""
         wishes = dict.fromkeys(visible(self.graph), "out")
+        for mutation in self.graph.mutations:
+            name = f"new_{self.plan.inputs[mutation.target].name}"
+            wishes |= {value: name for _, value in mutation.parts}
         wanted = {*saved, *wishes}
         small, waiting = statistics(self.graph), list[Value]()
         for node in self.graph.nodes:
             count = len(self.plan.steps)
             self.add_by(routes.get(node), node)
             for value in (x for x in node.results if x in wanted):
-                wishes.setdefault(value, f"saved_{node.name.partition('.')[0].strip('_')}")
+                wishes.setdefault(value, f"saved_{op_name(node).strip('_')}")
                 if value in small:
                     waiting.append(value)
                 else:
@@ -220,12 +224,13 @@ class _Builder:
                 self._require_enough_rows(kernel, array)
                 break
             except NotInlinedError as error:
+                names = {x.owner: x.name for x in read.labels.values() if self.trains}
                 for needed in error.arrays:
-                    self.stored(needed, hold=True)
+                    self.stored(needed, names.get(needed), hold=True)
                 self._release()
         self.inlined.update(read.reads)
         self.buffers[array] = buffer
-        both = self.held and kernel.inner and merged(self.held, kernel, self.trains)
+        both = self.held and kernel.inner and self._merged(self.held, kernel)
         if both and self._can_run(both):
             self.held, kernel = None, both
         self._release()
@@ -234,6 +239,15 @@ class _Builder:
         else:
             self._place(kernel)
         return buffer
+
+    def _merged(self, first: Kernel, second: Kernel) -> Kernel | None:
+        are_small = self.trains and all(
+            each.inner
+            and not (each.rows * each.cols).free_symbols & self.graph.unknown
+            and self.graph.example(each.rows * each.cols) <= _SMALL
+            for each in (first, second)
+        )
+        return merged(first, second, self.trains, are_small)
 
     def _release(self) -> None:
         if self.held:
@@ -259,7 +273,7 @@ class _Builder:
                 if step.tiling and (parts := fused(step, kernel, self.graph)):
                     steps[k : k + 1] = parts
                     return
-                both = None if step.tiling or kernel.tiling else merged(step, kernel, self.trains)
+                both = None if step.tiling or kernel.tiling else self._merged(step, kernel)
                 if both and self._can_run(both):
                     steps[k] = both
                     return

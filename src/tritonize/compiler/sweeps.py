@@ -11,7 +11,7 @@ import sympy
 
 from tritonize.compiler.arrays import Label
 from tritonize.compiler.expr import Buffer, Expr, load, reduce
-from tritonize.compiler.kernels import forwarding, matched, onto
+from tritonize.compiler.kernels import forwarding, matched, merged, onto
 from tritonize.compiler.plan import Kernel, Plan, Step, Store
 from tritonize.compiler.splitting import is_starved, takes_one_pass
 from tritonize.compiler.traffic import bulk_accesses, reads_windows, reduces_columns
@@ -26,6 +26,8 @@ _LEAST_ROWS_EACH = 4
 _LEAST_ROWS, _LEAST_COLS = 256, 32
 # Each sum takes a register for every element that a thread holds.
 _MOST_SUMS = 3
+# A wider row takes 16 warps, whose registers hold only this many sums and loaded rows.
+_WIDE_ROW, _MOST_HELD = 4096, 4
 # A program takes about this many elements of a long row.
 _LONG_ROW = 8192
 
@@ -37,7 +39,21 @@ def join_column_sums(plan: Plan) -> None:
             if parts := _joined(plan.steps[k], columns, plan.graph):
                 plan.steps[k : k + 1] = parts
                 plan.steps.remove(columns)
+                _merge_combining(plan.steps, parts[1])
                 break
+
+
+def _merge_combining(steps: list[Step], kernel: Kernel) -> None:
+    """One kernel adds up all the partial sums of a sweep."""
+    at = steps.index(kernel)
+    for other in steps[at + 1 : at + 2]:
+        is_twin = isinstance(other, Kernel) and other.combines and other.inner == kernel.inner
+        if (
+            isinstance(other, Kernel)
+            and is_twin
+            and (both := merged(kernel, other, are_small=True))
+        ):
+            steps[at : at + 2] = [both]
 
 
 def _sums_columns(kernel: Kernel, graph: Graph) -> bool:
@@ -78,6 +94,8 @@ def _joined(host: Step, columns: Kernel, graph: Graph) -> list[Kernel] | None:
     if not isinstance(host, Kernel) or not _is_plain(host, graph):
         return None
     if not host.inner:
+        if graph.example(columns.rows) > _LONG_ROW:
+            return None  # Sums that are kept in memory cost as much as reading it again.
         count = len(columns.outer)
         host = dataclasses.replace(host, outer=host.outer[:-count], inner=host.outer[-count:])
     elif not host.shares and is_starved(host, graph):
@@ -85,6 +103,10 @@ def _joined(host: Step, columns: Kernel, graph: Graph) -> list[Kernel] | None:
     sums = columns.find("reduce")
     shared = {b for b, _ in bulk_accesses(host)} & {b for b, _ in bulk_accesses(columns)}
     if not (shared and host.outer) or len(sums) + len(host.column_sums) > _MOST_SUMS:
+        return None
+    held = {b for each in (host, columns) for b, _ in bulk_accesses(each)} - host.writes()
+    is_wide = _WIDE_ROW < graph.example(host.cols) <= _LONG_ROW
+    if is_wide and len(held) + len(sums) + len(host.column_sums) > _MOST_HELD:
         return None
     across, down = matched(columns.outer, host.inner), onto(columns.inner, host.outer)
     if across is None or down is None or reduces_columns(host):

@@ -53,7 +53,7 @@ class Node:
     written: tuple[str, ...] = ()
     returns_sequence: bool = False
     detail: Any = None
-    """For a convolution, its Sweeps."""
+    """For a convolution, its Sweeps. For a "retype", the op that it is a part of."""
     tf32: frozenset[str] = field(default_factory=tf32_allowed)
 
 

@@ -178,7 +178,8 @@ class Recorder:
         if fake.keyword_names(op).intersection(written):
             return NotImplemented
         with self.world.in_parts(), self.world.unguarded():
-            result = rule(Steps(self), *fake.bound_arguments(op, args, kwargs).values())
+            steps = Steps(self, name.partition(".")[0].lstrip("_").removeprefix("native_"))
+            result = rule(steps, *fake.bound_arguments(op, args, kwargs).values())
             if result is not NotImplemented and written == ["self"]:
                 return args[0].copy_(result)
             return map_leaves(result, lambda x: self._own_root(x) if torch.is_tensor(x) else x)

@@ -59,7 +59,9 @@ def _both_lanes(kernel: Kernel) -> Kernel | None:
         sizes = [x.detail for x in kernel.find("size")]
         sizes += [place for _, index in kernel.accesses() for place in index]
         divisions = [x for size in sizes for x in size.atoms(Div, Mod) if x.args[0].has(last)]
-        if not divisions or not all(x.args[1] == 2 and (x.args[0] - last).is_Integer for x in divisions):
+        if not divisions or not all(
+            x.args[1] == 2 and (x.args[0] - last).is_Integer for x in divisions
+        ):
             return None
         outer.append(pair := new_axis(Div(last.size + 1, 2)))
         for lane in lanes:

@@ -45,6 +45,11 @@ DTYPES = {
 }
 
 
+def op_name(node: Node) -> str:
+    """What to call its result. The cast that ends a rule of `graph/parts` stands for the op."""
+    return node.detail if node.name == "retype" and node.detail else node.name.partition(".")[0]
+
+
 def lower(node: Node, arrays: Mapping[Value, Array], new_seed: Callable[[], Array]) -> list[Array]:
     """One array for each result of the node, or UnsupportedError."""
     lowering = LOWERINGS.get(node.name) or LOWERINGS.get(node.name.partition(".")[0])
@@ -67,7 +72,7 @@ def lower(node: Node, arrays: Mapping[Value, Array], new_seed: Callable[[], Arra
     positional = [item for name, item in given.items() if name not in keywords]
     bodies = lowering(call, *positional, **{k: v for k, v in given.items() if k in keywords})
     return [
-        Array(v.shape, v.dtype, body, v.order, v.name, v.origin, node.name.partition(".")[0])
+        Array(v.shape, v.dtype, body, v.order, v.name, v.origin, op_name(node))
         for v, body in zip(
             node.results, bodies if isinstance(bodies, list) else [bodies], strict=True
         )

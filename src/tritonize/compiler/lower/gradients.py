@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import sympy
@@ -25,8 +26,8 @@ from tritonize.compiler.lower.call import Body, Call, Lowering
 from tritonize.compiler.lower.elementwise import Formula, lifted
 from tritonize.compiler.lower.pooling import Adaptive, Fixed
 from tritonize.compiler.lower.reductions import Along
-from tritonize.graph.sizes import Axis, Div, new_axis, product, quotient
-from tritonize.graph.windows import slidings
+from tritonize.graph.sizes import Axis, Div, flatten, new_axis, product, quotient
+from tritonize.graph.windows import Sliding, slidings
 
 
 def _gelu(grad: Expr, x: Expr, approximate: str = "none") -> Expr:
@@ -123,29 +124,50 @@ def _sparse_sum(call: Call, x: Array, dim: int) -> Body:
 
 
 def _unpool(call: Call, grad: Array, rank: int, settings: list[Any]) -> Body:
-    """An element takes its share from each of the few windows that cover it."""
     kernel, stride, padding, ceil_mode, counts_padding, divisor = settings
     moves = slidings(rank, kernel, stride, padding, 1, ceil_mode)
     spans = [Fixed(m, n, counts_padding) for m, n in zip(moves, call.shape[-rank:], strict=True)]
-    reaches = [math.ceil(move.taps / move.stride) for move in moves]
+
+    def share(read: Reader, index: Index, window: Index, inside: Expr) -> Expr:
+        size = divisor or product(x.length(at) for x, at in zip(spans, window[-rank:], strict=True))
+        return where(inside, read(grad, window, when=inside) / const(size, call.working), 0)
+
+    return _over_windows(grad, moves, share)
+
+
+def _max_unpool(call: Call, grad: Array, rank: int, settings: list[Any]) -> Body:
+    *geometry, winners = settings
+
+    def share(read: Reader, index: Index, window: Index, inside: Expr) -> Expr:
+        place = position(flatten(index[-rank:], call.shape[-rank:]))
+        has_won = f.equal(read(winners, window, when=inside), place)
+        return where(inside & has_won, read(grad, window, when=inside), 0)
+
+    return _over_windows(grad, slidings(rank, *geometry), share)
+
+
+def _over_windows(
+    grad: Array, moves: list[Sliding], share: Callable[[Reader, Index, Index, Expr], Expr]
+) -> Body:
+    """An element takes a share from each of the few windows that cover it."""
+    rank, widths = len(moves), [(move.taps - 1) * move.dilation + 1 for move in moves]
+    reaches = [math.ceil(width / move.stride) for width, move in zip(widths, moves, strict=True)]
     is_unrolled = math.prod(reaches) <= 32
     axes = [] if is_unrolled else [new_axis(sympy.Integer(reach)) for reach in reaches]
 
-    def share(read: Reader, index: Index, back: Any) -> Expr:
+    def one(read: Reader, index: Index, back: Any) -> Expr:
         windows, checks = [], []
-        for move, place, steps, count in zip(
-            moves, index[-rank:], back, grad.shape[-rank:], strict=True
+        for move, width, place, steps, count in zip(
+            moves, widths, index[-rank:], back, grad.shape[-rank:], strict=True
         ):
             windows.append(at := Div(place + move.padding, move.stride) - steps)
             checks.append(within(position(at), count))
-            checks.append(position(place + move.padding - at * move.stride) < move.taps)
-        value = read(grad, (*index[:-rank], *windows), when=every(checks))
-        size = divisor or product(x.length(at) for x, at in zip(spans, windows, strict=True))
-        return where(every(checks), value / const(size, call.working), 0)
+            checks.append(position(place + move.padding - at * move.stride) < width)
+        return share(read, index, (*index[:-rank], *windows), every(checks))
 
     def body(read: Reader, index: Index) -> Expr:
         backs = itertools.product(*map(range, reaches)) if is_unrolled else [axes]
-        shares = [share(read, index, back) for back in backs]
+        shares = [one(read, index, back) for back in backs]
         return reduce("sum", functools.reduce(Expr.__add__, shares), axes)
 
     return body
@@ -184,6 +206,7 @@ LOWERINGS: dict[str, Lowering] = {
     **CHEAP,
     "stored": lambda call, x: lambda read, index: read.from_memory(x, index),
     "sparse_sum": _sparse_sum,
+    "max_unpool": _max_unpool,
     "unpool": _unpool,
     "adaptive_unpool": _adaptive_unpool,
 }

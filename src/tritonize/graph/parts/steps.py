@@ -20,6 +20,7 @@ FLOATS = (*HALVES, torch.float32, torch.float64)
 @dataclass(frozen=True)
 class Steps:
     recorder: "Recorder"
+    op: str
 
     def call(
         self, name: str, args: dict[str, Any], shape: Sequence[Any], like: Tensor, dtype: Any = None
@@ -27,7 +28,7 @@ class Steps:
         """Record an op of the compiler's own. Its result is laid out as `like` is."""
         order = self.recorder.describe(like).order if like.ndim == len(shape) else range(len(shape))
         result = self.recorder.dense(shape, order, dtype or like.dtype, like.device)
-        self.recorder.record(name, args, [result], None)
+        self.recorder.record(name, args, [result], None).detail = self.op
         return result
 
     def cast(self, x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -42,7 +43,9 @@ class Steps:
         return self.call("retype", {"self": x}, x.shape, model)
 
     def contiguous(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        return self.recorder.library_call("retype", {"self": x}, x.shape, dtype)
+        result = self.recorder.dense(x.shape, range(x.ndim), dtype, x.device)
+        self.recorder.record("retype", {"self": x}, [result], None).detail = self.op
+        return result
 
     def named(self, x: Tensor, name: str) -> Tensor:
         value = self.recorder.memory.read(self.recorder.slot(x))
