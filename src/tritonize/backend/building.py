@@ -60,7 +60,7 @@ def build(
 
 def _chosen(captured: Captured, rehearse: Rehearsal, tune: bool) -> tuple[Routes, Loaded]:
     (graph,) = captured.graphs
-    gpu, rivals = gpu_name(rehearse.device), _rivals(graph)
+    gpu, rivals = gpu_name(rehearse.device), rivals_of(graph)
     key = "routes", gpu, _outline(graph)
     known = store.read(key) if gpu else None
     rivals = [routes for routes in rivals if _named(routes) == known] or rivals
@@ -97,7 +97,7 @@ def _ready(captured: Captured, routes: Routes, rehearse: Rehearsal) -> Loaded:
     return file
 
 
-def _rivals(graph: Graph) -> list[Routes]:
+def rivals_of(graph: Graph) -> list[Routes]:
     """The first needs no tuning. An untuned dense convolution would lose to the vendor's."""
     rivals = rival_routes(graph)
     usual = dict(rivals[0])
