@@ -46,6 +46,7 @@ def built(name, small, device):
     if name == "gpt2":
         sizes = {"n_layer": 2, "n_embd": 16, "n_head": 2, "vocab_size": 64, "n_positions": 8}
         drops = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
+        sizes |= {"bos_token_id": 0, "eos_token_id": 0}
         config = transformers.GPT2Config(use_cache=False, **drops, **(sizes if small else {}))
         return transformers.GPT2LMHeadModel(config).to(device), tokens, lambda out: out.logits
     sizes = {"num_hidden_layers": 2, "hidden_size": 16, "num_attention_heads": 2}

@@ -203,6 +203,23 @@ def test_what_it_cannot_take_stays_in_pytorch(program, left):
 
 
 @SLOW
+def test_a_whole_step_with_its_optimizer():
+    def step(model, optimizer, x):
+        model(x).tanh().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    first = nn.Linear(4, 3).to(DEVICE)
+    models, x = (first, copy.deepcopy(first)), rand(2, 4)
+    for model, call in zip(models, (step, compiled(step)), strict=True):
+        optimizer = torch.optim.Adam(model.parameters(), 0.1)
+        for _ in range(3):
+            call(model, optimizer, x)
+    close(*(model.state_dict() for model in models))
+    assert not [x for report in reports() for x in report.fallbacks if "not compiled" in x]
+
+
+@SLOW
 def test_a_failure_of_the_compiler_warns_once(monkeypatch):
     monkeypatch.setattr(Captured, "file", lambda *args, **options: 1 / 0)
     call = compiled(gated)

@@ -1,6 +1,7 @@
 """From a captured stretch to a file that has run once: its routes, its tuning and its check."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from tritonize.compiler.emit.text import docstring
 from tritonize.compiler.generate import Captured
 from tritonize.compiler.products.routes import Route, Routes, rival_routes
 from tritonize.graph.nodes import Graph, Value, leaves
+from tritonize.graph.sizes import Size
 from tritonize.launches import interpreter
 from tritonize.launches.compile import precompile
 from tritonize.search.table import TabledFile
@@ -115,9 +117,12 @@ def _named(routes: Routes) -> list[str]:
 def _outline(graph: Graph) -> list[Any]:
     """Its ops, with the type, layout and size class of each result."""
 
+    @functools.cache
+    def size_class(size: Size) -> int:
+        return (int(graph.example(size)) - 1).bit_length()
+
     def kind(value: Value) -> tuple:
-        sizes = [(int(graph.example(size)) - 1).bit_length() for size in value.shape]
-        return str(value.dtype), value.order, sizes
+        return str(value.dtype), value.order, [*map(size_class, value.shape)]
 
     return [
         (node.name, sorted(node.tf32), [kind(x) for x in parts if isinstance(x, Value)])

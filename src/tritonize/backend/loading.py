@@ -24,6 +24,10 @@ class Loaded:
     def __init__(self, generated: Generated) -> None:
         self.generated, self.module = generated, _imported(generated.source)
         self.function: Callable[..., Any] = getattr(self.module, generated.name)
+        for item in vars(self.module).values():
+            if isinstance(item, type) and issubclass(item, torch.autograd.Function):
+                # Else Dynamo would trace the launches, where `backward()` is in compiled code.
+                setattr(item, "backward", staticmethod(torch.compiler.disable(item.backward)))  # noqa: B010
         # An empty tuple catches nothing.
         self.refusal = self.own("AssumptionError", ())
         self.overlap = self.own("OverlapError", ())

@@ -22,6 +22,7 @@ from tritonize.problem.spec import Carried, ProblemSpec, Settings
 _TORCH = torch.__path__[0] + "/"
 # What Dynamo adds to `self.layers[0].weight`.
 _PLUMBING = re.compile(r"^[lg]_(self_)?|(?<![^_])(modules|parameters|buffers)_")
+_RESHAPING = re.compile(r"(t|transpose|swap(axes|dims)|(un)?squeeze|resize(_as)?|as_strided|set)_")
 _NARROW_METHODS = ("float", "half", "bfloat16")
 
 
@@ -44,7 +45,7 @@ class Replay:
         dimensions = {
             label: (node, dim)
             for node in reversed(self.given)
-            if isinstance(example := example_of(node), torch.Tensor)
+            if isinstance(example := example_of(node), torch.Tensor) and not _is_stale(node)
             for dim, size in enumerate(example.shape)
             if (label := label_of(size))
         }
@@ -107,7 +108,7 @@ class Replay:
         varying = {
             path: label
             for node, item, name in zip(self.inputs, args, self.names, strict=True)
-            for path, label in _varying(example_of(node), item, name)
+            for path, label in _varying(node, item, name)
         }
         with narrated(narration), torch.inference_mode(False):
             return captured(problem, Guards(self.device, varying))
@@ -117,13 +118,15 @@ def wants_gradients(args: Sequence[Any]) -> bool:
     return torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in args)
 
 
-def _varying(example: Any, item: Any, path: str) -> Iterator[tuple[str, str]]:
+def _is_stale(node: fx.Node) -> bool:
+    """An op such as `t_` changes Dynamo's example after the fact."""
+    return any(_RESHAPING.fullmatch(name_of(user)) for user in node.users)
+
+
+def _varying(node: fx.Node, item: Any, path: str) -> Iterator[tuple[str, str]]:
+    example = example_of(node)
     if isinstance(item, torch.Tensor):
-        # An op such as `t_` changes Dynamo's example after the fact.
-        is_stale = example.ndim != item.ndim or any(
-            isinstance(known, int) and known != size
-            for known, size in zip(example.shape, item.shape, strict=True)
-        )
+        is_stale = _is_stale(node) or example.ndim != item.ndim
         for dim in range(item.ndim):
             where = f"{path}.shape[{dim}]"
             if label := where if is_stale else label_of(example.shape[dim]):

@@ -54,7 +54,8 @@ def is_foreign(target: Any) -> bool:
 
 def is_transform(node: fx.Node) -> bool:
     name = f"{getattr(node.target, '__module__', '')}.{getattr(node.target, '__name__', '')}"
-    return node.op == "call_function" and bool(_TRANSFORMS.search(name))
+    is_call = node.op == "call_function" and not is_foreign(node.target)
+    return is_call and bool(_TRANSFORMS.search(name))
 
 
 def is_logging(node: fx.Node) -> bool:

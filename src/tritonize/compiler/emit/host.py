@@ -124,6 +124,8 @@ def _launch(variants: list[Printed]) -> list[str]:
 def _models(plan: Plan) -> dict[tuple, Buffer]:
     """The first input of each shape and dtype. None stands for any."""
     given = [buffer for value, buffer in plan.inputs.items() if not value.is_sparse]
+    if plan.graph.backward:  # The seeds that PyTorch's attention saves may be on the CPU.
+        given = [buffer for buffer in given if buffer.dtype.is_floating_point]
     given += filter(None, [plan.seeds])
     return {
         (shape, dtype): buffer
