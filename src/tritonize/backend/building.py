@@ -1,6 +1,7 @@
 """From a captured stretch to a file that has run once: its routes, its tuning and its check."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from tritonize.compiler.emit.text import docstring
 from tritonize.compiler.generate import Captured
 from tritonize.compiler.products.routes import Route, Routes, rival_routes
 from tritonize.graph.nodes import Graph, Value, leaves
+from tritonize.graph.sizes import Size
 from tritonize.launches import interpreter
 from tritonize.launches.compile import precompile
 from tritonize.search.table import TabledFile
@@ -60,7 +62,7 @@ def build(
 
 def _chosen(captured: Captured, rehearse: Rehearsal, tune: bool) -> tuple[Routes, Loaded]:
     (graph,) = captured.graphs
-    gpu, rivals = gpu_name(rehearse.device), _rivals(graph)
+    gpu, rivals = gpu_name(rehearse.device), rivals_of(graph)
     key = "routes", gpu, _outline(graph)
     known = store.read(key) if gpu else None
     rivals = [routes for routes in rivals if _named(routes) == known] or rivals
@@ -97,7 +99,7 @@ def _ready(captured: Captured, routes: Routes, rehearse: Rehearsal) -> Loaded:
     return file
 
 
-def _rivals(graph: Graph) -> list[Routes]:
+def rivals_of(graph: Graph) -> list[Routes]:
     """The first needs no tuning. An untuned dense convolution would lose to the vendor's."""
     rivals = rival_routes(graph)
     usual = dict(rivals[0])
@@ -115,9 +117,12 @@ def _named(routes: Routes) -> list[str]:
 def _outline(graph: Graph) -> list[Any]:
     """Its ops, with the type, layout and size class of each result."""
 
+    @functools.cache
+    def size_class(size: Size) -> int:
+        return (int(graph.example(size)) - 1).bit_length()
+
     def kind(value: Value) -> tuple:
-        sizes = [(int(graph.example(size)) - 1).bit_length() for size in value.shape]
-        return str(value.dtype), value.order, sizes
+        return str(value.dtype), value.order, [*map(size_class, value.shape)]
 
     return [
         (node.name, sorted(node.tf32), [kind(x) for x in parts if isinstance(x, Value)])
