@@ -5,27 +5,22 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-import tritonize
 from tritonize.errors import InputError
-from tritonize.verify import plan
+from tritonize.problem.live import live_spec
+from tritonize.problem.spec import Settings
+from tritonize.verify.candidates import live_candidate
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def few_trials(monkeypatch):
-    """Other tests are about the variety of values and layouts."""
-    every = plan.trials
+@pytest.fixture
+def check(checker_for):
+    def check(reference, candidate, *args):
+        checker = checker_for(live_spec(reference, args, Settings(backward=True)))
+        options = {"needs_kernel": False, "shrink": False, "exact_shapes": True, "finite": True}
+        return checker.check(live_candidate(candidate), **options)
 
-    def trials(*args, **options):
-        return [trial for trial in every(*args, **options) if trial.layout == "expanded"]
-
-    monkeypatch.setattr(plan, "trials", trials)
-
-
-def check(reference, candidate, *args, **options):
-    options = {"isolate": False, "needs_kernel": False, "shrink": False, "backward": True} | options
-    return tritonize.check(reference, candidate, args, exact_shapes=True, **options)
+    return check
 
 
 def product(x, y):
@@ -66,19 +61,19 @@ def flat(grad, x, y):
         (with_backward(flat), "gradient of"),
     ],
 )
-def test_gradients_are_required(candidate, words):
+def test_gradients_are_required(check, candidate, words):
     verdict = check(product, candidate, torch.randn(4, 6), torch.randn(4, 6))
     assert verdict.verdict == "wrong" and verdict.failures[0].check == "gradient"
     assert words in verdict.failures[0].detail
 
 
-def test_only_the_stated_gradients_are_required():
+def test_only_the_stated_gradients_are_required(check):
     x, y = torch.randn(4, 6, requires_grad=True), torch.randn(4, 6)
     verdict = check(product, with_backward(only_x), x, y)
     assert verdict.correct and verdict.method.gradients, str(verdict)
 
 
-def test_a_result_without_a_gradient_is_an_error():
+def test_a_result_without_a_gradient_is_an_error(check):
     with pytest.raises(InputError, match="nothing to differentiate"):
         check(lambda x: x.argmax(-1), lambda x: x.argmax(-1), torch.randn(4, 6))
 
@@ -98,7 +93,7 @@ class Normed(nn.Module):
 
 
 @pytest.mark.parametrize("fault", [None, "eval", "statistics"])
-def test_both_modes_are_checked(fault):
+def test_both_modes_are_checked(check, fault):
     reference = Normed().train(fault != "statistics")
     verdict = check(reference, Normed(fault), torch.randn(9, 6))
     assert verdict.correct == (fault is None), str(verdict)
@@ -119,7 +114,7 @@ class Redrawn(torch.autograd.Function):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_random_gradient_must_fit_its_own_forward_pass(dtype):
+def test_a_random_gradient_must_fit_its_own_forward_pass(check, dtype):
     def dropped(x):
         return F.dropout(x.tanh(), 0.1)
 

@@ -321,10 +321,10 @@ class Examination:
 
     def _must_pass(self, outcome: Outcome, what: str) -> None:
         """On an input that the candidate has taken, an exception is no mere limit."""
-        if (raised := outcome.run.raised) and raised.kind == "unsupported":
-            detail = f"Triton's interpreter cannot run {what}, so it needs a GPU."
-            self._conclude(Failure(check="no-gpu", detail=f"{detail} {raised.detail}"))
-        if raised:
+        if raised := outcome.run.raised:
+            if raised.kind == "unsupported":
+                detail = f"Triton's interpreter cannot run {what}, so it needs a GPU."
+                self._conclude(Failure(check="no-gpu", detail=f"{detail} {raised.detail}"))
             check: Check = "gradient" if outcome.recipe.trial.gradients else raised.kind
             detail = f"The candidate raises in {what}. {raised.detail}"
             self._conclude(Failure(check=check, detail=detail), outcome)

@@ -170,8 +170,11 @@ class Oracle:
 
     def _jitter(self, evidence: dict[str, Evidence]) -> None:
         generator = torch.Generator(self.device).manual_seed(self._jitters)
-        call = self.fresh().mapped(lambda tensor: _jittered(tensor, generator))
         half = next((dtype for dtype in _HALVES if dtype in self.survey.dtypes), None)
+        # Autocast would round a smaller move away, and every draw would repeat the first's luck.
+        settings = self.problem.settings
+        coarse = half if settings.backward and settings.autocast else None
+        call = self.fresh().mapped(lambda tensor: _jittered(tensor, generator, coarse))
         modes = Coarse(half, self.problem.settings.tf32), sdpa_kernel(SDPBackend.MATH)
         exact = self._attempt(lambda: self._exact(call.copy(self.device), Exact(self._single)))
         native = exact and self._attempt(lambda: self.run(call, *modes).values)
@@ -191,10 +194,12 @@ class Oracle:
             evidence[name].add_move(distance(moved, evidence[name].exact))
 
 
-def _jittered(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+def _jittered(
+    tensor: torch.Tensor, generator: torch.Generator, coarse: torch.dtype | None = None
+) -> torch.Tensor:
     if not calls.inexact(tensor) or tensor.layout != torch.strided or tensor.itemsize == 1:
         return tensor
-    size = max(2 * torch.finfo(tensor.dtype).eps, 2.0**-10)
+    size = max(2 * torch.finfo(coarse or tensor.dtype).eps, 2.0**-10)
     result = torch.empty_like(tensor)
     for target, part in zip(pieces(result), pieces(tensor.detach()), strict=True):
         # Towards zero, which keeps a probability one.
