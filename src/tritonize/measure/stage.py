@@ -120,14 +120,17 @@ class Stage:
             on_device, functools.partial(on_device, *self.inputs), entry.first_call_seconds
         )
 
-    def _trained(self) -> Training:
+    def _trained(self) -> Training | None:
+        """None if memory runs out. Nothing can be timed then."""
         try:
             with self.running():
                 return Training(self.problem.name, self.reference, self.inputs, self.seed)
+        except torch.OutOfMemoryError:
+            return None
         except InputError:
             raise
         except (Exception, SystemExit) as error:
-            advice = "With --backward, PyTorch itself must be able to, at this size."
+            advice = "With --backward, PyTorch itself must be able to."
             raise user_error(
                 error, f"differentiating the reference on {self.device}", advice
             ) from error
@@ -164,6 +167,8 @@ class Stage:
     def _enter(
         self, function: Callable[..., Any], default_device: bool = False, began: float = 0.0
     ) -> Entry | Gap:
+        if self.problem.settings.backward and not self._training:
+            return Gap(OUT_OF_MEMORY)
         thunk, began = functools.partial(function, *self.inputs), began or perf_counter()
         try:
             self._call(thunk, default_device or self.default_device)
