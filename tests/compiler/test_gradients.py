@@ -231,7 +231,7 @@ def test_cross_entropy_reads_the_logits_once_each_way():
     assert (
         "tl.sum" not in result.source.partition("backward_split_rows(")[2].partition("def nan_")[0]
     )
-    for classes in (70, 8195):
+    for classes in (70, 16387):
         (x,) = wanting((3, classes), dtype=torch.bfloat16)
         args = [x, torch.tensor([5, -100, classes - 1], device=DEVICE)]
         assert sum(saved.numel() > 3 for saved in saved_by(result.call, *args)) == 1

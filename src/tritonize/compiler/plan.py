@@ -1,6 +1,7 @@
 """A plan: the kernels and PyTorch calls that compute a graph, in order."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -86,8 +87,12 @@ class Kernel:
     def cols(self) -> Size:
         return product(axis.size for axis in self.inner)
 
+    @functools.cached_property
+    def _exprs(self) -> list[Expr]:
+        return list(walk(store.value for store in self.stores))
+
     def find(self, op: str) -> list[Expr]:
-        return [expr for expr in walk(store.value for store in self.stores) if expr.op == op]
+        return [expr for expr in self._exprs if expr.op == op]
 
     def owners(self, exprs: Iterable[Expr], but: Array) -> list[Array]:
         """The arrays to store, so that the kernel loads `exprs` and does not compute them."""

@@ -39,9 +39,7 @@ def print_interleaved(kernel: Kernel, context: Context) -> Printed | None:
         return None
     lane = new_axis(2 * pair.size)
     loads = [each for each in both.find("load") if pair in each.axes]
-    if any(_place(*each.detail, pair) not in (pair, 2 * pair, 2 * pair + 1) for each in loads):
-        return None
-    if any(each.axes != axes_of(each.detail[1]) or lookups_in(each.detail[1]) for each in loads):
+    if not all(_fits(each, pair) for each in loads):
         return None
     evens = both.stores[: len(kernel.stores)]
     if any(x.buffer.strided or _place(x.buffer, x.index, pair) != 2 * pair for x in evens):
@@ -86,6 +84,17 @@ def _place(buffer: Buffer, index: Index, pair: Axis) -> sympy.Expr | None:
     if _is_paired(buffer, index, pair):
         return None if pair in axes_of(index[:-2]) else 2 * pair + index[-1]
     return None if not index or pair in axes_of(index[:-1]) else index[-1]
+
+
+def _fits(element: Expr, pair: Axis) -> bool:
+    """Whether a load is of a lane or of a pair's own number, and `_bounded` keeps it in bounds."""
+    buffer, index = element.detail
+    return (
+        _place(buffer, index, pair) in [pair, 2 * pair, 2 * pair + 1]
+        and element.axes == axes_of(index)
+        and not lookups_in(index)
+        and not any(each.axes > {pair} for each in conjuncts(element.args[0]))
+    )
 
 
 def _bounded(element: Expr, pair: Axis) -> Expr:

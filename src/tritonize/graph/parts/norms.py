@@ -48,7 +48,8 @@ def _layer_norm(t: Steps, x: Tensor, shape: list, weight: Any, bias: Any, eps: A
 
 
 def _rms_norm(t: Steps, x: Tensor, shape: list, weight: MaybeTensor, eps: Any) -> Any:
-    dims, wide = _trailing(t, x, shape, weight), t.wide(x)
+    # The op takes plain ints, so a symbolic size does not survive in `shape`. Its caller checks it.
+    dims, wide = _trailing(t, x, x.shape[-len(shape) :], weight), t.wide(x)
     eps = torch.finfo(wide.dtype).eps if eps is None else eps
     square = t.named((wide * wide).mean(dims, keepdim=True), "mean_square")
     rstd = t.named(torch.rsqrt(square + eps), "rstd")
@@ -60,7 +61,7 @@ def _layer_norm_backward(
 ) -> Any:
     """Without a mean, it is an RMS norm's."""
     weight, bias, wanted = rest
-    dims, grad = _trailing(t, x, shape), t.wide(grad)
+    dims, grad = list(range(x.ndim - len(shape), x.ndim)), t.wide(grad)
     normed = _standardized(t, x, mean, rstd)
     scaled = t.named(_affine(t, grad, weight), "grad_normed")
     rest_of = scaled - normed * t.named((scaled * normed).mean(dims, keepdim=True), "projection")
@@ -119,7 +120,8 @@ def _batch_norm(t: Steps, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
         if running is not None:
             t.require_equal(running.shape, new.shape)
             old = t.wide(running)
-            running.copy_(torch.where(count > 0, (1 - momentum) * old + momentum * new, old))
+            with torch.no_grad():
+                running.copy_(torch.where(count > 0, (1 - momentum) * old + momentum * new, old))
     return out, mean, rstd
 
 
