@@ -41,7 +41,8 @@ def is_taken(node: fx.Node, device: torch.device) -> bool:
     if torch_dynamo.is_foreign(node.target) or torch_dynamo.depends_on_data(node):
         return False
     parts = [*node.all_input_nodes, *[node] * (node.target is not operator.setitem)]
-    return all(_is_plain(item, device) for part in parts for item in leaves(example_of(part)))
+    examples = [[x for x in leaves(example_of(part)) if x is not None] for part in parts]
+    return all(examples) and all(_is_plain(item, device) for item in leaves(examples))
 
 
 def _is_plain(example: Any, device: torch.device) -> bool:

@@ -39,7 +39,8 @@ class CompiledGraph:
         if self.device.type != "cuda" and not interpreting():
             report.fall_back("a graph with no tensor on a GPU")
         elif transforms := [node for node in nodes if is_transform(node)]:
-            report.fall_back(f"a graph that calls {cutting.name_of(transforms[0])}")
+            call = cutting.name_of(transforms[0])
+            report.fall_back(f"a graph with a transform, a stream or a sparse op ({call})")
         else:
             inputs = [node for node in nodes if node.op == "placeholder"]
             calls = [node for node in nodes if node.op not in ("placeholder", "output")]
