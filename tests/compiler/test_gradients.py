@@ -27,6 +27,11 @@ def interleaved(x, cos):
     return torch.stack([even * cos - odd, even + odd * cos], -1).flatten(-2)
 
 
+def every_two(x, cos):
+    even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
+    return x * cos + torch.stack([-odd, even], -1).flatten(-2) * cos.sin()
+
+
 def written(x, w):
     y = x * w
     y[:, 1:].mul_(2)
@@ -56,9 +61,9 @@ class FusedRms(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx, x, w):
-        rstd = x.pow(2).mean(-1, keepdim=True).add(1e-3).rsqrt()
+        out, rstd = aten._fused_rms_norm(x, [8], w, 1e-3)
         ctx.save_for_backward(x, rstd, w)
-        return x * rstd * w
+        return out
 
     @staticmethod
     def backward(ctx, grad):
@@ -89,6 +94,8 @@ ROWS = {
     "extremes": lambda x, w: (x * w).max(1)[0] + (x * w + 1).amax(1),
     "rotate_half": rotate_half,
     "interleaved": interleaved,
+    "every_two": every_two,
+    "odd_lanes": lambda x, w: x[:, 1::2].exp(),
     "written": written,
     "without_grad": without_grad,
     "own_function": lambda x, w: Doubled.apply(x * w),
@@ -111,6 +118,8 @@ PLANES = {
     "group_norm": lambda x, w: F.group_norm(x, 2, w, w * 2),
     "instance_norm": lambda x, w: F.instance_norm(x, weight=w, bias=w * 2),
     "avg_pool": lambda x, w: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+    "max_pool": lambda x, w: F.max_pool2d((2 * x).round() + x - x.detach(), 3, 2, 1),
+    "dilated": lambda x, w: F.max_pool2d(x, 2, 1, 1, dilation=2),
     "adaptive": lambda x, w: F.adaptive_avg_pool2d(x, (3, 7)) + F.adaptive_avg_pool2d(x, 1),
 }
 
@@ -125,6 +134,29 @@ def test_planes(name):
 def test_the_fused_rms_norm_of_a_gpu():
     call = trainable(lambda x, w: FusedRms.apply(x, w), *wanting((6, 8), (8,))).call
     assert_trains_alike(call, lambda x, w: F.rms_norm(x, [8], w, 1e-3), wanting((7, 8), (8,)))
+
+
+class VendorNorm(torch.autograd.Function):
+    """What `F.batch_norm` runs on a GPU."""
+
+    @staticmethod
+    def forward(ctx, x, w):
+        out, *kept = aten.cudnn_batch_norm(x, w, w, None, None, True, 0.1, 1e-5)
+        ctx.save_for_backward(x, w, *kept)
+        return out
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, w, mean, rstd, reserve = ctx.saved_tensors
+        found = aten.cudnn_batch_norm_backward(x, grad, w, None, None, mean, rstd, 1e-5, reserve)
+        return found[0], found[1] + found[2]
+
+
+def test_the_batch_norm_of_a_gpu():
+    result = trainable(lambda x, w: VendorNorm.apply(x, w), *wanting((3, 4, 6, 8), (4,)))
+    assert result.torch_ops == []
+    args = wanting((2, 6, 7, 5), (6,))
+    assert_trains_alike(result.call, lambda x, w: F.batch_norm(x, None, None, w, w, True), args)
 
 
 def test_the_dropout_of_a_gpu_saves_its_mask():
@@ -156,6 +188,17 @@ def test_a_language_model():
     model, tokens = Small().to(DEVICE), torch.randint(11, (3, 5), device=DEVICE)
     call, tokens = trainable(model, tokens).call, torch.randint(11, (2, 7), device=DEVICE)
     assert_same(step(call, [tokens]), step(model, [tokens]), 1e-4)
+
+
+@pytest.mark.parametrize("program", [interleaved, every_two])
+def test_neighbours_are_loaded_in_pairs(program):
+    def inputs(*shape):
+        x, cos = wanting(shape, shape[-1:], dtype=torch.bfloat16)
+        return x, cos.detach()
+
+    result = trainable(program, *inputs(3, 40, 32))
+    assert result.source.count("_pairs(\n") >= result.kernels == 2
+    assert_trains_alike(result.call, program, inputs(2, 5, 1030), 6e-2)
 
 
 def rms_with_bias(x, w):

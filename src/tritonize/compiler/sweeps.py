@@ -11,20 +11,23 @@ import sympy
 
 from tritonize.compiler.arrays import Label
 from tritonize.compiler.expr import Buffer, Expr, load, reduce
-from tritonize.compiler.kernels import forwarding, matched, onto
+from tritonize.compiler.kernels import forwarding, matched, merged, onto
 from tritonize.compiler.plan import Kernel, Plan, Step, Store
 from tritonize.compiler.splitting import is_starved, takes_one_pass
 from tritonize.compiler.traffic import bulk_accesses, reads_windows, reduces_columns
 from tritonize.graph.nodes import Graph
 from tritonize.graph.sizes import Div, Size, new_axis
 
-# Two for each multiprocessor of an H100. More would only add partial sums.
-_MOST_PROGRAMS = 264
+# Two for each multiprocessor of an H100, or four of half the size for narrow rows. More would only
+# add partial sums.
+_MOST_PROGRAMS, _NARROW_ROW = 264, 2048
 _LEAST_ROWS_EACH = 4
 # Below this, one small kernel sums the columns, and they come from the cache.
 _LEAST_ROWS, _LEAST_COLS = 256, 32
 # Each sum takes a register for every element that a thread holds.
 _MOST_SUMS = 3
+# A wider row takes 16 warps, whose registers hold only this many sums and loaded rows.
+_WIDE_ROW, _MOST_HELD = 4096, 4
 # A program takes about this many elements of a long row.
 _LONG_ROW = 8192
 
@@ -36,7 +39,21 @@ def join_column_sums(plan: Plan) -> None:
             if parts := _joined(plan.steps[k], columns, plan.graph):
                 plan.steps[k : k + 1] = parts
                 plan.steps.remove(columns)
+                _merge_combining(plan.steps, parts[1])
                 break
+
+
+def _merge_combining(steps: list[Step], kernel: Kernel) -> None:
+    """One kernel adds up all the partial sums of a sweep."""
+    at = steps.index(kernel)
+    for other in steps[at + 1 : at + 2]:
+        is_twin = isinstance(other, Kernel) and other.combines and other.inner == kernel.inner
+        if (
+            isinstance(other, Kernel)
+            and is_twin
+            and (both := merged(kernel, other, are_small=True))
+        ):
+            steps[at : at + 2] = [both]
 
 
 def _sums_columns(kernel: Kernel, graph: Graph) -> bool:
@@ -77,6 +94,8 @@ def _joined(host: Step, columns: Kernel, graph: Graph) -> list[Kernel] | None:
     if not isinstance(host, Kernel) or not _is_plain(host, graph):
         return None
     if not host.inner:
+        if graph.example(columns.rows) > _LONG_ROW:
+            return None  # Sums that are kept in memory cost as much as reading it again.
         count = len(columns.outer)
         host = dataclasses.replace(host, outer=host.outer[:-count], inner=host.outer[-count:])
     elif not host.shares and is_starved(host, graph):
@@ -84,6 +103,10 @@ def _joined(host: Step, columns: Kernel, graph: Graph) -> list[Kernel] | None:
     sums = columns.find("reduce")
     shared = {b for b, _ in bulk_accesses(host)} & {b for b, _ in bulk_accesses(columns)}
     if not (shared and host.outer) or len(sums) + len(host.column_sums) > _MOST_SUMS:
+        return None
+    held = {b for each in (host, columns) for b, _ in bulk_accesses(each)} - host.writes()
+    is_wide = _WIDE_ROW < graph.example(host.cols) <= _LONG_ROW
+    if is_wide and len(held) + len(sums) + len(host.column_sums) > _MOST_HELD:
         return None
     across, down = matched(columns.outer, host.inner), onto(columns.inner, host.outer)
     if across is None or down is None or reduces_columns(host):
@@ -94,7 +117,8 @@ def _joined(host: Step, columns: Kernel, graph: Graph) -> list[Kernel] | None:
     summed = forwarding(host, moved.rewritten(across | down, over=lambda axes: host.outer))
     if summed is None:
         return None
-    enough = sympy.Min(Div(host.rows + _LEAST_ROWS_EACH - 1, _LEAST_ROWS_EACH), _MOST_PROGRAMS)
+    most = _MOST_PROGRAMS * (2 if graph.example(host.cols) <= _NARROW_ROW else 1)
+    enough = sympy.Min(Div(host.rows + _LEAST_ROWS_EACH - 1, _LEAST_ROWS_EACH), most)
     share = host.shares or new_axis(_count(graph, enough))
     stores, combined = [], dict[Expr, Expr]()
     for each, store in zip(sums, summed.stores, strict=True):
