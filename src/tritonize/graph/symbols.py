@@ -56,6 +56,7 @@ class Symbols:
         self._traced: dict[Size, Any] = {}
         self._places: dict[Size, Place] = {}
         self._own: dict[Size, Size] = {}
+        self._translations: dict[Size, Size] = {}
         self._conditions: dict[Size, None] = {}
         self._equal: dict[Size, Size] = {}
 
@@ -92,6 +93,11 @@ class Symbols:
             return self._own[theirs]
         if not theirs.args:
             return theirs
+        if theirs not in self._translations:
+            self._translations[theirs] = self._rebuilt(theirs, is_size)
+        return self._translations[theirs]
+
+    def _rebuilt(self, theirs: Size, is_size: bool) -> Size:
         args = [self.translated(arg, is_size) for arg in theirs.args]
         name = type(theirs).__name__
         if name.startswith("OpaqueUnaryFn_"):
