@@ -11,7 +11,8 @@ from tritonize.compiler.arrays import Array, NotInlinedError, Reader, Unsupporte
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.kernels import kernel_for, merged
 from tritonize.compiler.library import FUNCTIONS, VIEWS
-from tritonize.compiler.lower import lower, scans
+from tritonize.compiler.library.editing import visible
+from tritonize.compiler.lower import lower, op_name, scans
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, Step, TorchCall
 from tritonize.compiler.products.attention import is_plain_attention, written_out
@@ -23,20 +24,26 @@ from tritonize.compiler.products.routes import Route, Routes
 from tritonize.compiler.products.vendor import around_vendor
 from tritonize.compiler.rounding import rounded_values
 from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
+from tritonize.compiler.sweeps import by_rows, join_column_sums
+from tritonize.compiler.training.statistics import statistics
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
 
 # How far back a kernel looks for one to join, and how large that may grow.
 _LOOKBACK = 8
 _MOST_STORES = 12
+_SMALL = 2**16
 _PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: lower_stencil}
 
 
 def partition(graph: Graph, routes: Routes, also: Sequence[Value] = ()) -> Plan:
     """It adds names, sizes and assumptions to the graph. `also` are returned after its results."""
     builder = _Builder(graph)
-    for node in graph.nodes:
-        builder.add_by(routes.get(node), node)
+    if graph.backward:
+        builder.add_storing(routes, also)
+    else:
+        for node in graph.nodes:
+            builder.add_by(routes.get(node), node)
     plan = builder.plan
     plan.routes = {node: routes[node] for node in graph.nodes if node in routes}
     for output in leaves(graph.result):
@@ -54,12 +61,20 @@ def partition(graph: Graph, routes: Routes, also: Sequence[Value] = ()) -> Plan:
     plan.items = {symbol: ref for symbol, ref in plan.items.items() if symbol in returned}
     _drop_unread_stores(plan)
     _update_in_place(plan)
+    if graph.backward:
+        join_column_sums(plan)
     plan.steps = [part for step in plan.steps for part in _split_if_starved(step, graph)]
+    if graph.backward:
+        plan.steps = [by_rows(step, graph) for step in plan.steps]
     return plan
 
 
 def _split_if_starved(step: Step, graph: Graph) -> Sequence[Step]:
-    if isinstance(step, Kernel) and step.inner and not step.find("scan"):
+    if (
+        isinstance(step, Kernel)
+        and step.inner
+        and not (step.find("scan") or step.shares or step.combines)
+    ):
         return split(step, graph) if is_starved(step, graph) else [step]
     return [step]
 
@@ -68,6 +83,7 @@ class _Builder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.names = graph.names
+        self.trains = graph.backward is not None
         self.plan = Plan(graph, {})
         self.arrays: dict[Value, Array] = {}
         self.buffers: dict[Array, Buffer] = {}
@@ -86,6 +102,28 @@ class _Builder:
         for item in graph.inputs:
             if isinstance(item.value, Value):
                 self.plan.inputs[item.value] = self._given(item.value, item.name, item.dense)
+
+    def add_storing(self, routes: Routes, saved: Sequence[Value]) -> None:
+        """Add every node, and store each result while the kernels that could do so are near."""
+        wishes = dict.fromkeys(visible(self.graph), "out")
+        for mutation in self.graph.mutations:
+            name = f"new_{self.plan.inputs[mutation.target].name}"
+            wishes |= {value: name for _, value in mutation.parts}
+        wanted = {*saved, *wishes}
+        small, waiting = statistics(self.graph), list[Value]()
+        for node in self.graph.nodes:
+            count = len(self.plan.steps)
+            self.add_by(routes.get(node), node)
+            for value in (x for x in node.results if x in wanted):
+                wishes.setdefault(value, f"saved_{op_name(node).strip('_')}")
+                if value in small:
+                    waiting.append(value)
+                else:
+                    self.ref(value, wishes[value])
+            while waiting and len(self.plan.steps) > count:
+                self.ref(value := waiting.pop(), wishes[value])
+        for value in reversed(waiting):
+            self.ref(value, wishes[value])
 
     def add_by(self, route: Route | None, node: Node) -> None:
         if route is Route.MATMUL and is_plain_attention(node, self.graph):
@@ -181,7 +219,7 @@ class _Builder:
             name, array.shape, array.dtype, array.order or tuple(range(len(array.shape)))
         )
         while True:
-            read = Reader(self.buffers, self.inlined)
+            read = Reader(self.buffers, self.inlined, picks_freely=self.trains)
             try:
                 if isinstance(array, Product):
                     kernel = array.kernel(buffer, read)
@@ -190,12 +228,13 @@ class _Builder:
                 self._require_enough_rows(kernel, array)
                 break
             except NotInlinedError as error:
+                names = {x.owner: x.name for x in read.labels.values() if self.trains}
                 for needed in error.arrays:
-                    self.stored(needed, hold=True)
+                    self.stored(needed, names.get(needed), hold=True)
                 self._release()
         self.inlined.update(read.reads)
         self.buffers[array] = buffer
-        both = self.held and kernel.inner and merged(self.held, kernel)
+        both = self.held and kernel.inner and self._merged(self.held, kernel)
         if both and self._can_run(both):
             self.held, kernel = None, both
         self._release()
@@ -204,6 +243,15 @@ class _Builder:
         else:
             self._place(kernel)
         return buffer
+
+    def _merged(self, first: Kernel, second: Kernel) -> Kernel | None:
+        are_small = self.trains and all(
+            each.inner
+            and not (each.rows * each.cols).free_symbols & self.graph.unknown
+            and self.graph.example(each.rows * each.cols) <= _SMALL
+            for each in (first, second)
+        )
+        return merged(first, second, self.trains, are_small)
 
     def _release(self) -> None:
         if self.held:
@@ -229,7 +277,7 @@ class _Builder:
                 if step.tiling and (parts := fused(step, kernel, self.graph)):
                     steps[k : k + 1] = parts
                     return
-                both = None if step.tiling or kernel.tiling else merged(step, kernel)
+                both = None if step.tiling or kernel.tiling else self._merged(step, kernel)
                 if both and self._can_run(both):
                     steps[k] = both
                     return

@@ -1,6 +1,7 @@
 """A plan: the kernels and PyTorch calls that compute a graph, in order."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -70,6 +71,13 @@ class Kernel:
     """Whether it combines such parts, of which there are a few thousand at most."""
     tiling: Tiling | None = None
     """Set for a product. It has no `inner` axes, and reduces only as the tiling says."""
+    shares: Axis | None = None
+    """Set if each program takes many rows, and stores its sums down the columns at this index."""
+
+    @property
+    def column_sums(self) -> list[Store]:
+        """Those stores. Unlike any other reduction, theirs run over the `outer` axes."""
+        return [store for store in self.stores if self.shares in store.axes]
 
     @property
     def rows(self) -> Size:
@@ -79,8 +87,12 @@ class Kernel:
     def cols(self) -> Size:
         return product(axis.size for axis in self.inner)
 
+    @functools.cached_property
+    def _exprs(self) -> list[Expr]:
+        return list(walk(store.value for store in self.stores))
+
     def find(self, op: str) -> list[Expr]:
-        return [expr for expr in walk(store.value for store in self.stores) if expr.op == op]
+        return [expr for expr in self._exprs if expr.op == op]
 
     def owners(self, exprs: Iterable[Expr], but: Array) -> list[Array]:
         """The arrays to store, so that the kernel loads `exprs` and does not compute them."""

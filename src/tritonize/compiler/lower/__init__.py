@@ -11,6 +11,7 @@ from tritonize.compiler.arrays import Array, UnsupportedError
 from tritonize.compiler.lower import (
     creation,
     elementwise,
+    gradients,
     indexing,
     layout,
     likelihoods,
@@ -34,6 +35,7 @@ LOWERINGS: dict[str, Lowering] = {
     **likelihoods.LOWERINGS,
     **pooling.LOWERINGS,
     **losses.LOWERINGS,
+    **gradients.LOWERINGS,
 }
 """By ATen name. A name with its overload, such as "max.dim", goes before the bare one."""
 
@@ -41,6 +43,11 @@ DTYPES = {
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
 }
+
+
+def op_name(node: Node) -> str:
+    """What to call its result. The cast that ends a rule of `graph/parts` stands for the op."""
+    return node.detail if node.name == "retype" and node.detail else node.name.partition(".")[0]
 
 
 def lower(node: Node, arrays: Mapping[Value, Array], new_seed: Callable[[], Array]) -> list[Array]:
@@ -65,7 +72,7 @@ def lower(node: Node, arrays: Mapping[Value, Array], new_seed: Callable[[], Arra
     positional = [item for name, item in given.items() if name not in keywords]
     bodies = lowering(call, *positional, **{k: v for k, v in given.items() if k in keywords})
     return [
-        Array(v.shape, v.dtype, body, v.order, v.name, v.origin, node.name.partition(".")[0])
+        Array(v.shape, v.dtype, body, v.order, v.name, v.origin, op_name(node))
         for v, body in zip(
             node.results, bodies if isinstance(bodies, list) else [bodies], strict=True
         )
