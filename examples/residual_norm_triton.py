@@ -12,7 +12,7 @@ It takes any sizes that obey these rules:
 - Gradients reach x, residual, self.bias, self.weight.
 - Any other gradient, and a second derivative, raises.
 
-Checked against PyTorch on 95 inputs, with gradients, in Triton's interpreter, and compiled
+Checked against PyTorch on 96 inputs, with gradients, in Triton's interpreter, and compiled
 for sm_90; never run on a GPU.
 
 Not timed, and not tuned.
@@ -222,8 +222,6 @@ def backward_sweep(
         # Gradient of: scale = torch.rsqrt(total.pow(2).mean(-1, keepdim=True) + 1e-6)
         ratio = grad_scale * -0.5 * (scale * scale * scale) / cols
         grad_total = grad_out2 + scaled * scale + ratio * (total * 2.0)
-        # Gradient of: total = x.float() + self.bias + residual
-        grad_residual = grad_total.to(tl.bfloat16).to(tl.float32)
         # Gradient of: return (total * scale * self.weight).to(x.dtype), total.to(x.dtype)
         partial_sum += tl.where(inside, grad_out * (total * scale), 0)
         # Gradient of: total = x.float() + self.bias + residual
@@ -374,52 +372,41 @@ def backward_long_sweep(
 
 @triton.jit
 def backward_long_columns(
-    partial_sum2_ptr, grad_bias_ptr, cols, rows, ROWS: tl.constexpr, BLOCK: tl.constexpr
+    partial_sum2_ptr,
+    partial_sum_ptr,
+    grad_bias_ptr,
+    grad_weight_ptr,
+    cols,
+    rows,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
 ):
-    """Reduces ROWS rows that lie side by side in memory, in one pass. Reads partial_sum2, writes
-    grad_bias.
+    """Reduces ROWS rows that lie side by side in memory, in one pass. Reads partial_sum2 and
+    partial_sum, writes grad_bias and grad_weight.
     """
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]
     blocks = (cols - 1) // BLOCK + 1
 
     total = tl.full([BLOCK, ROWS], 0.0, tl.float32)
+    total2 = tl.full([BLOCK, ROWS], 0.0, tl.float32)
     for block in range(blocks):
         col = tl.cast(block, tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
         in_cols = col < cols
         inside = (row < rows) & in_cols
         partial_sum2 = tl.load(partial_sum2_ptr + col * rows + row, mask=inside)
+        partial_sum = tl.load(partial_sum_ptr + col * rows + row, mask=inside)
 
         # Gradient of: total = x.float() + self.bias + residual
         total += tl.where(in_cols, partial_sum2, 0.0)
+        # Gradient of: return (total * scale * self.weight).to(x.dtype), total.to(x.dtype)
+        total2 += tl.where(in_cols, partial_sum, 0.0)
     total = tl.sum(total, axis=0, keep_dims=True)
+    total2 = tl.sum(total2, axis=0, keep_dims=True)
 
     # Gradient of: total = x.float() + self.bias + residual
     tl.store(grad_bias_ptr + row, total, mask=row < rows)
-
-
-@triton.jit
-def backward_long_columns2(
-    partial_sum_ptr, grad_weight_ptr, cols, rows, ROWS: tl.constexpr, BLOCK: tl.constexpr
-):
-    """Reduces ROWS rows that lie side by side in memory, in one pass. Reads partial_sum, writes
-    grad_weight.
-    """
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]
-    blocks = (cols - 1) // BLOCK + 1
-
-    total = tl.full([BLOCK, ROWS], 0.0, tl.float32)
-    for block in range(blocks):
-        col = tl.cast(block, tl.int64) * BLOCK + tl.arange(0, BLOCK)[:, None]
-        in_cols = col < cols
-        inside = (row < rows) & in_cols
-        partial_sum = tl.load(partial_sum_ptr + col * rows + row, mask=inside)
-
-        # Gradient of: return (total * scale * self.weight).to(x.dtype), total.to(x.dtype)
-        total += tl.where(in_cols, partial_sum, 0.0)
-    total = tl.sum(total, axis=0, keep_dims=True)
-
     # Gradient of: return (total * scale * self.weight).to(x.dtype), total.to(x.dtype)
-    tl.store(grad_weight_ptr + row, total, mask=row < rows)
+    tl.store(grad_weight_ptr + row, total2, mask=row < rows)
 
 
 @triton.jit
@@ -744,10 +731,13 @@ def run_backward(x, residual, bias, weight, scale, grad_out, grad_out2, launch=l
         )
     del grad_total
     grad_bias = torch.empty_like(bias)
-    launch(backward_long_columns, plan_long_columns, (partial_sum2, grad_bias), (splits, x_dim1))
-    del partial_sum2
     grad_weight = torch.empty_like(bias)
-    launch(backward_long_columns2, plan_long_columns, (partial_sum, grad_weight), (splits, x_dim1))
+    launch(
+        backward_long_columns,
+        plan_long_columns,
+        (partial_sum2, partial_sum, grad_bias, grad_weight),
+        (splits, x_dim1),
+    )
     return (grad_x, grad_residual, grad_bias, grad_weight)
 
 
@@ -861,7 +851,7 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_forward = traceable(
     run_forward,
-    "run_forward_8920c0f3",
+    "run_forward_22d35065",
     "(Tensor x, Tensor residual, Tensor bias, Tensor weight) -> Tensor[]",
     detached=(2,),
 )
@@ -869,10 +859,10 @@ traced_forward = traceable(
 
 traced_backward = traceable(
     run_backward,
-    "run_backward_8920c0f3",
+    "run_backward_22d35065",
     "(Tensor x, Tensor residual, Tensor bias, Tensor weight, Tensor scale, Tensor "
     "grad_out, Tensor grad_out2) -> Tensor[]",
     detached=(0, 1, 2, 3),
 )
 
-# Written by tritonize 0.1.0, format 1, checksum cb39fd224d0fb6b7
+# Written by tritonize 0.1.0, format 1, checksum 8f8a3cfd0b5d47f4

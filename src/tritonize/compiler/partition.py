@@ -8,7 +8,7 @@ import sympy
 import torch
 
 from tritonize.compiler.arrays import Array, NotInlinedError, Reader, UnsupportedError
-from tritonize.compiler.expr import Buffer
+from tritonize.compiler.expr import HALVES, Buffer
 from tritonize.compiler.kernels import kernel_for, merged
 from tritonize.compiler.library import FUNCTIONS, VIEWS
 from tritonize.compiler.library.editing import visible
@@ -39,6 +39,8 @@ _PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: 
 def partition(graph: Graph, routes: Routes, also: Sequence[Value] = ()) -> Plan:
     """It adds names, sizes and assumptions to the graph. `also` are returned after its results."""
     builder = _Builder(graph)
+    # Statistics must be of the very values that the backward pass will read.
+    builder.rounded |= {value for value in also if value.dtype in HALVES}
     if graph.backward:
         builder.add_storing(routes, also)
     else:

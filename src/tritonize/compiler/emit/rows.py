@@ -11,7 +11,7 @@ from tritonize.compiler.emit.lanes import LaneSkeleton
 from tritonize.compiler.emit.pairs import all_pairs, kind_of, tally, with_reciprocals
 from tritonize.compiler.emit.primitives import accumulation, reduction_call, triton_type
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
-from tritonize.compiler.emit.statements import Printer, Scope
+from tritonize.compiler.emit.statements import Printer, Scope, as_stored
 from tritonize.compiler.emit.text import indented, tidy
 from tritonize.compiler.expr import Expr, identity, load, position, walk, where
 from tritonize.compiler.plan import Kernel, Store
@@ -142,7 +142,7 @@ def _resident_sweep(kernel: Kernel, context: Context) -> Printed:
     )
     stores = [store for store in kernel.stores if store not in sums]
     terms = [store.value.args[0] for store in sums]
-    roots = [*(store.value for store in stores), *terms]
+    roots = [*(as_stored(store) for store in stores), *terms]
     printer.hoist(roots, body, kernel.outer)
     names = [printer.name(store.buffer, store.buffer.name) for store in sums]
     for name, term in zip(names, terms, strict=True):

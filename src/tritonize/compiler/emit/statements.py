@@ -281,7 +281,7 @@ class Printer:
 
     def store(self, stores: Sequence[Store], scope: Scope) -> None:
         """All values are computed before any is stored, since a store may overwrite an input."""
-        values = [_as_stored(store) for store in stores]
+        values = [as_stored(store) for store in stores]
         self.prepare(values, scope)
         if len(self.kernel.stores) > 1 and any(store.buffer.strided for store in stores):
             scope.add("tl.debug_barrier()")
@@ -300,7 +300,7 @@ class _Linking(dict):
         return self.link(name)
 
 
-def _as_stored(store: Store) -> Expr:
+def as_stored(store: Store) -> Expr:
     """A store rounds to a half type by itself."""
     value = store.value
     if store.buffer.dtype in HALVES and value.op == "cast":

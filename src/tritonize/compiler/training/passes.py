@@ -38,7 +38,8 @@ def planned(graph: Graph, routes: Routes) -> Passes:
 
     nodes = needed([x for x in graph.nodes if x.name != "item"], wanted, saved)
     # A node with several results may be repeated for one of them, and must not make the others.
-    saved = [x for x in saved if not any(x in node.results for node in nodes)]
+    made = {x for node in nodes for x in node.results}
+    saved = [x for x in saved if x not in made]
     names = {value: buffer.name for value, buffer in first.inputs.items()}
     names |= {value: ref.buffer.name for value, ref in first.outputs.items()}
     dense = {item.value: item.dense for item in graph.inputs}
