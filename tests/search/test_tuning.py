@@ -10,6 +10,7 @@ from compiling_programs import assert_same, compiled, tensor
 from tritonize.launches import interpreter
 from tritonize.launches.record import record_launches
 from tritonize.ops.kernels import fft, grouped_mm, spmv
+from tritonize.problem.spec import Settings
 from tritonize.runtime import plans
 from tritonize.runtime import products as product_plans
 from tritonize.search.tuning import CANDIDATES, compiled_trials, fastest, launch_sites
@@ -66,12 +67,52 @@ LIBRARY_CASES = {
 }
 
 
+def normed(x, weight):
+    return torch.rms_norm(x, weight.shape, weight)
+
+
+def turned(x, weight):
+    even, odd = x[:, 0::2], x[:, 1::2]
+    return torch.stack([even * weight - odd, odd * weight + even], -1).flatten(1)
+
+
+# For each plan: a program, the shapes of the example that selects the plan, and shapes to run.
+TRAINING_CASES = {
+    "plan_sweep": (normed, [(4096, 1024), (1024,)], [(9, 200), (200,)]),
+    "plan_long_sweep": (normed, [(4096, 1024), (1024,)], [(2, 9001), (9001,)]),
+    "plan_pairs": (turned, [(64, 128), (64,)], [(9, 40), (20,)]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TRAINING_CASES)
+def test_candidates_give_the_same_gradients(name):
+    if interpreter.interpreting():
+        interpreter.mend()
+    program, example, shapes = TRAINING_CASES[name]
+    example = [torch.empty(shape, device="meta", requires_grad=True) for shape in example]
+    result = compiled(program, *example, settings=Settings(backward=True))
+    args = [tensor(*shape).requires_grad_() for shape in shapes]
+
+    def step(function):
+        out = function(*args)
+        return out, torch.autograd.grad(out, args, tensor(*out.shape, seed=3))
+
+    default, seen = getattr(result.module, name), []
+    setattr(result.module, name, lambda width, *sizes: seen.append(sizes) or default(width, *sizes))
+    step(result.call)
+    for config in CANDIDATES[name](*seen[0]):
+        setattr(result.module, name, lambda *args, config=config: default(*args, **config))
+        result.module.LAUNCHES.clear()
+        assert_same(step(result.call), step(program))
+
+
 def test_every_plan_has_candidates():
     names = {
         name for module in (plans, product_plans, fft, grouped_mm, spmv) for name in vars(module)
     }
     tuned = {name for name in names if name.startswith("plan_")} - {"plan_spmv_mend"}
-    assert tuned == {*CANDIDATES} == {*CASES, *LIBRARY_CASES}
+    assert tuned == {*CANDIDATES} == {*CASES, *LIBRARY_CASES, *TRAINING_CASES}
 
 
 @pytest.mark.parametrize("name", CASES)
