@@ -88,7 +88,37 @@ def test_the_default_of_every_plan_fits_every_target(fit):
     module.first_launch = lambda key, kernel, plan, *rest: used.add(plan.__name__)
     with torch.device("meta"):
         module.stressing(*module.get_inputs())
-    assert used == CANDIDATES.keys() & vars(plans)
+    assert used == (CANDIDATES.keys() & vars(plans)) - TRAINING_PLANS
+
+
+TRAINING_PLANS = {"plan_sweep", "plan_long_sweep", "plan_pairs"}
+TRAINING = """\
+import torch
+
+def training(x, weight, long, long_weight, pairs):
+    even, odd = pairs[:, 0::2], pairs[:, 1::2]
+    turned = torch.stack([even * odd - odd, odd * even + even], -1).flatten(1)
+    normed = torch.rms_norm(x, weight.shape, weight)
+    return normed, torch.rms_norm(long, long_weight.shape, long_weight), turned
+
+def get_inputs():
+    shapes = [(4096, 8192), (8192,), (2000, 2**15), (2**15,), (3000, 1024)]
+    return [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+"""
+
+
+@pytest.mark.slow
+def test_the_default_of_every_backward_plan_fits_every_target(fit):
+    targets = [target.name for target in TARGETS]
+    generated, fits = fit(TRAINING, settings=Settings(backward=True), targets=targets)
+    assert {name: (x.fits, x.entries, x.reason) for name, x in fits.items()} == dict.fromkeys(
+        targets, (True, [], None)
+    )
+    module, used = imported(generated.source), set()
+    module.first_launch = lambda key, kernel, plan, *rest: used.add(plan.__name__)
+    with torch.device("meta"):
+        sum(result.sum() for result in module.training(*module.get_inputs())).backward()
+    assert used >= TRAINING_PLANS
 
 
 PRODUCTS = """\
