@@ -67,7 +67,8 @@ def test_gradients_match_at_other_sizes(program, example, other):
 
 
 def saved_by(call, *args):
-    return call(*args).grad_fn.saved_tensors
+    result = call(*args)  # In torch 2.11, what is saved goes with it.
+    return result.grad_fn.saved_tensors
 
 
 def test_it_saves_inputs_and_statistics_and_computes_the_rest_again():

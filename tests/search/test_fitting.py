@@ -17,7 +17,8 @@ from tritonize.problem.spec import ProblemSpec, Settings
 from tritonize.records.optimization import Optimization, TableEntry, TargetFit
 from tritonize.runtime import launcher, plans
 from tritonize.search import fitting, optimize
-from tritonize.search.tuning import CANDIDATES, compiled_trials
+from tritonize.search.track import TunableFile
+from tritonize.search.tuning import CANDIDATES
 from tritonize.search.writing import with_table
 from tritonize.targets import TARGETS, targets_named
 
@@ -304,7 +305,7 @@ def test_an_entry_for_every_size_yields_to_one_for_the_class_and_is_where_tuning
     result.module.TUNED[launch.name, "sm_89", (8, False)] = {"num_stages": 2}
     for size, stages in [(5, 2), (100, 1)]:
         call = functools.partial(result.call, tensor(size))
-        ((_, configs),) = compiled_trials(result.module, result.runtime_names, call)
+        ((_, configs),) = TunableFile(result.module, result.runtime_names, call).trials()
         assert configs[0] == {"num_stages": stages}
         assert {config["num_stages"] for config in configs} == {stages}
 

@@ -13,7 +13,8 @@ from tritonize.ops.kernels import fft, grouped_mm, spmv
 from tritonize.problem.spec import Settings
 from tritonize.runtime import plans
 from tritonize.runtime import products as product_plans
-from tritonize.search.tuning import CANDIDATES, compiled_trials, fastest, launch_sites
+from tritonize.search.track import TunableFile
+from tritonize.search.tuning import CANDIDATES, fastest, launch_sites
 
 
 def pooled(x):
@@ -163,9 +164,8 @@ def test_what_a_table_of_addresses_points_to_outlives_the_call():
 def test_the_tuned_configuration_is_the_one_that_runs():
     x = tensor(4096, 1024)
     result = compiled(lambda x: x.softmax(1), x)
-    (entry,) = map(
-        fastest, compiled_trials(result.module, result.runtime_names, lambda: result.call(x))
-    )
+    file = TunableFile(result.module, result.runtime_names, lambda: result.call(x))
+    (entry,) = map(fastest, file.trials())
     assert entry.tried > 3
     assert entry.device_us <= entry.default_us
     result.module.TUNED[entry.kernel, entry.gpu, entry.size_class] = {"ROWS": 16, "num_warps": 16}

@@ -23,6 +23,7 @@ from tritonize.compiler.expr import (
     position,
     rounded,
     scan,
+    settled,
     walk,
     where,
     within,
@@ -61,6 +62,8 @@ class Array:
     """Names its buffer, if the user gave it no name."""
     is_rounded: bool = False
     """Whether a half type is rounded even where it is not stored."""
+    is_settled: bool = False
+    """Whether its own maximum is subtracted from it, which must leave exactly 0."""
 
     @property
     def is_view(self) -> bool:
@@ -141,6 +144,10 @@ class Reader:
         value = cast(array.body(self, index), working(array.dtype))
         self._computing.pop()
         value = rounded(value, array.dtype) if array.is_rounded else value
+        if array.is_settled and (fixed := settled(value)) is not value:
+            if earlier := self.labels.pop(value, None):
+                self.labels.setdefault(fixed, earlier)
+            value = fixed
         label = self.labels.setdefault(value, Label(None, array.origin, array))
         # A view renames what was only loaded, and leaves the name of what was computed.
         if array.name and (not label.name or (array.is_view and not label.origin)):

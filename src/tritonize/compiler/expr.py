@@ -242,6 +242,16 @@ def rounded(value: Expr, dtype: torch.dtype) -> Expr:
     return cast(cast(value, dtype), working(dtype))
 
 
+def settled(value: Expr) -> Expr:
+    """The same bits in every kernel. A GPU would fuse a product with whatever is added next."""
+    inner = value.args[0] if value.op == "neg" else value
+    is_product = inner.op in ("mul", "div") and inner.dtype.is_floating_point
+    factor = inner.args[-1] if is_product else None
+    if factor is None or (factor.op == "const" and abs(math.frexp(factor.detail)[0]) == 0.5):
+        return value  # A power of two rounds nothing.
+    return apply("settled", value)
+
+
 def apply(op: str, *operands: Any) -> Expr:
     """A primitive. Plain numbers take the type of the expressions beside them."""
     values = operands[1:] if op == "where" else operands

@@ -1,7 +1,8 @@
 """Shape the computation of an array into one kernel, and merge kernels that share their axes."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Container, Sequence
 
 from tritonize.compiler.arrays import Array, NotInlinedError, Reader
 from tritonize.compiler.expr import Buffer, Expr, Lookup, cast, sizes_of, walk, working
@@ -11,6 +12,7 @@ from tritonize.graph.sizes import (
     Div,
     Mod,
     Size,
+    axes_in,
     flatten,
     new_axis,
     product,
@@ -108,16 +110,34 @@ def _in_rows(kernel: Kernel, target: Array) -> Kernel:
     return kernel.rewritten(renamed, over=lambda axes: inner, outer=outer, inner=inner)
 
 
-def matched(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] | None:
-    """Pair each axis with another of the same size. Any such pairing covers every point once."""
-    free, pairs = list(others), {}
-    for axis in axes:
-        partner = next((other for other in free if same(other.size, axis.size)), None)
-        if partner is None:
-            return None
-        free.remove(partner)
-        pairs[axis] = partner
-    return None if free else pairs
+def matched(
+    axes: Sequence[Axis], others: Sequence[Axis], alike: Container[tuple[Size, Size]] = ()
+) -> dict[Axis, Size] | None:
+    """Pair each axis with another of the same size. Any such pairing covers every point once.
+
+    Among equal sizes, the pairs in `alike` go first.
+    """
+    free, pairs = list(others), dict[Axis, Size]()
+    for is_choosy in (True, False):
+        for axis in (x for x in axes if x not in pairs):
+            fitting = (x for x in free if not is_choosy or (axis, x) in alike)
+            if partner := next((x for x in fitting if same(x.size, axis.size)), None):
+                free.remove(partner)
+                pairs[axis] = partner
+    return None if free or len(pairs) < len(axes) else pairs
+
+
+def _alike(guest: Kernel, host: Kernel) -> set[tuple[Size, Size]]:
+    """The axes along which the two take the same step through a buffer."""
+    return {
+        (a, b)
+        for buffer, index in guest.accesses()
+        for other, places in host.accesses()
+        if other is buffer
+        for ours, theirs in zip(index, places, strict=True)
+        for a, b in itertools.product(axes_in(ours), axes_in(theirs))
+        if ours.coeff(a) == theirs.coeff(b) != 0
+    }
 
 
 def onto(axes: Sequence[Axis], others: Sequence[Axis]) -> dict[Axis, Size] | None:
@@ -142,12 +162,14 @@ def merged(
     if len({scan.detail[2] for kernel in (first, second) for scan in kernel.find("scan")}) > 1:
         return None  # a loop runs one way
     host, guest = (second, first) if second.inner and not first.inner else (first, second)
+    alike = _alike(guest, host)
     if guest.inner:
-        rows, cols = matched(guest.outer, host.outer), matched(guest.inner, host.inner)
+        rows = matched(guest.outer, host.outer, alike)
+        cols = matched(guest.inner, host.inner, alike)
         renamed = None if rows is None or cols is None else rows | cols
     else:
-        renamed = matched(guest.outer, host.outer + host.inner)
-        renamed = matched(guest.outer, host.outer) if renamed is None else renamed
+        renamed = matched(guest.outer, host.outer + host.inner, alike)
+        renamed = matched(guest.outer, host.outer, alike) if renamed is None else renamed
     if renamed is None and regroups and not (first.find("scan") or second.find("scan")):
         renamed = _regrouped(guest, host)
     if renamed is None:

@@ -8,11 +8,10 @@ import sympy
 import torch
 
 from tritonize.compiler.arrays import Array, NotInlinedError, Reader, UnsupportedError
-from tritonize.compiler.expr import HALVES, Buffer
+from tritonize.compiler.expr import Buffer
 from tritonize.compiler.kernels import kernel_for, merged
 from tritonize.compiler.library import FUNCTIONS, VIEWS
-from tritonize.compiler.library.editing import visible
-from tritonize.compiler.lower import lower, op_name, scans
+from tritonize.compiler.lower import lower, scans
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, Step, TorchCall
 from tritonize.compiler.products.attention import is_plain_attention, written_out
@@ -22,70 +21,23 @@ from tritonize.compiler.products.factors import Product
 from tritonize.compiler.products.matmuls import lower_matmul
 from tritonize.compiler.products.routes import Route, Routes
 from tritonize.compiler.products.vendor import around_vendor
-from tritonize.compiler.rounding import rounded_values
+from tritonize.compiler.rounding import rounded_values, shifted_values
 from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
-from tritonize.compiler.sweeps import by_rows, join_column_sums
-from tritonize.compiler.training.statistics import statistics
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
 
 # How far back a kernel looks for one to join, and how large that may grow.
 _LOOKBACK = 8
 _MOST_STORES = 12
-_SMALL = 2**16
 _PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: lower_stencil}
 
 
-def partition(graph: Graph, routes: Routes, also: Sequence[Value] = ()) -> Plan:
-    """It adds names, sizes and assumptions to the graph. `also` are returned after its results."""
-    builder = _Builder(graph)
-    # Statistics must be of the very values that the backward pass will read.
-    builder.rounded |= {value for value in also if value.dtype in HALVES}
-    if graph.backward:
-        builder.add_storing(routes, also)
-    else:
-        for node in graph.nodes:
-            builder.add_by(routes.get(node), node)
-    plan = builder.plan
-    plan.routes = {node: routes[node] for node in graph.nodes if node in routes}
-    for output in leaves(graph.result):
-        if isinstance(output, Output) and output.base not in plan.inputs:
-            plan.outputs[output.base] = builder.ref(output.base, "out")
-    for value in also:
-        if value not in plan.inputs and value not in plan.outputs:
-            plan.outputs[value] = builder.ref(value, "saved")
-    for mutation in graph.mutations:
-        target = plan.inputs[mutation.target]
-        for views, value in mutation.parts:
-            buffer = builder.stored(builder.arrays[value], f"new_{target.name}", rename=True)
-            plan.updates[buffer] = Ref(target, views)
-    returned = {s for x in leaves(graph.result) for n in _sizes(x) for s in n.free_symbols}
-    plan.items = {symbol: ref for symbol, ref in plan.items.items() if symbol in returned}
-    _drop_unread_stores(plan)
-    _update_in_place(plan)
-    if graph.backward:
-        join_column_sums(plan)
-    plan.steps = [part for step in plan.steps for part in _split_if_starved(step, graph)]
-    if graph.backward:
-        plan.steps = [by_rows(step, graph) for step in plan.steps]
-    return plan
+class Partition:
+    """It adds names, sizes and assumptions to the graph."""
 
-
-def _split_if_starved(step: Step, graph: Graph) -> Sequence[Step]:
-    if (
-        isinstance(step, Kernel)
-        and step.inner
-        and not (step.find("scan") or step.shares or step.combines)
-    ):
-        return split(step, graph) if is_starved(step, graph) else [step]
-    return [step]
-
-
-class _Builder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.names = graph.names
-        self.trains = graph.backward is not None
         self.plan = Plan(graph, {})
         self.arrays: dict[Value, Array] = {}
         self.buffers: dict[Array, Buffer] = {}
@@ -94,6 +46,7 @@ class _Builder:
         self.held: Kernel | None = None
         """A reduction that waits to be placed, since the next may share its pass."""
         self.rounded = rounded_values(graph)
+        self.shifted = shifted_values(graph.nodes)
         arguments = [
             x.args if isinstance(x, View) else x for n in graph.nodes for x in leaves(n.args)
         ]
@@ -105,31 +58,45 @@ class _Builder:
             if isinstance(item.value, Value):
                 self.plan.inputs[item.value] = self._given(item.value, item.name, item.dense)
 
-    def add_storing(self, routes: Routes, saved: Sequence[Value]) -> None:
-        """Add every node, and store each result while the kernels that could do so are near."""
-        wishes = dict.fromkeys(visible(self.graph), "out")
-        for mutation in self.graph.mutations:
-            name = f"new_{self.plan.inputs[mutation.target].name}"
-            wishes |= {value: name for _, value in mutation.parts}
-        wanted = {*saved, *wishes}
-        small, waiting = statistics(self.graph), list[Value]()
+    def planned(self, routes: Routes) -> Plan:
+        plan, graph = self.plan, self.graph
+        plan.routes = {node: routes[node] for node in graph.nodes if node in routes}
+        self.add_all(routes)
+        self.add_results()
+        returned = {s for x in leaves(graph.result) for n in _sizes(x) for s in n.free_symbols}
+        plan.items = {symbol: ref for symbol, ref in plan.items.items() if symbol in returned}
+        _drop_unread_stores(plan)
+        _update_in_place(plan)
+        self.schedule()
+        return plan
+
+    def add_all(self, routes: Routes) -> None:
         for node in self.graph.nodes:
-            count = len(self.plan.steps)
             self.add_by(routes.get(node), node)
-            for value in (x for x in node.results if x in wanted):
-                wishes.setdefault(value, f"saved_{op_name(node).strip('_')}")
-                if value in small:
-                    waiting.append(value)
-                else:
-                    self.ref(value, wishes[value])
-            while waiting and len(self.plan.steps) > count:
-                self.ref(value := waiting.pop(), wishes[value])
-        for value in reversed(waiting):
-            self.ref(value, wishes[value])
+
+    def add_results(self, also: Sequence[Value] = ()) -> None:
+        plan = self.plan
+        for output in leaves(self.graph.result):
+            if isinstance(output, Output) and output.base not in plan.inputs:
+                plan.outputs[output.base] = self.ref(output.base, "out")
+        for value in also:
+            if value not in plan.inputs and value not in plan.outputs:
+                plan.outputs[value] = self.ref(value, "saved")
+        for mutation in self.graph.mutations:
+            target = plan.inputs[mutation.target]
+            for views, value in mutation.parts:
+                buffer = self.stored(self.arrays[value], f"new_{target.name}", rename=True)
+                plan.updates[buffer] = Ref(target, views)
+
+    def schedule(self) -> None:
+        steps = self.plan.steps
+        self.plan.steps = [part for step in steps for part in _split_if_starved(step, self.graph)]
 
     def add_by(self, route: Route | None, node: Node) -> None:
         if route is Route.MATMUL and is_plain_attention(node, self.graph):
-            for part in written_out(node, self.graph):
+            parts = written_out(node, self.graph)
+            self.shifted |= shifted_values(parts)
+            for part in parts:
                 self.add_by(route if part.name == "matmul" else None, part)
         elif route in _PRODUCTS:
             array = self.arrays[node.results[0]] = _PRODUCTS[route](node, self.arrays, self.graph)
@@ -159,8 +126,9 @@ class _Builder:
             if node.name.partition(".")[0] in scans.LOWERINGS and is_starved_scan(node, self.graph):
                 raise UnsupportedError
             self.arrays.update(zip(node.results, lower(node, self.arrays, self._seed), strict=True))
-            for value in self.rounded.intersection(node.results):
-                self.arrays[value].is_rounded = True
+            for value in node.results:
+                self.arrays[value].is_rounded = value in self.rounded
+                self.arrays[value].is_settled = value in self.shifted
         except UnsupportedError:
             args = map_leaves(node.args, lambda x: self.ref(x) if isinstance(x, Value) else x)
             wish = node.name.partition(".")[0].rpartition(":")[2]
@@ -221,7 +189,7 @@ class _Builder:
             name, array.shape, array.dtype, array.order or tuple(range(len(array.shape)))
         )
         while True:
-            read = Reader(self.buffers, self.inlined, picks_freely=self.trains)
+            read = self.reader()
             try:
                 if isinstance(array, Product):
                     kernel = array.kernel(buffer, read)
@@ -230,13 +198,12 @@ class _Builder:
                 self._require_enough_rows(kernel, array)
                 break
             except NotInlinedError as error:
-                names = {x.owner: x.name for x in read.labels.values() if self.trains}
                 for needed in error.arrays:
-                    self.stored(needed, names.get(needed), hold=True)
+                    self.stored(needed, self.name_for(needed, read), hold=True)
                 self._release()
         self.inlined.update(read.reads)
         self.buffers[array] = buffer
-        both = self.held and kernel.inner and self._merged(self.held, kernel)
+        both = self.held and kernel.inner and self.merged(self.held, kernel)
         if both and self._can_run(both):
             self.held, kernel = None, both
         self._release()
@@ -246,14 +213,15 @@ class _Builder:
             self._place(kernel)
         return buffer
 
-    def _merged(self, first: Kernel, second: Kernel) -> Kernel | None:
-        are_small = self.trains and all(
-            each.inner
-            and not (each.rows * each.cols).free_symbols & self.graph.unknown
-            and self.graph.example(each.rows * each.cols) <= _SMALL
-            for each in (first, second)
-        )
-        return merged(first, second, self.trains, are_small)
+    def reader(self) -> Reader:
+        return Reader(self.buffers, self.inlined)
+
+    def name_for(self, array: Array, read: Reader) -> str | None:
+        """For an array without a name, which `read` has found that it must store."""
+        return None
+
+    def merged(self, first: Kernel, second: Kernel) -> Kernel | None:
+        return merged(first, second)
 
     def _release(self) -> None:
         if self.held:
@@ -279,7 +247,7 @@ class _Builder:
                 if step.tiling and (parts := fused(step, kernel, self.graph)):
                     steps[k : k + 1] = parts
                     return
-                both = None if step.tiling or kernel.tiling else self._merged(step, kernel)
+                both = None if step.tiling or kernel.tiling else self.merged(step, kernel)
                 if both and self._can_run(both):
                     steps[k] = both
                     return
@@ -288,6 +256,16 @@ class _Builder:
             ):
                 break
         steps.append(kernel)
+
+
+def _split_if_starved(step: Step, graph: Graph) -> Sequence[Step]:
+    if (
+        isinstance(step, Kernel)
+        and step.inner
+        and not (step.find("scan") or step.shares or step.combines)
+    ):
+        return split(step, graph) if is_starved(step, graph) else [step]
+    return [step]
 
 
 def _is_contiguous(source: Ref, view: Buffer) -> bool:

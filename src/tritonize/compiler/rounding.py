@@ -1,15 +1,32 @@
-"""Which half tensors must be rounded as eager PyTorch rounds them.
+"""Which tensors must be rounded as eager PyTorch rounds them.
 
-Elsewhere float32 is kept, which is only closer to the truth. But before a jump, such as `round` or
-a comparison, that small difference would become a whole step.
+Elsewhere more bits are kept, which is only closer to the truth.
 """
+
+from collections.abc import Iterable
 
 from tritonize.compiler.expr import HALVES
 from tritonize.compiler.lower.elementwise import STEPPED
 from tritonize.graph.nodes import Graph, Node, Output, Value, leaves
 
+_SHIFTING = {"softmax", "log_softmax", "logsumexp", "cross_entropy_loss"}
+
+
+def shifted_values(nodes: Iterable[Node]) -> set[Value]:
+    """Those from which their maximum is subtracted. `exp` would magnify what did not cancel."""
+    users: dict[Value, set[str]] = {}
+    for node in nodes:
+        if isinstance(first := node.args.get("self"), Value):
+            users.setdefault(first, set()).add(node.name.partition(".")[0].lstrip("_"))
+    return {
+        value
+        for value, ops in users.items()
+        if ops & _SHIFTING or ("sub" in ops and ops & {"max", "amax"})
+    }
+
 
 def rounded_values(graph: Graph) -> set[Value]:
+    """The half tensors before a jump, such as `round`, where a last bit would be a whole step."""
     used = {item.base for item in leaves(graph.result) if isinstance(item, Output)}
     used |= {value for mutation in graph.mutations for _, value in mutation.parts}
     exact: set[Value] = set()

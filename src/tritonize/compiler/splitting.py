@@ -107,11 +107,8 @@ def _share_rows(kernel: Kernel, graph: Graph) -> list[Kernel]:
     enough = Div(wanted, sympy.Max(kernel.rows, 1))
     if columns:  # Short programs leave the GPU idle for less time at the end.
         enough = sympy.Min(sympy.Max(enough, Div(kernel.cols, 256)), 1024)
-    count = sympy.Symbol(graph.names.fresh("splits"), integer=True, positive=True)
-    graph.sources[count] = sympy.Max(1, sympy.Min(Div(kernel.cols, shortest), enough))
-    graph.examples[count] = graph.example(graph.sources[count])
-
-    part = new_axis(count)
+    count = sympy.Max(1, sympy.Min(Div(kernel.cols, shortest), enough))
+    part = new_axis(graph.computed("splits", count, positive=True))
     index = (part, *by_steps(kernel, kernel.outer, graph)) if columns else (*kernel.outer, part)
     stores, combined = partial_results(kernel, graph, index, (part,))
     return [

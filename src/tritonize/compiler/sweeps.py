@@ -16,7 +16,7 @@ from tritonize.compiler.plan import Kernel, Plan, Step, Store
 from tritonize.compiler.splitting import is_starved, takes_one_pass
 from tritonize.compiler.traffic import bulk_accesses, reads_windows, reduces_columns
 from tritonize.graph.nodes import Graph
-from tritonize.graph.sizes import Div, Size, new_axis
+from tritonize.graph.sizes import Div, new_axis
 
 # Two for each multiprocessor of an H100, or four of half the size for narrow rows. More would only
 # add partial sums.
@@ -119,7 +119,7 @@ def _joined(host: Step, columns: Kernel, graph: Graph) -> list[Kernel] | None:
         return None
     most = _MOST_PROGRAMS * (2 if graph.example(host.cols) <= _NARROW_ROW else 1)
     enough = sympy.Min(Div(host.rows + _LEAST_ROWS_EACH - 1, _LEAST_ROWS_EACH), most)
-    share = host.shares or new_axis(_count(graph, enough))
+    share = host.shares or new_axis(graph.computed("splits", enough))
     stores, combined = [], dict[Expr, Expr]()
     for each, store in zip(sums, summed.stores, strict=True):
         whole = next((x.buffer.name for x in columns.stores if x.value is each), None)
@@ -137,13 +137,6 @@ def _joined(host: Step, columns: Kernel, graph: Graph) -> list[Kernel] | None:
     ]
 
 
-def _count(graph: Graph, source: Size) -> Size:
-    """A number of programs, which the host works out."""
-    count = sympy.Symbol(graph.names.fresh("splits"), integer=True, nonnegative=True)
-    graph.sources[count], graph.examples[count] = source, graph.example(source)
-    return count
-
-
 def by_rows(step: Step, graph: Graph) -> Step:
     """Elementwise work on long rows that each have numbers of their own, as a loop along each.
 
@@ -158,5 +151,5 @@ def by_rows(step: Step, graph: Graph) -> Step:
     fits = is_long and has_own and _is_plain(step, graph) and not reduces_columns(rows)
     if not fits:
         return step
-    count = _count(graph, sympy.Max(Div(rows.cols, _LONG_ROW), 1))
+    count = graph.computed("splits", sympy.Max(Div(rows.cols, _LONG_ROW), 1))
     return dataclasses.replace(rows, split=new_axis(count))

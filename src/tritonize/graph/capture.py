@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tritonize.compat import fake
 from tritonize.graph.arguments import Arguments, Freedom, Guards
@@ -94,6 +95,9 @@ def _attempt(
         if freedom.sizes and is_user_file(scope.get("__file__") or "") and scope:
             stack.enter_context(shadowed(scope, symbols))
         stack.enter_context(problem.running(device))
+        if freedom.gradients and device.type == "cpu":
+            # Autograd would choose an op that only the CPU has, and the file is meant for a GPU.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(recording(recorder, freedom.gradients))
         before = map_leaves([args, kwargs], id)
         result = reference(*args, **kwargs)

@@ -44,6 +44,11 @@ def differentiate(
             gradients = torch.autograd.grad(
                 [*bases.values()], [*wanted.values()], cotangents, allow_unused=True
             )
+    if any(node.is_random and "backward" not in node.name for node in recorder.nodes[start:]):
+        raise RefusalError(
+            "this draws random numbers in its backward pass, as dropout inside checkpoint does",
+            "Leave checkpoint out: a generated file chooses what to compute again.",
+        )
     return Backward(
         start,
         {base: recorder.slot(x).root.value for base, x in zip(bases, cotangents, strict=True)},

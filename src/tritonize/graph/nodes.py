@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import sympy
 import torch
 
 from tritonize.graph.flops import fp32_precision
@@ -55,6 +56,10 @@ class Node:
     detail: Any = None
     """For a convolution, its Sweeps. For a "retype", the op that it is a part of."""
     tf32: frozenset[str] = field(default_factory=tf32_allowed)
+
+    @property
+    def is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in getattr(self.op, "tags", ())
 
 
 @dataclass(frozen=True)
@@ -159,6 +164,12 @@ class Graph:
             condition = condition.xreplace({symbol: source})
         if (assumption := self.phrased(condition)) not in self.assumptions:
             self.assumptions.append(assumption)
+
+    def computed(self, wish: str, size: Size, **assumed: bool) -> Size:
+        """A new symbol for a size that the host works out."""
+        symbol = sympy.Symbol(self.names.fresh(wish), integer=True, nonnegative=True, **assumed)
+        self.sources[symbol], self.examples[symbol] = size, self.example(size)
+        return symbol
 
     def branched(self) -> "Graph":
         """A copy that a plan may add names, sizes and assumptions to."""

@@ -10,7 +10,7 @@ import sympy
 
 from tritonize.graph import lookups
 from tritonize.graph.nodes import Node, Value, leaves
-from tritonize.graph.sizes import Mod
+from tritonize.graph.sizes import Mod, Size
 from tritonize.graph.symbols import Symbols
 from tritonize.graph.views import require_broadcast
 
@@ -124,3 +124,16 @@ _RULES: dict[str, Callable[[Symbols, Node], None]] = {
     "index_put": _masked,
     **lookups.RULES,
 }
+
+
+def require_for_autograd(symbols: Symbols, node: Node) -> None:
+    """Autograd takes attention apart as suits the example, and the parts take no empty tensor."""
+    sizes = set[Size]()
+    if node.name.startswith("_scaled_dot_product"):
+        sizes = {*node.args["query"].shape, *node.args["key"].shape}
+    elif isinstance(scale := node.args.get("other"), sympy.Basic):
+        divisors = (x.args[1] for x in scale.atoms(sympy.Function) if x.func.__name__ == "TrueDiv")
+        products = (x for x in divisors if not x.has(sympy.Add))
+        sizes = {size for x in products for size in x.free_symbols if size.is_nonnegative}
+    for size in sorted(sizes - symbols.unknown, key=str):
+        symbols.require(size > 0)

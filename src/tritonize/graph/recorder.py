@@ -17,7 +17,7 @@ from tritonize.graph.origins import Origins
 from tritonize.graph.parts import RULES
 from tritonize.graph.parts.steps import FLOATS, Steps
 from tritonize.graph.plain import with_shape
-from tritonize.graph.preconditions import require_preconditions
+from tritonize.graph.preconditions import require_for_autograd, require_preconditions
 from tritonize.graph.refusals import (
     BranchOnValueError,
     LeavesDeviceError,
@@ -249,7 +249,7 @@ class Recorder:
         tensors = [item for item in leaves(named) if isinstance(item, torch.Tensor)]
         node = Node(name, self._arguments(named), [], op)
         written = [key for key in fake.written_names(op) if named[key] is not None]
-        statistics = _updated_statistics(name, named) if is_lowered else []
+        statistics = [key for key in _updated_statistics(name, named) if key not in written]
         written += statistics
         if not is_lowered or (written and pooled_rank(name.partition(".")[0])):
             with contextlib.nullcontext() if is_lowered else self.world.only_equalities():
@@ -279,6 +279,8 @@ class Recorder:
         self.nodes.append(node)
         if is_lowered:
             require_preconditions(self.symbols, node)
+        if self.world.has_autograd:
+            require_for_autograd(self.symbols, node)
 
         tracked = torch.is_grad_enabled() and any(self.slot(tensor).tracked for tensor in tensors)
         for k, (tensor, value) in enumerate(zip(targets + fresh, node.results, strict=True)):
@@ -310,9 +312,9 @@ _NEVER_DECOMPOSED = ("matmul", "linear.", "conv", "einsum", "scaled_dot", "lstm"
 
 def _updated_statistics(name: str, args: dict[str, Any]) -> list[str]:
     """The arguments that a norm writes to, although its schema does not say so."""
-    flag = {"batch_norm": "training", "instance_norm": "use_input_stats"}.get(name)
-    keys = ["running_mean", "running_var"] if flag and args[flag] else []
-    return [key for key in keys if args[key] is not None]
+    is_norm = name.endswith(("batch_norm", "instance_norm", "batch_norm_impl_index"))
+    updates = is_norm and (args.get("training") or args.get("use_input_stats"))
+    return [key for key in ("running_mean", "running_var") if updates and args.get(key) is not None]
 
 
 def _require_one_device(operands: list[torch.Tensor], result: Any) -> None:

@@ -37,6 +37,15 @@ def check_result(tensor: torch.Tensor, shape: tuple, dtype: torch.dtype) -> None
         )
 
 
+def aligned(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch's fused attention reads 16 bytes at a time, and does not check that it may."""
+    start = 0 if torch.compiler.is_compiling() else tensor.storage_offset()
+    is_off = any(n * tensor.element_size() % 16 for n in (start, *tensor.stride()[:-1]))
+    if is_off or tensor.stride(-1) != 1:
+        return tensor.clone(memory_format=torch.contiguous_format)
+    return tensor
+
+
 def check_autocast(device: torch.device, dtype: torch.dtype | None) -> None:
     if device.type != "meta":
         enabled = torch.is_autocast_enabled(device.type)

@@ -36,6 +36,12 @@ def log_add_exp(a, b):
 
 
 @triton.jit
+def settled(product):
+    """Rounded now. Fused into the subtraction of its own maximum, it would not cancel."""
+    return product + 0.0
+
+
+@triton.jit
 def sign_bit(x):
     bits = x.to(tl.int64 if x.dtype == tl.float64 else tl.int32, bitcast=True)
     return bits < 0

@@ -38,7 +38,7 @@ _LEAST_SHARE = 0.005
 
 
 @dataclass
-class _File:
+class TunableFile:
     """A generated file, imported, with the arguments of its call."""
 
     module: ModuleType
@@ -76,7 +76,7 @@ class Track:
 
     def __init__(self, spec: ProblemSpec, files: Sequence[tuple[Path, Generated]]) -> None:
         self._problem, self._sources = load_problem(spec), files
-        self._files: dict[int, _File] = {}
+        self._files: dict[int, TunableFile] = {}
         self._example: tuple[Any, tuple] | None = None
 
     def compile_ahead(self) -> None:
@@ -152,14 +152,14 @@ class Track:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def _imported(self, k: int, reference: Any, inputs: tuple) -> _File:
+    def _imported(self, k: int, reference: Any, inputs: tuple) -> TunableFile:
         path, generated = self._sources[k]
         module = import_file(path)
         function = getattr(module, generated.name)
         if isinstance(reference, torch.nn.Module):
             function = adopt(function, reference)
         call = one_call(self._problem.settings, function, inputs)
-        return _File(module, generated.runtime_names, call)
+        return TunableFile(module, generated.runtime_names, call)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
@@ -193,7 +193,7 @@ def _working(site: tuning.Site, configs: list[tuning.Config]) -> list[tuning.Con
     return working
 
 
-def _fastest(file: _File) -> list[TunedKernel]:
+def _fastest(file: TunableFile) -> list[TunedKernel]:
     sites = file.sites()
     return [tuning.fastest((sites[key], file.configs[key])) for key in sites if key in file.configs]
 

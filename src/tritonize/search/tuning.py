@@ -223,21 +223,6 @@ class Site:
 Trial = tuple[Site, list[Config]]
 
 
-def compiled_trials(
-    module: ModuleType, names: dict[str, str], call: Callable[[], object]
-) -> list[Trial]:
-    """`call` runs the file's function once. `names` are the file's names for the runtime's."""
-    # Launches that would share an entry are tuned as the last of them.
-    sites = {(s.kernel.fn, size_class(s.extents)): s for s in launch_sites(module, names, call)}
-    trials = []
-    for site in sites.values():
-        # Where the default does not fit this GPU, the table holds what makes it fit.
-        configs = [site.in_use | config for config in [{}, *candidates(site.plan, site.extents)]]
-        trials.append((site, site.distinct(configs)))
-    compile_ahead(trials)
-    return trials
-
-
 def compile_ahead(trials: Iterable[Trial]) -> None:
     launches: list[Launch] = []
     for site, configs in trials:

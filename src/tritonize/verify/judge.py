@@ -202,7 +202,7 @@ class Judge:
             return Ruling(compared=False)
         if failure := comparison.mismatch(seen, oracle) or self._sampled(seen, oracle):
             return Ruling(failure)
-        rule, floors = self._tolerance(recipe.trial), functools.partial(self._floors, oracle)
+        rule, floors = self._tolerance(oracle), functools.partial(self._floors, oracle)
         with contextlib.suppress(torch.OutOfMemoryError):
             if recipe.large and (ruling := self._in_little_memory(seen, oracle, rule)):
                 return ruling
@@ -266,12 +266,13 @@ class Judge:
         results = sum(x.numel() for x in oracle.native.values.values())
         return 24 * sum(given) + 24 * between + 52 * results
 
-    def _tolerance(self, trial: Trial) -> Rule:
-        strict = self.options.strict or self.options.own
+    def _tolerance(self, oracle: Oracle) -> Rule:
+        trial, strict = oracle.recipe.trial, self.options.strict or self.options.own
         infinite = trial.values in NONFINITE
         # NaN that an input brings must be passed on. NaN that the reference makes marks the edge
         # of its domain, and what inf - inf gives depends on the order of a sum.
         nan_binds = trial.values in NAN or (strict and not infinite)
+        nan_binds &= not (oracle.survey.adds_causal_mask and trial.values in NAN)
         return Rule(nan_binds, strict or not infinite, self.options.rtol, self.options.atol)
 
     def _floors(self, oracle: Oracle) -> dict[str, float]:
@@ -326,8 +327,8 @@ class Judge:
         if oracle and key.values not in _GIVEN:
             overlaps = oracle.mutated and key.layout.startswith("expanded")
             # Attention gives zeros where every score is -inf, by a convention meant for masks.
-            attends = any("attention" in op or op == "_safe_softmax" for op in oracle.survey.ops)
-            if overlaps or oracle.survey.undefined or (attends and key.values in INFINITE):
+            is_masked = oracle.survey.attends and key.values in INFINITE
+            if overlaps or oracle.survey.undefined or is_masked:
                 oracle = None
         if oracle and key.other_scalars and key.scalar and oracle.random_values():
             oracle = None  # A flag has turned dropout on.

@@ -15,6 +15,7 @@ from tritonize.verify import calls
 from tritonize.verify.calls import Call, Observation
 from tritonize.verify.memory import raise_if_ran_out
 from tritonize.verify.precision import Coarse, Defaults, Exact, Nudged, may_use_tf32, widened
+from tritonize.verify.recipes import OFF_BOUNDARY
 from tritonize.verify.sampling import thinned
 from tritonize.verify.survey import Survey
 from tritonize.verify.tolerance import Evidence, distance
@@ -114,6 +115,8 @@ class Oracle:
         """
         evidence = self.evidence()
         if self.device == "cuda" or any(item.on_gpu is not None for item in evidence.values()):
+            return False
+        if self.survey.attends and self.recipe.trial.layout in OFF_BOUNDARY:
             return False
         values = self._attempt(lambda: Oracle(self.problem, self.recipe, "cuda").native.values)
         for name, value in (values or {}).items():

@@ -35,6 +35,15 @@ class Survey(OpMode):
         self.undefined = False
         """Whether a float was cast to an integer that cannot hold it: CPU and GPU then differ."""
 
+    @property
+    def attends(self) -> bool:
+        return any("attention" in op or op == "_safe_softmax" for op in self.ops)
+
+    @property
+    def adds_causal_mask(self) -> bool:
+        """As PyTorch's unfused attention does. Its fused kernels never look at a masked score."""
+        return {"_safe_softmax", "tril"} <= self.ops
+
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         if op_name(op) == "convolution" and args[0].is_meta:
             _require_channels(*args)

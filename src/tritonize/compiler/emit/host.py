@@ -90,7 +90,7 @@ def steps(
         if isinstance(step, LibraryCall):
             lines += library_call(step, {k: literal(x) for k, x in step.args.items()}, link)
         elif isinstance(step, TorchCall):
-            lines += [*_torch_call(step, device), *_learn_sizes(step, plan, pending)]
+            lines += [*_torch_call(step, device, link), *_learn_sizes(step, plan, pending)]
             for buffer in (item for item in step.results if item in loaded):
                 expected = f"{literal(buffer.shape)}, {buffer.dtype}"
                 lines.append(tidy(f"{link('check_result')}({buffer.name}, {expected})"))
@@ -154,7 +154,7 @@ def _allocation(buffer: Buffer, plan: Plan, models: dict[tuple, Buffer], device:
     return f"{buffer.name} = torch.empty_like({model.name}{options})"
 
 
-def _torch_call(call: TorchCall, device: str) -> list[str]:
+def _torch_call(call: TorchCall, device: str, link: Callable[[str], str]) -> list[str]:
     node, args = call.node, {name: literal(item, device) for name, item in call.args.items()}
     names = [item.name if item is not None else "_" for item in call.results]
     origin = getattr(node.results[0], "origin", None)
@@ -162,6 +162,9 @@ def _torch_call(call: TorchCall, device: str) -> list[str]:
     if node.op is None:
         return lines + [tidy(line) for line in _own_op(call, args, names[0], device)]
 
+    for name in ("query", "key", "value") if "scaled_dot_product" in node.name else ():
+        if (ref := call.args.get(name)) and ref.buffer.strided:
+            args[name] = f"{link('aligned')}({args[name]})"
     # The op writes to copies, since a value of the graph never changes.
     for name in node.written:
         copies = [(names.pop(0), literal(ref)) for ref in leaves(call.args[name])]

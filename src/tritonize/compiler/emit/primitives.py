@@ -20,6 +20,7 @@ _CALLS = {
     **{name: f"libdevice.{name}" for name in _IN_LIBDEVICE.split()},
     "isnan": "{is_nan}",
     "tf32": "{to_tf32}",
+    "settled": "{settled}",
     "signbit": "{sign_bit}",
     "integer_power": "{integer_power}",
 }

@@ -141,8 +141,7 @@ def _without_unused(nodes: list[Node], found: Attention, graph: Graph) -> list[N
     """Drop what only the scores needed. A mask may have taken its shape or type from them."""
     needed, kept = set(visible(graph)), []
     for node in reversed(nodes):
-        is_random = node.op is not None and torch.Tag.nondeterministic_seeded in node.op.tags
-        is_pure = (node.name in LOWERINGS or kind_of(node) in LOWERINGS) and not is_random
+        is_pure = (node.name in LOWERINGS or kind_of(node) in LOWERINGS) and not node.is_random
         is_idle = needed.isdisjoint(node.results) and node.name != "item"
         if not (is_idle and (is_pure or node in found.inner)):
             needed.update(operands(node))

@@ -60,6 +60,9 @@ def lower(node: Node, arrays: Mapping[Value, Array], new_seed: Callable[[], Arra
         for part in parts
     ):
         raise UnsupportedError
+    is_empty = any(isinstance(part, Value) and 0 in part.shape for part in parts)
+    if is_empty and op_name(node) in (*normalization.LOWERINGS, *scans.LOWERINGS):
+        raise UnsupportedError  # A row that never has an element gives a kernel nothing to hold.
     keywords = keyword_names(node.op) if node.op else set()
     # An `out=` argument only says where the result goes, and capture has seen to that.
     given: dict[str, Any] = {

@@ -93,9 +93,7 @@ def named(graph: Graph, wish: str, size: Size) -> Size:
     for symbol, source in graph.sources.items():
         if source == size:
             return symbol
-    symbol = sympy.Symbol(graph.names.fresh(wish), integer=True, nonnegative=True)
-    graph.sources[symbol], graph.examples[symbol] = size, graph.example(size)
-    return symbol
+    return graph.computed(wish, size)
 
 
 def moving(index: Sequence[Size]) -> tuple[Axis, ...]:

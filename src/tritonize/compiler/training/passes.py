@@ -6,9 +6,10 @@ from typing import Any
 
 import sympy
 
-from tritonize.compiler.partition import partition
+from tritonize.compiler.partition import Partition
 from tritonize.compiler.plan import Plan
 from tritonize.compiler.products.routes import Routes
+from tritonize.compiler.training.partition import PassPartition
 from tritonize.compiler.training.saving import needed, saved_values
 from tritonize.errors import InputError
 from tritonize.graph.nodes import Graph, Input, Output, Value, View, leaves
@@ -30,11 +31,11 @@ class Passes:
 def planned(graph: Graph, routes: Routes) -> Passes:
     graph = graph.branched()
     if not (joint := graph.backward):
-        return Passes(partition(graph, routes))
+        return Passes(Partition(graph).planned(routes))
     forward, later = graph.nodes[: joint.start], graph.nodes[joint.start :]
     wanted = [x.base for x in joint.gradients.values() if x]
     saved = saved_values(graph, forward, needed(later, wanted, ()))
-    first = partition(dataclasses.replace(graph, nodes=forward), routes, also=saved)
+    first = PassPartition(dataclasses.replace(graph, nodes=forward), saved).planned(routes)
 
     nodes = needed([x for x in graph.nodes if x.name != "item"], wanted, saved)
     # A node with several results may be repeated for one of them, and must not make the others.
@@ -73,7 +74,7 @@ def planned(graph: Graph, routes: Routes) -> Passes:
         unknown=graph.unknown - known,
         late=[],
     )
-    return Passes(first, partition(second, routes), tuple(saved))
+    return Passes(first, PassPartition(second).planned(routes), tuple(saved))
 
 
 def _symbols(tree: Any) -> Iterator[Size]:

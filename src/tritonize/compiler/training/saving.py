@@ -7,7 +7,6 @@ reads. Only work that costs nothing beside a kernel's loads is ever repeated.
 from collections.abc import Iterable, Sequence
 
 import networkx
-import torch
 
 from tritonize.compiler.library.editing import operands, visible
 from tritonize.compiler.lower import LOWERINGS, creation, elementwise, gradients, layout
@@ -95,8 +94,7 @@ def _compared(nodes: Sequence[Node], makers: dict[Value, Node]) -> set[Value]:
 def _repeatable(makers: dict[Value, Node], sizes: dict[Value, int], kept: set[Value]) -> set[Value]:
     sources: dict[Value, set[Value]] = {}
     for value, node in makers.items():
-        is_random = node.op is not None and torch.Tag.nondeterministic_seeded in node.op.tags
-        if not _is_among(node, _CHEAP) or is_random or value in kept:
+        if not _is_among(node, _CHEAP) or node.is_random or value in kept:
             continue
         read = set().union(*(sources.get(x, {x}) for x in operands(node)))
         large = {x for x in read if 8 * sizes[x] >= sizes[value]}

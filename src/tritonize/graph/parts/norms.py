@@ -166,14 +166,8 @@ def _grouped(x: Tensor, groups: Any) -> Tensor:
     return x.unflatten(1, (groups, x.shape[1] // groups))
 
 
-def _per_group(statistic: Tensor, rank: int) -> Tensor:
-    for _ in range(rank - 2):
-        statistic = statistic.unsqueeze(-1)
-    return statistic
-
-
 def _group_standardized(t: Steps, x: Tensor, mean: Tensor, rstd: Tensor, groups: Any) -> Tensor:
-    centre, scale = (_per_group(each, x.ndim + 1) for each in (mean, rstd))
+    centre, scale = (t.along(each, 1, x.ndim + 1) for each in (mean, rstd))
     return _standardized(t, _grouped(x, groups), centre, scale)
 
 
@@ -193,13 +187,13 @@ def _group_norm_backward(
     grad, normed = t.wide(grad), _group_standardized(t, x, mean, rstd, groups)
     dots = _plane_sums(t, grad * normed.reshape(x.shape), "plane_dot")
     totals = _plane_sums(t, grad, "plane_total")
-    count = math.prod(normed.shape[2:])
+    count, rank = math.prod(normed.shape[2:]), normed.ndim
     projection, drift = (
-        _per_group(t.named(_grouped(_affine(t, sums, weight), groups).sum(2) / count, name), rank)
-        for sums, name, rank in ((dots, "projection", normed.ndim), (totals, "drift", normed.ndim))
+        t.along(t.named(_grouped(_affine(t, sums, weight), groups).sum(2) / count, name), 1, rank)
+        for sums, name in ((dots, "projection"), (totals, "drift"))
     )
     scaled = _grouped(_affine(t, grad, *_channels(t, x, weight)), groups)
-    result = (scaled - normed * projection - drift) * _per_group(rstd, normed.ndim)
+    result = (scaled - normed * projection - drift) * t.along(rstd, 1, rank)
     dtype = (x if weight is None else weight).dtype
     return (
         t.like(result.reshape(x.shape), x) if wanted[0] else None,

@@ -1,0 +1,120 @@
+"""Programs that are easy to get wrong in ways that ordinary inputs do not show."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compiler.test_backward import assert_trains_alike, trainable, wanting
+from compiling_programs import DEVICE, assert_matches, assert_same, compiled, sliced, tensor
+from torch.utils.checkpoint import checkpoint
+
+import tritonize
+from tritonize.errors import InputError
+from tritonize.launches.record import record_launches
+
+SLOW = pytest.mark.slow
+
+
+def by_hand(x):
+    scores = x * 0.3
+    weights = (scores - scores.amax(1, keepdim=True)).exp()
+    return weights / weights.sum(1, keepdim=True)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [by_hand, lambda x: (x / 3).softmax(1), lambda x: (-(x * 0.7)).log_softmax(1).exp()],
+)
+def test_a_scaled_score_cancels_its_own_maximum(program):
+    """Fused with the subtraction, the product's rounding error would overflow `exp` on a GPU."""
+    result = compiled(program, tensor(4, 9))
+    assert " = settled(" in result.source
+    assert_matches(result.call, program, tensor(4, 9) * 1e12)
+
+
+def test_a_power_of_two_needs_no_settling():
+    assert not hasattr(compiled(lambda x: (x / 8).softmax(1), tensor(4, 9)).module, "settled")
+
+
+@pytest.mark.parametrize(
+    "program", [lambda x: F.group_norm(x[:, :, :0], 2) + 1, lambda x: x[:, :0].cumsum(1) + 1]
+)
+def test_rows_that_are_always_empty(program):
+    assert_matches(compiled(program, tensor(2, 4, 3)).call, program, tensor(3, 4, 5))
+
+
+def test_pytorchs_attention_gets_only_aligned_operands():
+    def program(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask).tanh()
+
+    q, mask = tensor(2, 2, 8, 16), tensor(8, 8)
+    result = compiled(program, q, q + 1, q + 2, mask)
+    assert result.torch_ops == ["aten::scaled_dot_product_attention"]
+    shifted = tensor(q.numel() + 1)[1:].view(q.shape)
+    assert result.module.aligned(q) is q
+    assert result.module.aligned(shifted).data_ptr() % 16 == 0
+    expected = program(shifted.clone(), q, q, mask)
+    assert_same(result.call(shifted, sliced(q), q, mask), expected)
+
+
+@SLOW
+def test_attention_trains_on_any_strides():
+    def program(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True).tanh()
+
+    result = trainable(program, *wanting(*[(2, 2, 8, 16)] * 3))
+    assert "for_cpu" not in result.source
+    assert_trains_alike(result.call, program, wanting((2, 2, 8, 16, 3))[0].unbind(-1))
+
+
+@SLOW
+def test_nan_behind_a_causal_mask_is_no_fault():
+    def program(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    inputs = [torch.randn(1, 2, 16, 16, device=DEVICE) for _ in range(3)]
+    assert tritonize.optimize(program, inputs).source
+
+
+def test_dropout_that_a_checkpoint_would_draw_again_is_refused():
+    def program(x):
+        return checkpoint(lambda t: F.dropout(t.sin()).exp(), x, use_reentrant=False)
+
+    with pytest.raises(InputError, match="Leave checkpoint out"):
+        trainable(program, *wanting((4, 4)))
+
+
+def test_statistics_that_pytorch_updates_count_as_written():
+    def program(x, mean, variance):
+        return torch.native_batch_norm(x.sin(), None, None, mean, variance, True, 0.1, 1e-5)[0]
+
+    args = tensor(5, 4), tensor(4), tensor(4).abs()
+    result = compiled(program, *args)
+    assert_matches(result.call, program, *args)
+    before = args[1]._version
+    result.call(*args)
+    assert args[1]._version > before
+
+
+@SLOW
+def test_a_pools_gradient_searches_its_windows_once():
+    def program(x, scale):
+        return F.max_pool2d((x * scale).relu(), 3, 2, 1)
+
+    args = wanting((2, 3, 9, 9), (3, 1, 1))
+    result = trainable(program, *args)
+    assert_trains_alike(result.call, program, args)
+    out = result.call(*args)
+    launches = record_launches(lambda: torch.autograd.grad(out, args, torch.ones_like(out)))
+    searching = [x for x in launches if any("max_pool" in name for name in x.arguments)]
+    assert len(searching) == 1
+
+
+def test_equal_sizes_do_not_turn_a_merged_kernel():
+    def program(x):
+        x = x.view(64, 64)
+        return x.sum(0), x.sin()
+
+    result = compiled(program, tensor(4096))
+    kernels = result.source.split("@triton.jit")
+    assert (result.kernels, max(text.count("tl.load(x_ptr") for text in kernels)) == (1, 1)
+    assert_matches(result.call, program, tensor(4096))
