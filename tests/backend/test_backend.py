@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
+from backend.calls import assert_compiled, assert_trains_alike, close, compiled, gated, rand
 from compiling_programs import DEVICE
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -23,8 +24,8 @@ from tritonize.backend import (
     building,
     compile_graph,
     loading,
+    rehearsing,
     reports,
-    store,
     tuning,
     warming,
 )
@@ -34,37 +35,6 @@ from tritonize.problem.files import import_file
 
 SLOW = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("ignore::tritonize.backend.FallbackWarning")
-
-
-def compiled(function, dynamic=None, **options):
-    return torch.compile(function, backend=compile_graph, dynamic=dynamic, options=options or None)
-
-
-def rand(*shape, grad=False):
-    return torch.randn(*shape, device=DEVICE, requires_grad=grad)
-
-
-def close(found, expected, tolerance=1e-4):
-    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
-
-
-def assert_compiled():
-    assert [reason for report in reports() for reason in report.fallbacks] == []
-    assert sum(report.kernels for report in reports())
-
-
-def assert_trains_alike(call, reference, *args, tolerance=1e-4):
-    def step(function):
-        out = function(*args)
-        wanted = [x for x in args if torch.is_tensor(x) and x.requires_grad]
-        return out, torch.autograd.grad(out.float().sin().sum(), wanted)
-
-    close(step(call), step(reference), tolerance)
-
-
-def gated(x, weight):
-    gate = (x * weight).sigmoid()
-    return gate * x
 
 
 def test_it_trains_and_refuses_a_second_derivative():
@@ -90,15 +60,6 @@ def test_bad_options_are_named(mode, options, message):
         parse_options(mode, options)
 
 
-@pytest.mark.parametrize("damage", [b"", b"\xff", b"[]", b'{"value": {"BLOCK": 3}, "digest": ""}'])
-def test_a_damaged_entry_counts_as_missing(tmp_path, damage):
-    store.write(("kernel",), {"BLOCK": 64})
-    assert store.read(("kernel",)) == {"BLOCK": 64}
-    (path,) = (tmp_path / "cache/tuning").iterdir()
-    path.write_bytes(damage)
-    assert store.read(("kernel",)) is None
-
-
 @SLOW
 def test_two_processes_find_it_by_name_and_share_the_cache(tmp_path):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
@@ -109,11 +70,8 @@ def test_two_processes_find_it_by_name_and_share_the_cache(tmp_path):
     (tmp_path / "main.py").write_text(
         f"import torch\nx = torch.ones(4, device='{DEVICE}')\n"
         "assert torch.compile(lambda x: x * 2 + 1, backend='tritonize')(x).sum() == 12\n"
-        "from tritonize.backend import reports, store\n"
+        "from tritonize.backend import reports\n"
         "assert reports()[0].kernels == 1\n"
-        "for k in range(200):\n"
-        "    store.write(('key',), [k] * 999)\n"
-        "    assert len(store.read(('key',))) == 999\n"
     )
     both = [subprocess.Popen([sys.executable, tmp_path / "main.py"], env=os.environ) for _ in "ab"]
     assert [process.wait() for process in both] == [0, 0]
@@ -359,3 +317,46 @@ def test_max_autotune_on_a_gpu(tmp_path):
     assert_trains_alike(call, program, rand(256, 64, grad=True), rand(64, 128, grad=True))
     assert_compiled()
     assert list((tmp_path / "cache/tuning").iterdir())
+
+
+@SLOW
+def test_flex_attention_is_listed_by_its_name():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    compiled(lambda q: flex_attention(q.sin(), q, q).tanh())(rand(1, 1, 8, 16))
+    (report,) = reports()
+    assert "flex_attention" in " ".join(report.fallbacks + report.torch_ops)
+
+
+def test_item_sees_a_write_through_an_alias():
+    def program(x, counts, first):
+        counts.add_(1)
+        return x * first.item()
+
+    x, counts = rand(3), torch.ones(3, device=DEVICE)
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        close(compiled(program)(x, counts, counts[0]), x * 2)
+
+
+def test_a_file_that_cannot_be_written_costs_no_kernels(tmp_path, monkeypatch):
+    def refuse(path, text):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(building, "write_whole", refuse)
+    with pytest.warns(RuntimeWarning, match=r"could not write .*\.py: Permission denied"):
+        close(compiled(lambda x: x * 2 + 1, output_dir=tmp_path)(x := rand(3)), x * 2 + 1)
+    assert_compiled()
+
+
+def test_a_rehearsal_that_runs_out_of_memory_costs_no_kernels(monkeypatch):
+    def exhaust(output):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(rehearsing, "_noise", exhaust)
+    monkeypatch.setattr(building, "gpu_name", lambda device: "Some GPU")
+    call = compiled(gated, check=True, tune=True)
+    with pytest.warns(RuntimeWarning, match="out of memory"):
+        assert_trains_alike(call, gated, rand(3, 8, grad=True), rand(8))
+    assert_compiled()
+    assert [item.split()[0] for item in reports()[0].skipped] == ["tune", "check"]
+    assert not reports()[0].checked

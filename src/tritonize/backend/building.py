@@ -14,7 +14,7 @@ from tritonize.backend.checking import check
 from tritonize.backend.listing import GraphReport
 from tritonize.backend.loading import Loaded, gpu_name
 from tritonize.backend.options import Options
-from tritonize.backend.rehearsing import Rehearsal
+from tritonize.backend.rehearsing import Rehearsal, fits, is_out_of_memory
 from tritonize.backend.replaying import Replay
 from tritonize.backend.warming import launches_of
 from tritonize.cache import write_whole
@@ -44,23 +44,30 @@ def build(
         interpreter.mend()
     is_gpu = replay.device.type == "cuda"
     with torch.cuda.device(replay.device) if is_gpu else contextlib.nullcontext():
-        routes, file = _chosen(captured, rehearse, options.tune)
+        routes, file = _chosen(captured, rehearse, options.tune, report)
         report.leave(file.generated.torch_ops)
         if not file.generated.kernels:
             return None
         if options.output_dir:
             suffix = f"_{report.compilations}" * bool(report.compilations)
             path = options.output_dir / f"{replay.name}{suffix}.py"
-            _write(path, captured, routes, file, report)
+            try:
+                _write(path, captured, routes, file, report)
+            except OSError as error:
+                report.skipped.append(f"write {path}: {error.strerror or error}")
         if options.check:
-            check(file.function, replay, rehearse, _is_random(graph))
-            report.checked += 1
+            if fits(check, file.function, replay, rehearse, _is_random(graph)):
+                report.checked += 1
+            else:
+                report.skipped.append(f"check {replay.name}: out of memory")
     report.compilations += 1
     report.kernels += len(file.launched)
     return file
 
 
-def _chosen(captured: Captured, rehearse: Rehearsal, tune: bool) -> tuple[Routes, Loaded]:
+def _chosen(
+    captured: Captured, rehearse: Rehearsal, tune: bool, report: GraphReport
+) -> tuple[Routes, Loaded]:
     (graph,) = captured.graphs
     gpu, rivals = gpu_name(rehearse.device), rivals_of(graph)
     key = "routes", gpu, _outline(graph)
@@ -76,10 +83,15 @@ def _chosen(captured: Captured, rehearse: Rehearsal, tune: bool) -> tuple[Routes
             time = tuning.microseconds(file, rehearse) if rivals[1:] else 0.0
         except Exception as error:
             if not timed:
-                raise
+                if not is_out_of_memory(error):
+                    raise
+                break
             _log.debug("A rival route dropped out", exc_info=error)
         else:
             timed.append((time * _TIE if timed else time, routes, file))
+    if not timed:
+        report.skipped.append(f"tune {captured.face.name}: out of memory")
+        return rivals[0], _ready(captured, rivals[0], rehearse)
     _, routes, file = min(timed, key=lambda entrant: entrant[0])
     if rivals[1:]:
         store.write(key, _named(routes))
@@ -90,12 +102,15 @@ def _ready(captured: Captured, routes: Routes, rehearse: Rehearsal) -> Loaded:
     """Whatever is going to fail, in either pass, fails here, while PyTorch can still take over."""
     file = Loaded(captured.file(routes, guarded=True))
     if file.generated.kernels:
+        foreseen = []
         try:
             if not interpreter.interpreting():
-                precompile(launches_of(file, rehearse))
+                precompile(foreseen := launches_of(file, rehearse))
         except Exception as error:  # an op with no fake kernel, say
             _log.debug("The kernels will compile one by one", exc_info=error)
-        rehearse(file.function)
+        if not fits(rehearse, file.function):
+            _log.debug("%s runs unrehearsed, for lack of memory", captured.face.name)
+            file.launched.update(launch.name for launch in foreseen)
     return file
 
 

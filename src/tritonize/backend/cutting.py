@@ -52,11 +52,14 @@ def _is_plain(example: Any, device: torch.device) -> bool:
 
 
 def _can_go_first(node: fx.Node) -> bool:
-    """Dynamo passes a float that varies as a tensor. Reading it need not end a stretch."""
+    """Dynamo passes a float that varies as a tensor. Reading it need not end a stretch.
+
+    Any other tensor may be written to first, through an alias that the graph does not show.
+    """
     if node.op != "call_method" or node.target != "item":
         return node.op == "get_attr"
     (source,) = node.all_input_nodes
-    return source.op == "placeholder" and all(user.target == "item" for user in source.users)
+    return torch_dynamo.stands_for_a_float(source)
 
 
 def cut(

@@ -33,6 +33,8 @@ class GraphReport:
     """Why the graph, or a stretch of it, runs in PyTorch."""
     files: list[Path] = field(default_factory=list)
     """What `output_dir` got."""
+    skipped: list[str] = field(default_factory=list)
+    """What an option asked for and could not be done. The kernels run all the same."""
 
     def leave(self, ops: Iterable[str]) -> None:
         self.torch_ops = list(dict.fromkeys([*self.torch_ops, *ops]))
@@ -42,6 +44,10 @@ class GraphReport:
 
     def warn(self) -> None:
         """Once for all that no earlier warning has named."""
+        for item in self.skipped:
+            if (message := f"tritonize could not {item}.") not in _warned:
+                _warned.add(message)
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
         gaps = [op for op in self.torch_ops if not _VENDOR.fullmatch(op)]
         if news := [item for item in [*gaps, *self.fallbacks] if item not in _warned]:
             _warned.update(news)

@@ -1,11 +1,15 @@
 """Run a stretch, forward and backward, in a way that leaves no trace on the model."""
 
 import contextlib
+import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+# The driver, cuBLAS, cuDNN and the CPU's allocator raise a plain RuntimeError.
+_NO_MEMORY = re.compile(r"out of memory|ALLOC(ATION)?_FAILED|can't allocate memory")
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,26 @@ class Rehearsal:
         return _apart(self.device, seed)
 
 
+def fits(function: Callable[..., Any], *args: Any) -> bool:
+    """Call it, and say whether the memory sufficed.
+
+    A rehearsal holds results and all their gradients in the middle of the user's forward pass, so
+    it may need more than the real step ever does.
+    """
+    try:
+        function(*args)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return False
+    return True
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    is_named = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return is_named or (isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error))))
+
+
 def gradients(
     results: Sequence[Any], args: dict[str, Any], cotangent: Callable[[torch.Tensor], torch.Tensor]
 ) -> dict[str, Any]:
@@ -53,8 +77,15 @@ def gradients(
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """A checkpoint around the model counts the tensors that are saved, and must not see these."""
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach(), lambda x: x):
+    """For passes that are not the user's.
+
+    A checkpoint around the model counts the tensors that are saved, and anomaly detection reads
+    the gradients, which may be fake.
+    """
+    with (
+        torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach(), lambda x: x),
+        torch.autograd.set_detect_anomaly(False),
+    ):
         yield
 
 

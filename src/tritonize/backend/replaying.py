@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from torch import fx
 
 from tritonize.backend.cutting import edges_of, name_of
+from tritonize.backend.rehearsing import unobserved
 from tritonize.compat.torch_dynamo import example_of, frames_of, label_of
 from tritonize.compiler.generate import Captured, captured
 from tritonize.graph.arguments import Guards
@@ -39,9 +40,16 @@ class _InCurrentModes(Problem):
 class Replay:
     """It keeps only the arguments that it needs: Dynamo also passes each size that varies."""
 
-    def __init__(self, nodes: Sequence[fx.Node], name: str, device: torch.device) -> None:
+    def __init__(
+        self,
+        nodes: Sequence[fx.Node],
+        name: str,
+        device: torch.device,
+        detached: Container[fx.Node] = (),
+    ) -> None:
         self.nodes, self.name, self.device = nodes, name, device
         self.given, self.outputs = edges_of(nodes)
+        self.detached = {k for k, node in enumerate(self.outputs) if node in detached}
         dimensions = {
             label: (node, dim)
             for node in reversed(self.given)
@@ -76,7 +84,11 @@ class Replay:
                 if last_use[used] is node and used not in kept:
                     del values[used]
         self.failed_at = None
-        return tuple(values[node] for node in self.outputs)
+        return self.handed_on([values[node] for node in self.outputs])
+
+    def handed_on(self, results: Sequence[Any]) -> tuple:
+        """The results as later stretches expect them, whether kernels or PyTorch made them."""
+        return tuple(x.detach() if k in self.detached else x for k, x in enumerate(results))
 
     def capture(self, args: Sequence[Any]) -> Captured:
         """Under the grad mode, autocast and TF32 flags that are in force."""
@@ -110,7 +122,7 @@ class Replay:
             for node, item, name in zip(self.inputs, args, self.names, strict=True)
             for path, label in _varying(node, item, name)
         }
-        with narrated(narration), torch.inference_mode(False):
+        with narrated(narration), torch.inference_mode(False), unobserved():
             return captured(problem, Guards(self.device, varying))
 
 

@@ -12,11 +12,12 @@ from torch import fx
 
 from tritonize.backend import cutting
 from tritonize.backend.building import build
+from tritonize.backend.flowing import beyond_gradients
 from tritonize.backend.listing import GraphReport
 from tritonize.backend.loading import Loaded
 from tritonize.backend.options import Options
 from tritonize.backend.replaying import Replay
-from tritonize.compat.torch_dynamo import is_transform
+from tritonize.compat.torch_dynamo import obstacle_in
 from tritonize.launches.interpreter import interpreting
 
 # Each costs another capture of what stands before it.
@@ -31,6 +32,8 @@ class CompiledGraph:
         self.module, self.options, self.report = module, options, report
         self.barred: set[fx.Node] = set()
         """The nodes that capture could not get past."""
+        self.detached: set[fx.Node] = set()
+        """The nodes that lose their gradient where they cross a cut."""
         self.is_new = True
         self._numbers = itertools.count()
         nodes = list(module.graph.nodes)
@@ -38,13 +41,13 @@ class CompiledGraph:
         self.call: Callable[..., Any] = module.forward
         if self.device.type != "cuda" and not interpreting():
             report.fall_back("a graph with no tensor on a GPU")
-        elif transforms := [node for node in nodes if is_transform(node)]:
-            call = cutting.name_of(transforms[0])
-            report.fall_back(f"a graph with a transform, a stream or a sparse op ({call})")
+        elif obstacle := obstacle_in(nodes):
+            report.fall_back(f"a graph with {obstacle}")
         else:
             inputs = [node for node in nodes if node.op == "placeholder"]
             calls = [node for node in nodes if node.op not in ("placeholder", "output")]
             try:
+                self.detached = beyond_gradients(nodes)
                 self.call = self.assembled(inputs, calls, nodes[-1].args[0])
             except Exception as error:
                 self.failed(error)
@@ -76,7 +79,7 @@ class CompiledGraph:
 class _Stretch:
     def __init__(self, graph: CompiledGraph, nodes: list[fx.Node]) -> None:
         self.graph = graph
-        self.replay = replay = Replay(nodes, graph.next_name(), graph.device)
+        self.replay = replay = Replay(nodes, graph.next_name(), graph.device, graph.detached)
         kept = [k for k, node in enumerate(replay.given) if node not in replay.sizes]
         self.kept = kept if replay.sizes else None
         self.files: list[Loaded] = []
@@ -100,9 +103,9 @@ class _Stretch:
             except file.overlap:
                 self.graph.report.fall_back("calls that write to an input which overlaps another")
                 self.graph.is_new = True
-                return self.in_pytorch(*given)
+                return self.replay.handed_on(self.in_pytorch(*given))
         if self.otherwise:
-            return self.otherwise(*given)
+            return self.replay.handed_on(self.otherwise(*given))
         with _compiling:
             start = time.perf_counter()
             self._compile(args)

@@ -1,6 +1,7 @@
 """What Dynamo leaves on the nodes of its graphs."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,8 +9,18 @@ from torch import fx
 from torch._subclasses import fake_tensor
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
-# Between these calls tensors are wrapped, or belong to another stream.
-_TRANSFORMS = re.compile(r"functorch|forward_ad|dual_level|_dual\b|streams?\b|sparse")
+_HOOK, _FLEX = "torch.ops.higher_order.register_hook", "torch.ops.higher_order.flex_attention"
+# A graph with one of these calls cannot be cut. The first that is found names the cause.
+_UNCUTTABLE = {
+    # They need autograd's record of every op, and a stretch is one op.
+    "a hook or retain_grad on an intermediate value": r"\._?(register_hook|retain_grad)\w*$",
+    "a backward pass of its own": r"^(torch\.autograd)?\.(grad|backward)$",
+    # Between these calls tensors are wrapped, or belong to another stream.
+    "a torch.func transform": r"functorch",
+    "forward-mode AD": r"forward_ad|dual_level|_dual\b",
+    "a stream": r"streams?\b",
+    "a sparse op": r"sparse",
+}
 
 
 def example_of(node: fx.Node) -> Any:
@@ -35,9 +46,19 @@ def frames_of(node: fx.Node) -> list[tuple[str, int]]:
     return [(file, int(line)) for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
 
 
+def stands_for_a_float(node: fx.Node) -> bool:
+    """Whether it is an input that Dynamo itself makes, for each call, from a Python number."""
+    return bool(getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False))
+
+
 def is_ordinary(example: torch.Tensor) -> bool:
     is_dense = example.layout == torch.strided and not (example.is_nested or example.is_quantized)
     return is_dense and type(example) in (fake_tensor.FakeTensor, torch.Tensor, torch.nn.Parameter)
+
+
+def is_written(example: torch.Tensor) -> bool:
+    """Whether the graph writes to it or to an alias of it, at any point."""
+    return not example.is_inference() and example._version > 0
 
 
 def depends_on_data(node: fx.Node) -> bool:
@@ -52,10 +73,25 @@ def is_foreign(target: Any) -> bool:
     return isinstance(target, torch._ops.HigherOrderOperator | torch.library.CustomOpDef)
 
 
-def is_transform(node: fx.Node) -> bool:
-    name = f"{getattr(node.target, '__module__', '')}.{getattr(node.target, '__name__', '')}"
-    is_call = node.op == "call_function" and not is_foreign(node.target)
-    return is_call and bool(_TRANSFORMS.search(name))
+def obstacle_in(nodes: Sequence[fx.Node]) -> str | None:
+    """What keeps the whole graph in PyTorch, in the user's terms."""
+    calls = {
+        node: _full_name(node) for node in nodes if node.op in ("call_function", "call_method")
+    }
+    # A custom op may have any name.
+    names = [x for node, x in calls.items() if not is_foreign(node.target) or x == _HOOK]
+    for cause, pattern in _UNCUTTABLE.items():
+        if any(re.search(pattern, name) for name in names):
+            # It maps its mask with vmap, which the user never wrote.
+            is_flex = pattern == "functorch" and _FLEX in calls.values()
+            return "flex_attention" if is_flex else cause
+    return None
+
+
+def _full_name(node: fx.Node) -> str:
+    if isinstance(node.target, str):
+        return f".{node.target}"
+    return f"{getattr(node.target, '__module__', '')}.{getattr(node.target, '__name__', '')}"
 
 
 def is_logging(node: fx.Node) -> bool:

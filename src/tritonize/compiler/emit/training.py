@@ -1,6 +1,9 @@
 """The `autograd.Function` that joins a forward pass to its backward pass."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+
+import sympy
 
 from tritonize.compiler.emit import host
 from tritonize.compiler.emit.interface import Interface
@@ -8,7 +11,7 @@ from tritonize.compiler.emit.skeleton import Printed
 from tritonize.compiler.emit.text import indented, tidy, tuple_of
 from tritonize.compiler.plan import Kernel
 from tritonize.compiler.training.passes import Passes
-from tritonize.graph.nodes import Output, leaves
+from tritonize.graph.nodes import Output, View, leaves
 
 
 class TrainingInterface(Interface):
@@ -26,6 +29,8 @@ class TrainingInterface(Interface):
         assert passes.backward and self.graph.backward
         self.saved, self.joint = passes.saved, self.graph.backward
         self.second = Interface(passes.backward, printed, link, stems[1], guarded)
+        if passes.backward.torch_ops and not self.graph.autocast:
+            self.second.work = _without_autocast(self.second)
         self.function = self.graph.names.fresh(stems[0].title().replace("_", "") + "Function")
         outputs = [x for x in leaves(self.graph.result) if isinstance(x, Output)]
         shown = {output.base for output in outputs} | self.plan.items.keys()
@@ -54,6 +59,8 @@ class TrainingInterface(Interface):
         lines += [f"{context}.numbers = {tuple_of(self.numbers)}"] * bool(self.numbers)
         if fixed := [local[key] for key in self.shown if key not in self.joint.cotangents]:
             lines.append(f"{context}.mark_non_differentiable({', '.join(fixed)})")
+        if self.guarded:
+            lines += self._allow_missing(context)
         # Autograd forbids the caller to write to a view that was made in here.
         results = [local[x] + ".detach()" * bool(self.returned[x].views) for x in self.shown]
         lines.append(tidy(f"return {tuple_of(results)}"))
@@ -63,6 +70,27 @@ class TrainingInterface(Interface):
             header,
             *indented([*host.size_definitions(self.plan, lines), *lines]),
         ]
+
+    def _allow_missing(self, context: str) -> list[str]:
+        """Between stretches, autograd may run a backward pass that no gradient has reached."""
+        lines = [f"{context}.set_materialize_grads(False)"]
+        results = [self.locals[key] for key in self.joint.cotangents]
+        if results[1:]:
+            lines.append(f"{context}.shapes = {tuple_of(f'{x}.shape' for x in results)}")
+            lines.append(f"{context}.device = {results[0]}.device")
+        return lines
+
+    def _fill_missing(self, context: str) -> list[str]:
+        """With no gradient at all it gives none: zeros could come out as NaN."""
+        given = {self.second.locals[x]: x.dtype for x in self.joint.cotangents.values()}
+        if not given:
+            return []
+        missing = " and ".join(f"{name} is None" for name in given)
+        lines = [f"if {missing}: return (None,) * {len(self.arguments)}"]
+        for k, (name, dtype) in enumerate(given.items() if len(given) > 1 else ()):
+            zeros = f"torch.zeros({context}.shapes[{k}], dtype={dtype}, device={context}.device)"
+            lines.append(f"if {name} is None: {name} = {zeros}")
+        return lines
 
     def _backward(self, context: str) -> list[str]:
         second, names = self.second, self.second.locals
@@ -76,7 +104,8 @@ class TrainingInterface(Interface):
             if value and value.dtype.is_floating_point
             if value not in self.joint.gradients and value not in updated
         }
-        lines = [f"{self.link('check_backward')}({context}{f', {frozen}' * bool(frozen)})"]
+        lines = self._fill_missing(context) if self.guarded else []
+        lines += [f"{self.link('check_backward')}({context}{f', {frozen}' * bool(frozen)})"]
         if self.saved:
             lines.append(
                 tidy(f"{tuple_of(names[x] for x in self.saved)} = {context}.saved_tensors")
@@ -85,7 +114,7 @@ class TrainingInterface(Interface):
         gradients = {
             buffer.name: self.joint.gradients.get(x) for x, buffer in self.plan.inputs.items()
         }
-        body = second.call(tuple(map(gradients.get, self.arguments)))
+        body = second.call(_unshared(map(gradients.get, self.arguments)))
         lines += [*host.size_definitions(second.plan, body), *body]
         return [
             "@staticmethod",
@@ -105,3 +134,46 @@ class TrainingInterface(Interface):
             f"Gradients reach {', '.join(wanted) or 'nothing'}.",
             "Any other gradient, and a second derivative, raises.",
         ]
+
+
+def _without_autocast(backward: Interface) -> list[str]:
+    """`backward()` may be called under an autocast that the forward pass was outside of."""
+    # Launches are also recorded on the meta device, which autocast refuses.
+    kind = f'"cuda" if {backward.tensors[-1]}.is_cuda else "cpu"'
+    return [f"with torch.autocast({kind}, enabled=False):", *indented(backward.work)]
+
+
+def _unshared(gradients: Iterable[Output | None]) -> tuple[Output | None, ...]:
+    """Autograd keeps a view as a leaf's `.grad` and adds to it in place, so none may overlap.
+
+    One tensor that is returned twice needs no copy, as autograd sees that it is shared.
+    """
+    listed, kept, copies = list(gradients), list[Output](), dict[Output | None, Output]()
+    for gradient in dict.fromkeys(filter(None, listed)):
+        if not any(_may_overlap(gradient, other) for other in kept):
+            kept.append(gradient)
+            continue
+        views = list(gradient.views)
+        first_expand = next((k for k, x in enumerate(views) if x.kind == "expand"), len(views))
+        views.insert(first_expand, View("clone", ()))
+        copies[gradient] = dataclasses.replace(gradient, views=tuple(views))
+    return tuple(copies.get(gradient, gradient) for gradient in listed)
+
+
+def _may_overlap(a: Output, b: Output) -> bool:
+    """The parts of the gradient of a `cat` or a `stack` do not."""
+    if a.base is not b.base or not (a.views or b.views):
+        return False
+    for x, y in zip(a.views, b.views, strict=False):
+        if x.kind == "expand":
+            break
+        if x != y:
+            is_along_one = {x.kind, y.kind} <= {"slice", "select"} and x.args[0] == y.args[0]
+            return not (is_along_one and (_ends_before(x, y) or _ends_before(y, x)))
+    return True
+
+
+def _ends_before(first: View, second: View) -> bool:
+    _, start, *rest = first.args
+    length, step = rest or (1, 1)
+    return bool(sympy.sympify(second.args[1] - start - length * step).is_nonnegative)
