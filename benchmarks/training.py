@@ -1,6 +1,6 @@
 """Time forward with backward beside eager, torch.compile and Liger-Kernel. Needs a GPU.
 
-python benchmarks/training.py [--keep FOLDER] [NAME...]
+python benchmarks/training.py [-o FOLDER] [NAME...]
 
 Liger-Kernel is timed if it is installed (pip install liger-kernel). It writes over its inputs and
 their gradients, so it is not checked, and has a run of its own against torch.compile.
@@ -15,10 +15,10 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from tritonize.records.benchmark import Benchmark
-from tritonize.records.timing import COMPILED, EAGER, TRITON, Timing
+from tritonize.records.timing import COMPILED, EAGER, TRITON
+from tritonize.suite.folder import whole_runs
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 BAR = 1.1
@@ -39,15 +39,12 @@ TITLES = (
 )
 
 
-def tritonize(command: str, name: str, *options: str, folder: Path) -> dict[str, Any] | None:
-    """The command's JSON. One example's failure does not cost the others their rows."""
-    line = ["tritonize", command, str(EXAMPLES / f"{name}.py"), *options, "--backward", "--json"]
-    done = subprocess.run([sys.executable, "-m", *line], cwd=folder, capture_output=True, text=True)
-    found = json.loads(done.stdout) if done.returncode < 2 and done.stdout.strip() else None
-    if found is None or found.get("failures"):
-        print(f"{' '.join(line)} failed:\n{done.stdout}{done.stderr}", file=sys.stderr)
-        return None
-    return found
+def tritonize(*arguments: object) -> str:
+    line = [sys.executable, "-m", "tritonize", *map(str, arguments), "--backward", "--json"]
+    done = subprocess.run(line, capture_output=True, text=True)
+    if done.returncode:
+        print(f"{' '.join(line)} failed:\n{done.stdout[-2000:]}{done.stderr}", file=sys.stderr)
+    return done.stdout if done.returncode < 2 else ""
 
 
 def liger(name: str, folder: Path, notes: list[str]) -> tuple[str, str, str]:
@@ -61,9 +58,9 @@ def liger(name: str, folder: Path, notes: list[str]) -> tuple[str, str, str]:
         "from liger_kernel.transformers import functional\n\n\n"
         f"def {name}({parameters}):\n    return functional.{call}\n"
     )
-    found = tritonize("bench", name, str(file), "--no-check", "--timeout", "300", folder=folder)
-    if found is None:
+    if not (text := tritonize("bench", EXAMPLES / f"{name}.py", file, "--no-check")):
         return absent
+    found = json.loads(text)
     found.pop("schema")
     records = {row.contender: row for row in Benchmark.model_validate(found).records}
     theirs, compiled = records[file.stem], records[COMPILED]
@@ -82,39 +79,29 @@ def mebibytes(count: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help=f"only these of {', '.join(LIGER)}")
-    parser.add_argument("--keep", type=Path, help="put the generated files in this folder")
+    parser.add_argument("-o", "--output", type=Path, help="keep the records in this folder")
     options = parser.parse_args()
     if unknown := set(options.names) - LIGER.keys():
         parser.error(f"no such example: {', '.join(sorted(unknown))}")
     print(f"| {TITLES.replace('|', ' | ')} |\n{'|---' * 11}|")
     names, speedups, heavier, notes = options.names or list(LIGER), [], [], []
-    for name in names:
-        with tempfile.TemporaryDirectory() as place:
-            folder = Path(place)
-            found = tritonize("optimize", name, folder=folder)
-            if found is None:
+    with tempfile.TemporaryDirectory() as place:
+        folder = options.output or Path(place)
+        files = [EXAMPLES / f"{name}.py" for name in names]
+        tritonize("suite", *files, "--no-port", "-j", len(files), "-o", folder)
+        for run in whole_runs(folder, notes.append):
+            name, records = run[0].case.problem, {record.contender: record for record in run}
+            _, compiled, ours = three = [records.get(x) for x in (EAGER, COMPILED, TRITON)]
+            if not all(x and x.trusted and x.device_us for x in three):
+                notes.append(f"{name}: not every contender was timed. {ours and ours.gap}")
                 continue
-            if not found["timed"]:
-                sys.exit(found["reason"])
-            if options.keep:
-                options.keep.mkdir(parents=True, exist_ok=True)
-                file = f"{name}_triton.py"
-                (options.keep / file).write_text((folder / file).read_text())
-            theirs = liger(name, folder, notes)
-        timing = Timing.model_validate(found["timing"])
-        _, compiled, ours = three = [timing.contender(x) for x in (EAGER, COMPILED, TRITON)]
-        if not all(x and x.device_us for x in three):
-            notes.append(f"{name}: not every contender was timed. {timing.reason}")
-            continue
-        speedups.append(compiled.device_us.median / ours.device_us.median)
-        heavier += [name] * (ours.peak_bytes > compiled.peak_bytes + SLACK)
-        cells = [name, *(f"{x.device_us.median:,.1f}" for x in three), theirs[0]]
-        cells += [f"{speedups[-1]:.2f}x", theirs[1], *(mebibytes(x.peak_bytes) for x in three)]
-        print(f"| {' | '.join([*cells, theirs[2]])} |", flush=True)
-        notes.append(
-            f"{timing.gpu}, driver {timing.driver_version}, torch {timing.torch_version}, "
-            f"Triton {timing.triton_version}"
-        )
+            theirs = liger(name, Path(place), notes)
+            speedups.append(compiled.device_us.median / ours.device_us.median)
+            heavier += [name] * (ours.peak_bytes > compiled.peak_bytes + SLACK)
+            cells = [name, *(f"{x.device_us.median:,.1f}" for x in three), theirs[0]]
+            cells += [f"{speedups[-1]:.2f}x", theirs[1], *(mebibytes(x.peak_bytes) for x in three)]
+            print(f"| {' | '.join([*cells, theirs[2]])} |", flush=True)
+            notes.append(ours.machine.device)
     if importlib.util.find_spec("liger_kernel"):
         notes.append(f"Liger-Kernel {importlib.metadata.version('liger-kernel')}")
     mean = statistics.geometric_mean(speedups) if speedups else 0.0

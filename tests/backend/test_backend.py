@@ -360,3 +360,14 @@ def test_a_rehearsal_that_runs_out_of_memory_costs_no_kernels(monkeypatch):
     assert_compiled()
     assert [item.split()[0] for item in reports()[0].skipped] == ["tune", "check"]
     assert not reports()[0].checked
+
+
+def test_attention_gets_a_mask_that_is_whole_along_the_keys(tmp_path):
+    def attend(q, keep):
+        mask = (keep > 0.1).expand(2, 1, 8, 8)
+        return F.scaled_dot_product_attention(q, q, q, attn_mask=mask).tanh()
+
+    args = rand(2, 2, 8, 16), rand(8, 1).abs() + 1
+    close(compiled(attend, output_dir=tmp_path)(*args), attend(*args))
+    assert_compiled()
+    assert ".expand(" not in (tmp_path / "graph0.py").read_text().partition("def run_graph0")[2]

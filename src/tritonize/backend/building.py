@@ -56,7 +56,7 @@ def build(
             except OSError as error:
                 report.skipped.append(f"write {path}: {error.strerror or error}")
         if options.check:
-            if fits(check, file.function, replay, rehearse, _is_random(graph)):
+            if fits(check, file.function, replay, rehearse, any(x.is_random for x in graph.nodes)):
                 report.checked += 1
             else:
                 report.skipped.append(f"check {replay.name}: out of memory")
@@ -144,11 +144,6 @@ def _outline(graph: Graph) -> list[Any]:
         for node in graph.nodes
         for parts in [leaves([node.args, node.results])]
     ]
-
-
-def _is_random(graph: Graph) -> bool:
-    tags = (tag for node in graph.nodes for tag in getattr(node.op, "tags", ()))
-    return torch.Tag.nondeterministic_seeded in tags
 
 
 def _write(

@@ -159,10 +159,20 @@ def _call(node: fx.Node, values: dict[fx.Node, Any], wide: bool) -> Any:
         return torch.float64 if wide and is_narrow else item
 
     args, kwargs = argument(node.args), {key: argument(x) for key, x in node.kwargs.items()}
+    if node.target is torch.nn.functional.scaled_dot_product_attention:
+        args = (*args[:3], *map(_dense_mask, args[3:4]), *args[4:])
+        kwargs |= {key: _dense_mask(x) for key, x in kwargs.items() if key == "attn_mask"}
     if not isinstance(node.target, str):
         return node.target(*args, **kwargs)
     method = "double" if wide and node.target in _NARROW_METHODS else node.target
     return getattr(args[0], method)(*args[1:], **kwargs)
+
+
+def _dense_mask(mask: torch.Tensor | None) -> torch.Tensor | None:
+    """A mask that is expanded along the keys would send attention down PyTorch's unfused path."""
+    steps = () if mask is None else mask.stride()[-1:]
+    is_expanded = any(isinstance(step, int) and step == 0 for step in steps)
+    return mask.contiguous() if mask is not None and is_expanded else mask
 
 
 def _line_of(node: fx.Node) -> str:
