@@ -370,4 +370,6 @@ def test_attention_gets_a_mask_that_is_whole_along_the_keys(tmp_path):
     args = rand(2, 2, 8, 16), rand(8, 1).abs() + 1
     close(compiled(attend, output_dir=tmp_path)(*args), attend(*args))
     assert_compiled()
-    assert ".expand(" not in (tmp_path / "graph0.py").read_text().partition("def run_graph0")[2]
+    (file,) = tmp_path.glob("*.py")
+    work = file.read_text().partition("def run_graph")[2]
+    assert "scaled_dot_product" in work and ".expand(" not in work

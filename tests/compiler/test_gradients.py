@@ -236,3 +236,37 @@ def test_cross_entropy_reads_the_logits_once_each_way():
         args = [x, torch.tensor([5, -100, classes - 1], device=DEVICE)]
         assert sum(saved.numel() > 3 for saved in saved_by(result.call, *args)) == 1
         assert_same(step(result.call, args), step(F.cross_entropy, args))
+
+
+def gated(x):
+    gate, up = x.chunk(2, -1)
+    return F.gelu(gate) * up
+
+
+def thirds(x):
+    a, b, c = x.chunk(3, 0)
+    return a * b.sin() + c
+
+
+@pytest.mark.parametrize("program, parts", [(gated, 2), (thirds, 3)])
+def test_the_gradient_of_equal_chunks_is_stored_side_by_side(program, parts):
+    result = trainable(program, *wanting((12, 64)))
+    kernel = result.source.partition(f"def {program.__name__}_backward")[2].partition("\n\n\n")[0]
+    assert (kernel.count("tl.store("), kernel.count("tl.where(")) == (parts, 0)
+    assert_trains_alike(result.call, program, wanting((9, 1030)))
+
+
+def test_a_sweep_stores_a_shared_gradient_once():
+    def program(x, residual, bias):
+        return F.normalize(x.float() + bias + residual, dim=-1).to(x.dtype)
+
+    def inputs(rows):
+        return wanting((rows, 64), (rows, 64), (64,), dtype=torch.bfloat16)
+
+    result = trainable(program, *inputs(8000))
+    sweep = result.source.partition("_sweep(")[2].partition("\n\n\n")[0]
+    assert sweep.count("tl.store(") == 2  # that gradient, and the partial sums for the bias
+    args = inputs(5)
+    assert_trains_alike(result.call, program, args, 6e-2)
+    result.call(*args).sum().backward()
+    assert args[0].grad.data_ptr() != args[1].grad.data_ptr()

@@ -102,11 +102,11 @@ def test_a_pools_gradient_searches_its_windows_once():
 
     args = wanting((2, 3, 9, 9), (3, 1, 1))
     result = trainable(program, *args)
-    assert_trains_alike(result.call, program, args)
     out = result.call(*args)
     launches = record_launches(lambda: torch.autograd.grad(out, args, torch.ones_like(out)))
     searching = [x for x in launches if any("max_pool" in name for name in x.arguments)]
     assert len(searching) == 1
+    assert_trains_alike(result.call, program, args)
 
 
 def test_equal_sizes_do_not_turn_a_merged_kernel():

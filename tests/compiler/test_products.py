@@ -100,6 +100,8 @@ def test_attention_with_wide_heads_may_be_two_matmuls():
     assert (len(vendor.torch_ops), ours.torch_ops) == (1, [])
     args = tensors((1, 2, 7, 9), (1, 2, 4, 9), (1, 2, 4, 9))
     assert_close(ours.call, program, args, SINGLE)
+    with pytest.raises(ValueError, match=r"q.shape\[3\] must be at least 1"):
+        ours.call(*tensors(*[(1, 2, 4, 0)] * 3))
 
 
 def test_infinities_and_nan_reach_only_their_own_rows_and_columns():

@@ -65,7 +65,7 @@ class Partition:
         self.add_results()
         returned = {s for x in leaves(graph.result) for n in _sizes(x) for s in n.free_symbols}
         plan.items = {symbol: ref for symbol, ref in plan.items.items() if symbol in returned}
-        _drop_unread_stores(plan)
+        drop_unread_stores(plan)
         _update_in_place(plan)
         self.schedule()
         return plan
@@ -184,6 +184,8 @@ class Partition:
     ) -> Buffer:
         if array in self.buffers:
             return self.buffers[array]
+        if wish == "out" and array.name in self.names.taken:
+            rename = True  # as after `x = relu(x)`
         name = self.names.fresh((wish if rename else array.name or wish) or f"{array.op}_out")
         buffer = Buffer(
             name, array.shape, array.dtype, array.order or tuple(range(len(array.shape)))
@@ -278,7 +280,7 @@ def _sizes(item: Any) -> tuple[Any, ...]:
     return item.shape if isinstance(item, Value) else (item,) * isinstance(item, sympy.Basic)
 
 
-def _drop_unread_stores(plan: Plan) -> None:
+def drop_unread_stores(plan: Plan) -> None:
     """A value that was stored for a kernel which then joined its producer is never loaded."""
     needed = plan.results()
     kept = []

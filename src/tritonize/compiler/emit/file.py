@@ -121,6 +121,10 @@ def _in_both_modes(face: Face, modes: Sequence[Passes], linker: Linker) -> list[
     return found
 
 
+def _section(title: str, sources: list[str]) -> list[str]:
+    return [f"# ---- {title} ----", *sources] if sources else []
+
+
 def print_file(
     modes: Sequence[Passes], face: Face, linker: Linker, mapping: Mapping | None = None
 ) -> tuple[str, list[str]]:
@@ -148,6 +152,12 @@ def print_file(
         if name not in face.carried.names
     ]
     futures = [line for line in face.carried.imports if line.startswith("from __future__")]
+    launching = linker.sources("plans", "products", "launcher", on_device=False)
+    around = linker.sources("checks", "tracing", "tracing_lists", "library")
+
+    def is_launch(source: str) -> bool:
+        return source.startswith(f"def {linker.names['launch']}(")
+
     parts = [
         "\n".join(dict.fromkeys([*futures, *_IMPORTS, *linker.imports(), *face.carried.imports])),
         *kernels,
@@ -160,10 +170,14 @@ def print_file(
         public,
         face.carried.inputs,
         *linker.sources(*LIBRARY, on_device=False),
-        *linker.sources("plans", "products", "launcher", on_device=False),
+        # The work has this as a default, which a tracer replaces.
+        *filter(is_launch, launching),
         *work,
-        *linker.sources("checks", "tracing", "tracing_lists", "library"),
-        *registration,
+        *_section(
+            "Configurations, and a kernel's first launch",
+            [x for x in launching if not is_launch(x)],
+        ),
+        *_section("Checks, autograd and torch.compile", [*around, *registration]),
     ]
     domain = list(dict.fromkeys(line for each in found for line in each.domain))
     return formatted("\n\n\n".join(filter(None, parts))), domain

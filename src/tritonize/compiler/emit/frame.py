@@ -85,7 +85,8 @@ class Parameters:
             return f"({size})"
         content, rest = size.as_content_primitive() if self.vector > 1 else (1, size)
         if self.vector > 1 and content % self.vector == 0:
-            return f"({self.whole(content // self.vector * rest, wish)} * {self.vector})"
+            count = content // self.vector * rest
+            return f"({self.whole(count, count.name if count.is_Symbol else wish)} * {self.vector})"
         for name, extent in reversed(self.extents.items()):
             gap = sympy.expand(size - extent)
             if gap == 0 or (gap.is_Integer and not extent.is_Integer and gap < 0):
@@ -101,7 +102,9 @@ def _unbracketed(factor: str) -> str:
     return factor[1:-1] if re.fullmatch(r"\(\w+ \* \d+\)", factor) else factor
 
 
-def _terms(total: Size, named: Callable[[Size], str | None]) -> list[str]:
+def _terms(
+    total: Size, named: Callable[[Size], str | None], step: Callable[[Size, Size], str]
+) -> list[str]:
     """One term for each moving part, outermost first, and one for all that is fixed."""
     factors: dict[Size, Size] = {}
     for term in total.args:
@@ -117,9 +120,9 @@ def _terms(total: Size, named: Callable[[Size], str | None]) -> list[str]:
     for moving in sorted(factors, key=rank):
         factor = sympy.sympify(factors[moving])
         sign = -1 if all(t.could_extract_minus_sign() for t in sympy.Add.make_args(factor)) else 1
-        parts = [python(part, named) for part in (moving, sign * factor) if part != 1]
-        parts[1:] = map(_unbracketed, parts[1:])
-        terms.append("-" * (sign < 0) + " * ".join(parts or ["1"]))
+        parts = [python(part, named) for part in [moving if moving != 1 else sign * factor]]
+        parts += [step(moving, sign * factor)] if moving != 1 and sign * factor != 1 else []
+        terms.append("-" * (sign < 0) + " * ".join(parts))
     return terms
 
 
@@ -156,7 +159,7 @@ class Frame:
         k = group.members.index(axis)
         place = unflatten(group.variable, [each.size for each in group.members])[k]
         place = self.grouped(place)  # A phase has a count of taps of its own.
-        source = self._text(place, member, "size")
+        source = self._text(place, member, f"{group.name}_span")
         if group.narrow:
             names = "|".join(each.name for each in self.groups)
             source = re.sub(rf"\b({names})\b", r"\1.to(tl.int32)", source)
@@ -170,6 +173,12 @@ class Frame:
     def _text(self, size: Size, member: Callable[[Axis], str], wish: str) -> str:
         variables = {group.variable: group.name for group in self.groups}
 
+        def step(moving: Size, factor: Size) -> str:
+            """A stride is named after the index that it multiplies."""
+            tensor, index = wish.removesuffix("stride"), python(moving, named)
+            name = f"{tensor}{index}_stride" if tensor != wish and index.isidentifier() else wish
+            return _unbracketed(self.parameters.size(factor, name))
+
         def named(part: Size) -> str | None:
             if isinstance(part, Axis):
                 return variables.get(part) or member(part)
@@ -179,12 +188,10 @@ class Frame:
                 a, b, c, d = (python(arg, named) for arg in part.args)
                 return f"tl.where({a} < {b}, {c}, {d})"
             if part.is_Add:
-                return " + ".join(_terms(part, named)).join("()").replace("+ -", "- ")
+                return " + ".join(_terms(part, named, step)).join("()").replace("+ -", "- ")
             fixed, moving = part.as_independent(*axes_in(part), as_Add=False)
             if part.is_Mul and not fixed.is_Number and not part.could_extract_minus_sign():
-                return (
-                    f"({python(moving, named)} * {_unbracketed(self.parameters.size(fixed, wish))})"
-                )
+                return f"({python(moving, named)} * {step(moving, fixed)})"
             return None
 
         return python(size, named)

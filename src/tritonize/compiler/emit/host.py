@@ -10,7 +10,7 @@ import torch
 from tritonize.compat.fake import keyword_names
 from tritonize.compiler.emit.library import library_call
 from tritonize.compiler.emit.skeleton import Printed
-from tritonize.compiler.emit.text import comment, indented, tidy, tuple_of
+from tritonize.compiler.emit.text import comment, indented, tidy, tuple_of, unbracketed
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, TorchCall
 from tritonize.graph.nodes import View, leaves
@@ -65,14 +65,17 @@ def size_definitions(plan: Plan, lines: Sequence[str]) -> list[str]:
         if symbol.name in used:
             definitions.insert(0, tidy(f"{symbol} = {python(source)}"))
             used |= {part.name for part in source.free_symbols}
-    for value, buffer in reversed(plan.inputs.items()):
+    used -= {symbol.name for symbol in plan.graph.sources}
+    shapes = []
+    for value, buffer in plan.inputs.items():
         names = [
             str(size) if str(size) in used and size.is_Symbol else "_"
             for size in plan.graph.declared[value]
         ]
+        used -= set(names)
         if set(names) - {"_"}:
-            definitions.insert(0, f"{tuple_of(names)[1:-1]} = {buffer.name}.shape")
-    return definitions
+            shapes.append(f"{unbracketed(names)} = {buffer.name}.shape")
+    return [*shapes, *definitions]
 
 
 def steps(

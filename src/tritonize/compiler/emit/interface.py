@@ -11,7 +11,15 @@ from tritonize.compiler.emit import host
 from tritonize.compiler.emit.host import literal, viewed
 from tritonize.compiler.emit.library import replaceable, with_stand_ins
 from tritonize.compiler.emit.skeleton import Printed
-from tritonize.compiler.emit.text import indented, string, tidy, tuple_of, without_unused
+from tritonize.compiler.emit.text import (
+    indented,
+    returning,
+    string,
+    tidy,
+    tuple_of,
+    unbracketed,
+    without_unused,
+)
 from tritonize.compiler.expr import HALVES
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
 from tritonize.graph.arguments import Guarded
@@ -41,6 +49,8 @@ class Interface:
         self.plan, self.graph, self.link = plan, plan.graph, link
         fresh = self.graph.names.fresh
         self.run, self.traced = fresh(f"run_{stem}"), fresh(f"traced_{stem}")
+        self.chosen: str | None = None
+        """The caller's variable for whichever of the two it calls."""
         self.paths = {
             plan.inputs[i.value]: i.path for i in self.graph.inputs if i.value in plan.inputs
         }
@@ -81,7 +91,7 @@ class Interface:
             *(() if self.guarded else self._checks_in_work()),
             f"{device} = {self._device(self.tensors)}",
             *steps,
-            tidy(f"return {tuple_of(map(literal, self.returned.values()))}"),
+            returning(tuple_of(map(literal, self.returned.values()))),
         ]
         lines = without_unused(lines, [device])
         return [*host.size_definitions(plan, lines), *lines]
@@ -207,10 +217,10 @@ class Interface:
         return local
 
     def _dispatch(self, local: Mapping[Any, str]) -> list[str]:
-        targets = tuple_of(local[key] for key in self.returned) + " = "
+        targets = unbracketed(local[key] for key in self.returned) + " = "
         if self.guarded:
             return [f"{targets * bool(self.returned)}{self.run}({', '.join(self.passed)})"]
-        run = self.graph.names.fresh("run")
+        run = self.chosen = self.chosen or self.graph.names.fresh("run")
         is_plain = f"{self.link('is_plain')}({', '.join(self.tensors)})"
         return [
             f"{run} = {self.run} if {is_plain} else {self.traced}",
@@ -252,7 +262,7 @@ class Interface:
                 texts[output] = name
         if result is None and lines:
             return lines
-        return [*lines, tidy(f"return {self._tree(result, texts)}")]
+        return [*lines, returning(self._tree(result, texts))]
 
     def _tree(self, item: Any, texts: dict[Output, str]) -> str:
         if isinstance(item, dict):
@@ -274,8 +284,9 @@ def _is_half(item: Any) -> bool:
 
 
 def _refusal(assumption: Assumption, error: str = "ValueError") -> list[str]:
-    found = " and ".join(f"{{{code}}}" for code in assumption.found)
-    message = string(assumption.statement) + f' f"; got {found}"' * bool(found)
+    found = [f"{' and' if k else '; got'} {{{code}}}" for k, code in enumerate(assumption.found)]
+    pieces = (f'f"{"".join(found[k : k + 2])}"' for k in range(0, len(found), 2))
+    message = " ".join([string(assumption.statement), *pieces])
     return [f"if {assumption.broken}:", f"    raise {error}({message})"]
 
 

@@ -50,7 +50,7 @@ class _NarrowFrame(Frame):
         start, stop = group.members.index(run[0]), group.members.index(run[-1]) + 1
         sizes = [each.size for each in group.members]
         place = unflatten(group.variable, [*sizes[:start], axis.size, *sizes[stop:]])[start]
-        source = self._text(place, member, "size")
+        source = self._text(place, member, f"{group.name}_span")
         if group.mask:
             count = self.parameters.size(group.variable.size)
             narrow = f"{self._link('narrow')}({group.name}, {count})"

@@ -9,6 +9,7 @@ from tritonize.compiler.addresses import dense_offset, unit_axis
 from tritonize.compiler.emit.frame import Group, as_multiple
 from tritonize.compiler.emit.interleaved import print_interleaved
 from tritonize.compiler.emit.lanes import LaneSkeleton
+from tritonize.compiler.emit.parts import side_by_side
 from tritonize.compiler.emit.skeleton import Context, Printed, Skeleton
 from tritonize.compiler.expr import axes_of
 from tritonize.compiler.plan import Kernel
@@ -19,8 +20,10 @@ Run = tuple[Axis, ...]
 
 
 def print_map(kernel: Kernel, context: Context) -> Printed:
-    if context.graph.backward and (printed := print_interleaved(kernel, context)):
-        return printed
+    if context.graph.backward:
+        if printed := print_interleaved(kernel, context):
+            return printed
+        kernel = side_by_side(kernel)
     runs = _runs(kernel)
     return _tiled(kernel, context, runs) if len(runs) > 1 else _flat(kernel, context)
 

@@ -98,10 +98,11 @@ class _Product:
             self.skeleton.frame.groups.append(Group(name, (axis,)))
         if tiling.batch:
             begin("batch = (tile // (down * across)).to(tl.int64)")
-        place = f"tile // across{' % down' * bool(tiling.batch)}, tile % across"
-        if not tiling.is_convolution:
-            place = f"tl.swizzle2d({place}, down, across, 8)"
-        begin(f"tile_row, tile_col = {place}")
+        row, col = f"tile // across{' % down' * bool(tiling.batch)}", "tile % across"
+        if tiling.is_convolution:
+            begin(f"tile_row = {row}", f"tile_col = {col}")
+        else:
+            begin(f"tile_row, tile_col = tl.swizzle2d({row}, {col}, down, across, 8)")
         if self.kernel.split is not None:
             side = "tile_row" if tiling.reduces == "rows" else "tile_col"
             # What a tile without columns reduces to is stored through a pointer of that shape.

@@ -7,11 +7,13 @@ import sympy
 import torch
 
 from tritonize.compiler.emit.frame import Frame, Group, Parameters
+from tritonize.compiler.emit.reuse import with_names_reused
 from tritonize.compiler.emit.statements import Printer, Scope
 from tritonize.compiler.emit.text import (
     docstring,
     indented,
     listed,
+    packed,
     string,
     tidy,
     tuple_of,
@@ -28,6 +30,8 @@ _OWN_NAMES = """
     i numel row rows col cols batch batches tile across down inside in_rows in_cols at first block
     blocks ends split splits start length BLOCK ALIGN ROWS PEEL CONTIGUOUS VECTOR
 """
+# In a function, under autocast, as one of two variants.
+_DEEPEST_LAUNCH = 12
 
 
 @dataclass(frozen=True)
@@ -84,24 +88,30 @@ class Skeleton:
         unspecialized: Sequence[str] = (),
     ) -> Printed:
         """`plan` is the name of one in `runtime`, or an expression that is linked already."""
-        name = self.context.graph.names.fresh(f"{self.context.stem}_{suffix}")
-        given = self.parameters
+        name, given = self._name(suffix), self.parameters
         flags = ["CONTIGUOUS: tl.constexpr"] * bool(given.contiguous)
         floats = [
             name + ": tl.float64" * (dtype == torch.float64)
             for (_, dtype), name in given.floats.items()
         ]
         constants = [f"{setting}: tl.constexpr" for setting in settings]
-        formals = [*given.pointers.values(), *given.extents, *given.ints.values(), *flags]
-        header = f"def {name}({', '.join([*formals, *floats, *constants])}):"
+        numbers = [*given.extents, *given.ints.values(), *flags, *floats]
+        header = packed(f"def {name}(", [[*given.pointers.values()], numbers, constants], "):")
         described = docstring([f"{summary} {self._traffic()}"], indent=4)
-        lines = without_unused(self.body.lines, self._own)
+        lines = with_names_reused(without_unused(self.body.lines, self._own), self.printer.wishes)
         idle = (
             f"{string(' '.join(unspecialized))}.split()" if unspecialized[1:] else [*unspecialized]
         )
         options = f"(do_not_specialize={idle})" * bool(unspecialized)
         source = "\n".join([f"@triton.jit{options}", header, *indented([described, *lines])])
         return Printed(source, self._launch(name, plan))
+
+    def _name(self, suffix: str) -> str:
+        """A second kernel of one shape is named after what it writes."""
+        names, stem = self.context.graph.names, self.context.stem
+        if f"{stem}_{suffix}" in names.taken:
+            stem += f"_{self.kernel.stores[0].buffer.name}"
+        return names.fresh(f"{stem}_{suffix}")
 
     def _traffic(self) -> str:
         buffers = list(self.parameters.pointers)
@@ -135,7 +145,8 @@ class Skeleton:
         while not parts[-1]:
             parts.pop()
         plan = link(plan) if plan.isidentifier() else plan
-        return tidy(f"{link('launch')}({name}, {plan}, {', '.join(map(_as_tuple, parts))})")
+        groups = [[name, tidy(plan)], *map(_as_tuple, parts)]
+        return packed(f"{link('launch')}(", groups, ")", indent=_DEEPEST_LAUNCH)
 
 
 def _factored(size: Size) -> Size:
@@ -143,8 +154,14 @@ def _factored(size: Size) -> Size:
     return min(size, sympy.factor(size), key=sympy.count_ops) if size.is_Add else size
 
 
-def _as_tuple(items: list[str]) -> str:
-    return items[0][1:] if len(items) == 1 and items[0].startswith("*") else tuple_of(items)
+def _as_tuple(items: list[str]) -> list[str]:
+    """The items, with the tuple's brackets on the first and the last."""
+    if len(items) == 1 and items[0].startswith("*"):
+        return [items[0][1:]]
+    if len(items) < 2:
+        return [tidy(tuple_of(items))]
+    first, *middle, last = (tidy(f"[{item}]")[1:-1] for item in items)
+    return [f"({first}", *middle, f"{last})"]
 
 
 def _is_dense(buffer: Buffer) -> str:

@@ -1,6 +1,7 @@
 """Expressions as Triton statements, under the user's names and beside their source lines."""
 
 import math
+import re
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +13,7 @@ from tritonize.compiler.arrays import Index, Label
 from tritonize.compiler.emit.frame import Frame, Group
 from tritonize.compiler.emit.primitives import INFIX, function_for, triton_type
 from tritonize.compiler.emit.stencils import leads, shift_terms, stencil_centres
-from tritonize.compiler.emit.text import comment, tidy
+from tritonize.compiler.emit.text import WIDTH, comment, tidy
 from tritonize.compiler.expr import (
     COMPARISONS,
     HALVES,
@@ -23,6 +24,7 @@ from tritonize.compiler.expr import (
     axes_of,
     cast,
     walk,
+    working,
 )
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.graph.nodes import Origin
@@ -35,6 +37,10 @@ _WISHES = {
     **dict.fromkeys(COMPARISONS, "mask"),
     **{"and": "mask", "where": "chosen", "size": "index", "random": "bits", "scan": "running"},
 }
+# The ops whose own name says more about a result than its last step does.
+_NAMED_FUNCTION = re.compile(
+    r"[a-z_]*(lu|sigmoid|tanh|swish|mish|softplus|softmax|norm|pool)[1-3]?d?"
+)
 
 
 @dataclass
@@ -46,6 +52,7 @@ class Scope:
     lines: list[str] = field(default_factory=list)
     known: dict[object, str] = field(default_factory=dict)
     origin: Origin | None = None
+    quoted: set[Origin] = field(default_factory=set)
     eviction: str | None = None
 
     def lookup(self, key: object) -> str | None:
@@ -55,6 +62,7 @@ class Scope:
         if origin and origin.text and origin != self.origin:
             self.lines += [""] * (self.origin is None and bool(self.lines)) + comment(origin.text)
             self.origin = origin
+            self.quoted.add(origin)
         self.lines.append(tidy(statement))
 
 
@@ -73,6 +81,8 @@ class Printer:
         self.random: Callable[[str, Size], str | None] = lambda seed, place: None
         self._centres = stencil_centres(kernel)
         self._names: dict[object, str] = {}
+        self.wishes: dict[str, str] = {}
+        """For each variable that holds an expression, the name that it would rather have."""
         self._users: dict[Expr, list[str]] = {}
         for expr in walk(store.value for store in kernel.stores):
             for arg in expr.args:
@@ -81,14 +91,22 @@ class Printer:
 
     def name(self, key: object, wish: str = "value") -> str:
         """The same in every loop."""
-        if isinstance(key, Expr):
-            source = key.args[0] if key.op == "cast" else key
-            wish = source.detail[0].name if source.op == "load" else _WISHES.get(key.op, wish)
-            wish = _reduction_name(key) if key.op == "reduce" else wish
-            wish = self._label(key).name or wish
         if key not in self._names:
+            wish = self._wish(key, wish) if isinstance(key, Expr) else wish
             self._names[key] = self.parameters.names.fresh(wish)
+            self.wishes |= {self._names[key]: wish} if isinstance(key, Expr) else {}
         return self._names[key]
+
+    def _wish(self, expr: Expr, otherwise: str) -> str:
+        label, source = self._label(expr), expr.args[0] if expr.op == "cast" else expr
+        if label.name:
+            return label.name
+        if source.op == "load":
+            return source.detail[0].name
+        if expr.op == "reduce":
+            return _reduction_name(expr)
+        op = label.owner.op if label.owner else ""
+        return op if _NAMED_FUNCTION.fullmatch(op) else _WISHES.get(expr.op, otherwise)
 
     def origin(self, expr: Expr) -> Origin | None:
         return self._label(expr).origin
@@ -149,8 +167,14 @@ class Printer:
             scope.known[expr] = self.name(expr)
             return
         text = self.typed(expr, scope)
-        scope.known[expr] = self.name(expr)
-        scope.add(f"{scope.known[expr]} = {text}", origin)
+        name = scope.known[expr] = self.name(expr)
+        widening = f".to({triton_type(expr.dtype)})"
+        excess = len(f"{name} = {text}") + (8 if scope.parent else 4) - WIDTH
+        # The formatter would break the line inside the cast.
+        if _is_load(expr) and text.endswith(widening) and 0 < excess <= len(widening):
+            scope.add(f"{name} = {text.removesuffix(widening)}", origin)
+            text = name + widening
+        scope.add(f"{name} = {text}", origin)
 
     def hoist(self, roots: Sequence[Expr], scope: Scope, moving: Iterable[Axis]) -> None:
         """Emit, ahead of a loop, the parts of `roots` that do not change in it."""
@@ -246,12 +270,14 @@ class Printer:
     def offset(self, buffer: Buffer, index: Index, scope: Scope) -> str:
         return self.frame.offset(buffer, index, lambda axis: self._member(axis, scope))
 
-    def address(self, buffer: Buffer, index: Index, scope: Scope) -> str:
+    def address(self, buffer: Buffer, index: Index, scope: Scope, of: str | None = None) -> str:
+        """`of` is the user's name for what lies there."""
         pointer = self.parameters.pointer(buffer)
         if not (offset := scope.lookup((buffer, index))):
             offset = self.offset(buffer, index, scope)
             if " if CONTIGUOUS " in offset:
-                name = scope.known[buffer, index] = self.name((buffer, index), f"{buffer.name}_at")
+                wish = f"{of or buffer.name}_at"
+                name = scope.known[buffer, index] = self.name((buffer, index), wish)
                 scope.add(f"{name} = {offset}")
                 offset = name
         offset = tidy(offset)
@@ -268,8 +294,11 @@ class Printer:
 
     def _load(self, expr: Expr, scope: Scope) -> str:
         (buffer, index), condition = expr.detail, expr.args[0]
-        locate = self._neighbour if expr.detail in self._centres else self.address
-        address = locate(buffer, index, scope)
+        if expr.detail in self._centres:
+            address = self._neighbour(buffer, index, scope)
+        else:
+            name = self._label(cast(expr, working(expr.dtype))).name
+            address = self.address(buffer, index, scope, name)
         along = self.frame.touched(axes_of(index))
         for group in self.frame.touched(expr.axes):
             address += f" + 0 * {group.name}" * (group not in along)
@@ -289,7 +318,9 @@ class Printer:
             address, masks = self.address(store.buffer, store.index, scope), self.mask(store.axes)
             options = f", mask={' & '.join(masks)}" * bool(masks)
             options += f', eviction_policy="{scope.eviction}"' * bool(scope.eviction)
-            scope.add(f"tl.store({address}, {self.typed(value, scope)}{options})", store.origin)
+            is_quoted = scope.lookup(value) and store.origin in scope.quoted
+            origin = None if is_quoted else store.origin
+            scope.add(f"tl.store({address}, {self.typed(value, scope)}{options})", origin)
 
 
 class _Linking(dict):

@@ -4,7 +4,7 @@ import ast
 import re
 import subprocess
 import textwrap
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 
 from ruff.__main__ import find_ruff_bin
 
@@ -49,6 +49,39 @@ def string(text: str) -> str:
 def tuple_of(items: Iterable[str]) -> str:
     parts = list(items)
     return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+
+
+def unbracketed(items: Iterable[str]) -> str:
+    """A tuple as it stands after `return` or before `=`."""
+    parts = list(items)
+    return ", ".join(parts) if len(parts) > 1 else tuple_of(parts)
+
+
+def returning(value: str) -> str:
+    node = ast.parse(value, mode="eval").body
+    parts = list(map(ast.unparse, node.elts)) if isinstance(node, ast.Tuple) else None
+    return f"return {ast.unparse(node) if parts is None else unbracketed(parts)}"
+
+
+def packed(opening: str, groups: Iterable[Sequence[str]], closing: str, indent: int = 0) -> str:
+    """A call or a signature. A long one has a line for each group, and not one for each item.
+
+    `indent` is how far the statement will be indented. A group's brackets are in its items.
+    """
+    groups, room = [group for group in groups if group], WIDTH - indent - 4
+    if len(whole := ", ".join(item for group in groups for item in group)) <= room:
+        return f"{opening}{whole}{closing}"
+    lines: list[str] = []
+    for group in groups:
+        for k, item in enumerate(group):
+            if k and len(lines[-1]) + len(item) + 2 <= room:
+                lines[-1] += f" {item},"
+                continue
+            hanging = " " * (k > 0 and group[0].startswith("("))
+            lines += textwrap.wrap(
+                f"{hanging}{item},", room, subsequent_indent=" ", break_long_words=False
+            )
+    return "\n".join([opening, *indented(lines), f"{closing}  # fmt: skip"])
 
 
 def listed(words: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ import sympy
 from tritonize.compiler.emit import host
 from tritonize.compiler.emit.interface import Interface
 from tritonize.compiler.emit.skeleton import Printed
-from tritonize.compiler.emit.text import indented, tidy, tuple_of
+from tritonize.compiler.emit.text import indented, returning, tidy, tuple_of, unbracketed
 from tritonize.compiler.plan import Kernel
 from tritonize.compiler.training.passes import Passes
 from tritonize.graph.nodes import Output, View, leaves
@@ -44,7 +44,7 @@ class TrainingInterface(Interface):
         ]
 
     def _dispatch(self, local: Mapping[object, str]) -> list[str]:
-        targets = tuple_of(local[key] for key in self.shown) + " = "
+        targets = unbracketed(local[key] for key in self.shown) + " = "
         return [f"{targets * bool(self.shown)}{self.function}.apply({', '.join(self.arguments)})"]
 
     def definition(self) -> str:
@@ -63,7 +63,7 @@ class TrainingInterface(Interface):
             lines += self._allow_missing(context)
         # Autograd forbids the caller to write to a view that was made in here.
         results = [local[x] + ".detach()" * bool(self.returned[x].views) for x in self.shown]
-        lines.append(tidy(f"return {tuple_of(results)}"))
+        lines.append(returning(tuple_of(results)))
         header = f"def forward({', '.join([context, *self.arguments])}):"
         return [
             "@staticmethod",
@@ -114,6 +114,7 @@ class TrainingInterface(Interface):
         gradients = {
             buffer.name: self.joint.gradients.get(x) for x, buffer in self.plan.inputs.items()
         }
+        second.chosen = self.chosen
         body = second.call(_unshared(map(gradients.get, self.arguments)))
         lines += [*host.size_definitions(second.plan, body), *body]
         return [

@@ -49,7 +49,10 @@ def written_out(node: Node, graph: Graph) -> list[Node]:
     q, k, v = (fitted(x, shape) for x, shape in _operands(node))
     dims, shape = plain(k).transposed.dims, (*q.shape[:-1], k.shape[-2])
     k = add("view", k.name, tuple(k.shape[d] for d in dims), self=k, view=View("permute", (dims,)))
-    scale = _Power(q.shape[-1], -0.5) if node.args["scale"] is None else node.args["scale"]
+    if (scale := node.args["scale"]) is None:
+        scale = _Power(q.shape[-1], -0.5)
+        if q.shape[-1].free_symbols:
+            graph.assume(q.shape[-1] > 0)
     scores = add(
         "mul", "scores", shape, self=add("matmul", None, shape, self=q, other=k), other=scale
     )

@@ -8,7 +8,7 @@ from tritonize.compiler.expr import HALVES
 from tritonize.compiler.kernels import merged
 from tritonize.compiler.library.editing import operands, visible
 from tritonize.compiler.lower import elementwise, gradients, op_name
-from tritonize.compiler.partition import Partition
+from tritonize.compiler.partition import Partition, drop_unread_stores
 from tritonize.compiler.plan import Kernel
 from tritonize.compiler.products.routes import Routes
 from tritonize.compiler.sweeps import by_rows, join_column_sums
@@ -55,6 +55,7 @@ class PassPartition(Partition):
 
     def schedule(self) -> None:
         join_column_sums(self.plan)
+        drop_unread_stores(self.plan)
         super().schedule()
         self.plan.steps = [by_rows(step, self.graph) for step in self.plan.steps]
 

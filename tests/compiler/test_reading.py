@@ -1,0 +1,84 @@
+"""A generated file reads as a person would have written it."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compiling_programs import assert_matches, compiled, rivals, tensor
+
+from tritonize.compiler.emit.reuse import with_names_reused
+from tritonize.compiler.emit.text import WIDTH, packed
+
+
+def test_a_variable_that_is_assigned_again_keeps_its_name():
+    def program(x, bias):
+        x = x + bias
+        x = x.exp()
+        x = x * 2
+        return x
+
+    result = compiled(program, tensor(5), tensor(5))
+    assert "\n    x = x + bias\n" in result.source
+    assert "\n    x = tl.exp(x)\n" in result.source
+    assert "(out,) = run(x, bias)" in result.source
+    assert_matches(result.call, program, tensor(9), tensor(9))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x = f()\nx2 = x + 1\ng(x, x2)",
+        "x = f()\nfor k in r:\n    x2 = x + 1\n    g(x2)",
+        "x = f()\nx2 = x + 1\nfor k in r:\n    x2 += k",
+        "for k in r:\n x = f()\n x2 = x + 1\nfor k in r:\n x = f()\n x2 = x + 1\n g(x)",
+        "x2 = x + 1",
+    ],
+    ids=["read later", "read in a loop", "carried", "read later in one loop", "a parameter"],
+)
+def test_a_name_that_is_still_needed_is_not_reused(source):
+    lines = source.split("\n")
+    assert with_names_reused(lines, {"x": "x", "x2": "x"}) == lines
+
+
+def test_reuse_leaves_comments_and_keywords_alone():
+    lines = ["mask = f()", "# mask2 = ~mask", "mask2 = ~mask", "g(p, mask2=mask2)"]
+    renamed = with_names_reused(lines, {"mask": "mask", "mask2": "mask"})
+    assert renamed == ["mask = f()", "# mask2 = ~mask", "mask = ~mask", "g(p, mask2=mask)"]
+
+
+def test_a_long_call_has_a_line_for_each_group():
+    condition = " and ".join(f"tensor{k}.is_contiguous()" for k in range(9))
+    groups = [["kernel", "plan"], ["(a", "b)"], ["(stride", f"{condition})"]]
+    text = packed("launch(", groups, ")")
+    assert ast.dump(ast.parse(text)) == ast.dump(
+        ast.parse(f"launch(kernel, plan, (a, b), (stride, {condition}))")
+    )
+    assert text.split("\n")[:3] == ["launch(", "    kernel, plan,", "    (a, b),"]
+    assert max(map(len, text.split("\n"))) <= WIDTH
+
+
+def test_files_with_convolutions_and_long_conditions_pass_ruff():
+    def program(images, filters):
+        return F.group_norm(F.conv2d(images, filters, groups=4), 2)
+
+    files = [x.module.__file__ for x in rivals(program, tensor(2, 4, 9, 9), tensor(4, 1, 3, 3))]
+    options = ["--isolated", f"--line-length={WIDTH}"]
+    for command in (["check", "--select=E,F"], ["format", "--check"]):
+        assert not subprocess.run(
+            [sys.executable, "-m", "ruff", *command, *options, *files]
+        ).returncode
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_equal_chunks_ask_for_a_multiple(count):
+    def program(x):
+        return torch.stack(x.chunk(count, -1)).sum(0)
+
+    result = compiled(program, tensor(4, 12))
+    assert f"x.shape[1] must be a multiple of {count}." in result.domain
+    assert_matches(result.call, program, tensor(3, 6))
+    with pytest.raises(ValueError, match=f"multiple of {count}; got 7"):
+        result.call(tensor(3, 7))
