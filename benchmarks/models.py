@@ -20,93 +20,26 @@ import tempfile
 import time
 import traceback
 import warnings
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+from networks import built, small_gpt
 
 MODELS = ("gpt2", "bert-base", "resnet18")
 CASES = (*MODELS, *(f"{name}:train" for name in MODELS), "steps", "scaling")
 STEPS = 50
 NODES = (200, 500, 1000, 2000)
 
-
-def built(name, small, device):
-    """The model, its input, and how to get one tensor from its result. Dropout is off."""
-    import torch
-
-    torch.manual_seed(0)
-    if name == "resnet18":
-        import torchvision
-
-        images = torch.randn((2, 3, 40, 40) if small else (32, 3, 224, 224), device=device)
-        if not small:
-            return torchvision.models.resnet18().to(device), images, lambda out: out
-        return narrow_resnet(torchvision.models.resnet).to(device), images, lambda out: out
-
-    import transformers
-
-    tokens = torch.randint(64, (2, 8) if small else (8, 512), device=device)
-    if name == "gpt2":
-        sizes = {"n_layer": 2, "n_embd": 16, "n_head": 2, "vocab_size": 64, "n_positions": 8}
-        drops = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
-        sizes |= {"bos_token_id": 0, "eos_token_id": 0}
-        config = transformers.GPT2Config(use_cache=False, **drops, **(sizes if small else {}))
-        return transformers.GPT2LMHeadModel(config).to(device), tokens, lambda out: out.logits
-    sizes = {"num_hidden_layers": 2, "hidden_size": 16, "num_attention_heads": 2}
-    sizes |= {"intermediate_size": 32, "vocab_size": 64, "max_position_embeddings": 8}
-    drops = dict.fromkeys(("hidden_dropout_prob", "attention_probs_dropout_prob"), 0.0)
-    config = transformers.BertConfig(**drops, **(sizes if small else {}))
-    return transformers.BertModel(config).to(device), tokens, lambda out: out.last_hidden_state
+Row = dict[str, Any]
+Prepared = tuple[Row, Callable | None, Callable | None]
+"""A case's row, and a step of the eager and of the compiled model."""
 
 
-def narrow_resnet(resnet):
-    """ResNet-18's layers at a sixteenth of their width."""
-    from torch import nn
-
-    model = resnet.resnet18()
-    model.inplanes, model.fc = 4, nn.Linear(32, 10)
-    model.conv1, model.bn1 = nn.Conv2d(3, 4, 7, 2, 3, bias=False), nn.BatchNorm2d(4)
-    for k in range(4):
-        layer = model._make_layer(resnet.BasicBlock, 4 << k, 2, stride=2 if k else 1)
-        setattr(model, f"layer{k + 1}", layer)
-    return model
-
-
-def small_gpt(layers, width, vocabulary, length):
-    import torch
-    import torch.nn.functional as F
-    from torch import nn
-
-    class Block(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-            self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
-            self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-
-        def forward(self, x):
-            q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (3, 4, -1)).permute(2, 0, 3, 1, 4)
-            attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-            x = x + self.mix(attended.transpose(1, 2).flatten(2))
-            return x + self.down(F.gelu(self.up(self.norm2(x))))
-
-    class GPT(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.tokens = nn.Embedding(vocabulary, width)
-            self.places = nn.Parameter(0.02 * torch.randn(length, width))
-            self.blocks = nn.Sequential(*(Block() for _ in range(layers)))
-            self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, vocabulary)
-
-        def forward(self, text):
-            hidden = self.blocks(self.tokens(text[:, :-1]) + self.places)
-            logits = self.head(self.norm(hidden))
-            return F.cross_entropy(logits.flatten(0, 1), text[:, 1:].flatten())
-
-    torch.manual_seed(0)
-    return GPT()
-
-
-def compiled(model, compiler, args):
-    import torch
-
+def compiled(model: torch.nn.Module, compiler: str, args: Namespace) -> Callable:
     if compiler == "inductor":
         return torch.compile(model)
     from tritonize.backend import compile_graph  # An uninstalled tree has no entry point.
@@ -114,16 +47,12 @@ def compiled(model, compiler, args):
     return torch.compile(model, backend=compile_graph, options={"tune": args.tune})
 
 
-def autocast(args, device):
-    import torch
-
+def autocast(args: Namespace, device: str) -> contextlib.AbstractContextManager:
     dtype = getattr(torch, args.autocast or "", None)
     return torch.autocast(device, dtype) if dtype else contextlib.nullcontext()
 
 
-def seconds(call):
-    import torch
-
+def seconds(call: Callable) -> tuple[float, Any]:
     wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
     wait()
     start = time.perf_counter()
@@ -132,17 +61,23 @@ def seconds(call):
     return time.perf_counter() - start, result
 
 
-def distance(found, expected):
+@contextlib.contextmanager
+def with_room(args: Namespace) -> Iterator[None]:
+    """One process at a time: the GPU does not hold every model's eager activations at once."""
+    torch.cuda.empty_cache()
+    with args.room:
+        yield
+        torch.cuda.empty_cache()
+
+
+def distance(found: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> float:
     """The norm of the error over the norm of what was expected."""
     pairs = [(a.double(), b.double()) for a, b in zip(found, expected, strict=True)]
     error = sum((a - b).square().sum() for a, b in pairs)
     return (error / sum(b.square().sum() for _, b in pairs)).sqrt().item()
 
 
-def model_case(case, compiler, args, device):
-    """Its row, and a step of the eager and of the compiled model."""
-    import torch
-
+def model_case(case: str, compiler: str, args: Namespace, device: str) -> Prepared:
     name, _, trains = case.partition(":")
     model, example, tensor_of = built(name, args.small, device)
     model.train(bool(trains))
@@ -171,17 +106,17 @@ def model_case(case, compiler, args, device):
         return [distance(*pair) for pair in pairs if pair[0]]
 
     call = compiled(twin, compiler, args)
-    step(model)
+    with with_room(args):
+        step(model)
     row = {"compile_s": seconds(lambda: step(call))[0]}
-    row |= {"errors": errors(call, example), "eager_errors": errors(model, example)}
+    with with_room(args):
+        row |= {"errors": errors(call, example), "eager_errors": errors(model, example)}
     pairs = zip(row["errors"], row["eager_errors"], strict=True)
     row["matches"] = all(ours <= 8 * theirs + 1e-6 for ours, theirs in pairs)
     return row, lambda: step(model), lambda: step(call)
 
 
-def steps_case(case, compiler, args, device):
-    import torch
-
+def steps_case(case: str, compiler: str, args: Namespace, device: str) -> Prepared:
     layers, width, words, length, batch = (
         (1, 16, 16, 4, 2) if args.small else (4, 256, 512, 256, 16)
     )
@@ -212,10 +147,8 @@ def steps_case(case, compiler, args, device):
     return row | {"matches": gap < (2e-2 if args.autocast else 1e-3)}, eager, ours
 
 
-def scaling_case(case, compiler, args, device):
+def scaling_case(case: str, compiler: str, args: Namespace, device: str) -> Prepared:
     """The time to write the file for forward and backward. No kernel runs, and none compiles."""
-    import torch
-
     from tritonize.backend.building import rivals_of
     from tritonize.backend.cutting import cut
     from tritonize.backend.replaying import Replay
@@ -247,7 +180,7 @@ def scaling_case(case, compiler, args, device):
     return {"table": table[1:], "matches": True}, None, None
 
 
-def timed(eager, ours):
+def timed(eager: Callable, ours: Callable) -> Row:
     """Milliseconds a step by the wall clock, which sees the host's share too."""
     samples = {"eager_ms": [], "ms": []}
     for _ in range(6):
@@ -258,20 +191,19 @@ def timed(eager, ours):
     return {name: statistics.median(times[1:]) / 3 * 1e3 for name, times in samples.items()}
 
 
-def work(case, compiler, args, pipe):
+def work(case: str, compiler: str, args: Namespace, pipe: Connection) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITONIZE_CACHE_DIR"):
             os.environ[name] = os.path.join(folder, name)
         warnings.simplefilter("ignore")
         try:
-            import torch
-
             from tritonize.backend import reports
 
             device = "cuda" if torch.cuda.is_available() else "cpu"
             prepare = {"steps": steps_case, "scaling": scaling_case}.get(case, model_case)
             row, eager, ours = prepare(case, compiler, args, device)
             row["device"] = torch.cuda.get_device_name() if device == "cuda" else "interpreter"
+            row["versions"] = f"torch {torch.__version__}, Triton {version('triton')}"
             row["graphs"], row["kernels"] = len(reports()), sum(x.kernels for x in reports())
             for key in ("torch_ops", "fallbacks"):
                 row[key] = sorted({item for x in reports() for item in getattr(x, key)})
@@ -283,15 +215,16 @@ def work(case, compiler, args, pipe):
             pipe.send({"failure": traceback.format_exc()})
 
 
-def answer(pipe):
+def answer(pipe: Connection) -> Row:
     try:
         return pipe.recv()
     except EOFError:
         return {"failure": "The process died."}
 
 
-def measured(jobs, args):
+def measured(jobs: Sequence[tuple[str, str]], args: Namespace) -> Iterator[Row]:
     context, started = multiprocessing.get_context("spawn"), []
+    args.room = context.Lock()
     for case, compiler in jobs:
         pipe, theirs = context.Pipe()
         process = context.Process(target=work, args=(case, compiler, args, theirs))
@@ -307,7 +240,7 @@ def measured(jobs, args):
         yield {"case": case, "compiler": compiler, **row}
 
 
-def shown(row):
+def shown(row: Row) -> str:
     head = f"{row['case']:16}{row['compiler']:10}"
     if "failure" in row:
         return f"{head}FAILED\n{row['failure']}"
@@ -325,7 +258,7 @@ def shown(row):
     return text
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}")
     parser.add_argument("--small", action="store_true", help="sizes for the interpreter")
@@ -352,6 +285,7 @@ def main():
             if args.json:
                 with open(args.json, "w") as file:
                     json.dump(rows, file, indent=1)
+    print(*{f"{x['device']}, {x['versions']}" for x in rows if "device" in x}, sep="\n")
     ours = [row for row in rows if row["compiler"] == "tritonize"]
     return int(any("failure" in x or x["fallbacks"] or not x["matches"] for x in ours))
 
