@@ -151,11 +151,17 @@ class Symbols:
                 if any(_weaker(reduced, other) for other in bounds.get(reduced.lhs, ())):
                     continue
             seen.add(reduced)
-            assumptions.append(self.phrased(condition))
+            assumptions.append(self.phrased(self._shortest(condition, reduced)))
             self._learn(reduced)
             bounds = None if reduced.is_Equality else bounds
         self.late[:] = [c for c in map(self.resolved, self.late) if c is not sympy.true]
         return assumptions
+
+    def _shortest(self, condition: Size, reduced: Size) -> Size:
+        """Once a size is known to be even, `n - (n + 1) // 2` reads better as `n // 2`."""
+        short = reduced.xreplace(self.sources)
+        is_about_the_same = condition.has(Div) and short.free_symbols == condition.free_symbols
+        return min(condition, short, key=sympy.count_ops) if is_about_the_same else condition
 
     def _bounds(self, conditions: list[Size]) -> dict[Size, list[Size]]:
         """The lower bounds among `conditions`, by what they bound."""
@@ -233,6 +239,8 @@ def _plain(condition: Size) -> Size:
     if condition.rel_op in ("==", "!="):
         if same(*condition.args):
             return sympy.sympify(condition.is_Equality)
+        if whole := _divided_evenly(condition.lhs - condition.rhs):
+            return condition.func(Mod(*whole), 0)
         return condition.reversed if condition.lhs.is_Number else condition
     slack = sympy.expand(condition.gts - condition.lts)
     if not slack.is_integer:
@@ -241,6 +249,17 @@ def _plain(condition: Size) -> Size:
     if all(term.could_extract_minus_sign() for term in sympy.Add.make_args(moving)):
         return sympy.Le(-moving, constant)
     return sympy.Ge(moving, -constant)
+
+
+def _divided_evenly(difference: Size) -> tuple[Size, Size] | None:
+    """`(n, k)` if `difference` is 0 just where `n % k` is: `chunk` says it by rounding up."""
+    for share in difference.atoms(Div):
+        rounded_up, count = share.args
+        whole = rounded_up - count + 1
+        gap = whole - count * share
+        if count.is_Integer and count > 1 and (same(difference, gap) or same(difference, -gap)):
+            return whole, count
+    return None
 
 
 def _weaker(a: Size, b: Size) -> bool:

@@ -12,6 +12,8 @@ Life = dict[Block, tuple[int, int]]
 
 def with_names_reused(lines: Sequence[str], wishes: Mapping[str, str]) -> list[str]:
     """`wishes` gives each variable, oldest first, the name that it would have if that were free."""
+    if len(set(wishes.values())) == len(wishes):
+        return list(lines)
     lives = _lives(ast.parse("\n".join(lines)).body)
     keepers: dict[str, list[str]] = {}
     renamed = {}
