@@ -1,5 +1,4 @@
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -120,11 +119,3 @@ def test_a_place_that_cannot_be_written_is_refused_before_asking(tmp_path):
     for path in tmp_path, tmp_path / "file" / "t.jsonl":
         with pytest.raises(InputError, match="Name another"):
             Transcript(path)
-
-
-def test_format_1_still_resumes(tmp_path):
-    path = Path(shutil.copy(Path(__file__).with_name("transcript-1.jsonl"), tmp_path))
-    model = Counting()
-    reply = Transcript(path, "add_one").ask(model, PROMPT, None, (1, 1))
-    assert (reply, model.asked) == (Reply("reply 1 \u2028é", "complete", 100, 20, False, "hm"), [])
-    assert [entry.kind for entry in read(path)] == ["reply", "outcome", "error"]

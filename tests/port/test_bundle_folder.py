@@ -7,8 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from port.bundles.fake_driver import FakeDriver
 
 from tritonize import BundleError, InputError, load_bundle
 from tritonize.port.bundle.build import build_bundle, require_buildable
@@ -17,8 +15,7 @@ from tritonize.runtime.bundle.choice import Abilities, choose
 from tritonize.runtime.bundle.manifest import checksum
 from tritonize.targets import targets_named
 
-FORMAT_1 = Path(__file__).parent / "bundles" / "format_1"
-"""Written by the first version, with only its PTX kept. Every later loader has to run it."""
+FORMAT_1 = Path(__file__).parents[1] / "formats" / "bundle"
 KIB = 1024
 
 
@@ -37,15 +34,6 @@ def rewrite(folder, sealed=True, **changes):
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-
-
-def test_format_1_still_runs(monkeypatch):
-    gpu = FakeDriver(monkeypatch)
-    bundle, x = load_bundle(FORMAT_1), torch.randn(100)
-    result = bundle(x, 0.5)
-    (launch,) = gpu.launches
-    assert (launch.grid, launch.threads) == ((2, 1, 1), 128)
-    assert gpu.words(launch, 6) == [x.data_ptr(), result.data_ptr(), 100, 0x3F000000, 0, 0]
 
 
 def test_a_manifest_may_be_saved_again_by_another_editor(folder):
