@@ -204,22 +204,8 @@ def shares_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a is b or a.untyped_storage()._cdata == b.untyped_storage()._cdata
 
 
-def bound_arguments(op: Op, args: tuple, kwargs: dict) -> dict[str, Any]:
-    """Every argument of the op by name, in the schema's order, defaults included."""
-    given = dict(zip((formal.name for formal in op._schema.arguments), args, strict=False)) | kwargs
-    return {
-        formal.name: given.get(formal.name, formal.default_value) for formal in op._schema.arguments
-    }
-
-
 def keyword_names(op: Op) -> set[str]:
     return {formal.name for formal in op._schema.arguments if formal.kwarg_only}
-
-
-def written_names(op: Op) -> list[str]:
-    """The arguments that the op writes to."""
-    formals = op._schema.arguments
-    return [formal.name for formal in formals if formal.alias_info and formal.alias_info.is_write]
 
 
 def obeys_autocast(op: Op) -> bool:

@@ -42,13 +42,13 @@ def op_name(op: Any) -> str:
     return op.overloadpacket.__name__.removesuffix("_")
 
 
+def is_operator(func: object) -> bool:
+    """Whether it is one of `torch.ops`."""
+    return type(func).__module__ == "torch._ops"
+
+
 def is_mutating(op: Any) -> bool:
     return op._schema.is_mutable
-
-
-def version(tensor: torch.Tensor) -> int:
-    """The count of in-place changes that autograd keeps."""
-    return tensor._version
 
 
 def has_custom_backward(tensors: list[torch.Tensor]) -> bool:

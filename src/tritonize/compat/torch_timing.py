@@ -16,11 +16,6 @@ def hold_stream(microseconds: float) -> None:
     torch.cuda._sleep(int(microseconds * _CYCLES_PER_US))
 
 
-def version_of(tensor: torch.Tensor) -> int:
-    """A number that rises whenever PyTorch changes the tensor in place."""
-    return tensor._version
-
-
 def cpu_allocations(thunk: Callable[[], object]) -> list[int]:
     """The bytes that the call holds from PyTorch's CPU allocator, after each change."""
     with torch.autograd.profiler.profile(profile_memory=True) as profile:

@@ -53,6 +53,13 @@ class Call:
         return self.runner.run(*self.args, grid=self.grid, warmup=self.warmup, **self.kwargs)
 
 
+class CompiledStandIn:
+    """The base of what takes a compiled kernel's place. Launchers ask that to load itself."""
+
+    def _init_handles(self) -> None:
+        pass
+
+
 def as_it_is_now(value: Any) -> Any:
     """A copy of a tensor descriptor, which the next configuration's hook will resize in place."""
     if not (dataclasses.is_dataclass(type(value)) and hasattr(value, "block_shape")):

@@ -19,9 +19,13 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
 
 
-def duration(us: float) -> str:
-    value, unit = (us / 1e6, "s") if us >= 1e6 else (us / 1e3, "ms") if us >= 1e3 else (us, "us")
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+def duration(us: float | None) -> str:
+    if us is None:
+        return "-"
+    for unit, scale in (("us", 1), ("ms", 1e3), ("s", 1e6)):
+        if abs(us) < 999.5 * scale:
+            return f"{us / scale:.3g} {unit}"
+    return f"{us / 1e6:,.0f} s"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tritonize.compat.torch_tensors import base_of
 from tritonize.graph.memory import Root, Slot
 from tritonize.graph.nodes import Backward, Output, Value, leaves
 from tritonize.graph.recorder import Recorder
@@ -29,8 +30,7 @@ def differentiate(
         if isinstance(output, Output):
             output.differentiable = tensor.requires_grad
             if tensor.requires_grad and output.base not in inputs:
-                is_view = output.views and tensor._base is not None
-                bases[output.base] = tensor._base if is_view else tensor
+                bases[output.base] = base_of(tensor) if output.views else tensor
 
     start, cotangents = len(recorder.nodes), [_like(x, recorder) for x in bases.values()]
     gradients: Sequence[torch.Tensor | None] = [None] * len(wanted)

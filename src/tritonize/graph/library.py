@@ -11,6 +11,7 @@ import sympy
 import torch
 
 from tritonize.compat import fake
+from tritonize.compat.torch_schemas import named_arguments
 from tritonize.graph.convolutions import CONVOLUTIONS, convolved
 from tritonize.graph.nodes import Value, leaves
 from tritonize.graph.plain import with_shape
@@ -47,7 +48,7 @@ _NORMS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
 def library_result(recorder: "Recorder", op: fake.Op, args: tuple, kwargs: dict) -> Any:
     """The op's result, with its nodes recorded; or None if the library does not take it."""
     rule = _RULES.get(op.__name__.removesuffix(".default")) if op.namespace == "aten" else None
-    result = rule(recorder, op, fake.bound_arguments(op, args, kwargs)) if rule else None
+    result = rule(recorder, op, named_arguments(op, args, kwargs)) if rule else None
     if result is None and any(map(recorder.is_sparse, leaves([args, kwargs]))):
         raise SparseUseError
     return result

@@ -9,6 +9,7 @@ import torch
 
 from tritonize.compat import fake
 from tritonize.compat.fake import SYMBOLIC, Op
+from tritonize.compat.torch_schemas import changed_arguments, named_arguments
 from tritonize.graph.library import library_result
 from tritonize.graph.lookups import RESIZED, resized
 from tritonize.graph.memory import Memory, Root, Slot
@@ -174,12 +175,12 @@ class Recorder:
         rule = RULES.get(name) or RULES.get(name.partition(".")[0])
         if rule is None or args[0].dtype not in FLOATS:
             return NotImplemented
-        written = fake.written_names(op)
+        written = list(changed_arguments(op))
         if fake.keyword_names(op).intersection(written):
             return NotImplemented
         with self.world.in_parts(), self.world.unguarded():
             steps = Steps(self, name.partition(".")[0].lstrip("_").removeprefix("native_"))
-            result = rule(steps, *fake.bound_arguments(op, args, kwargs).values())
+            result = rule(steps, *named_arguments(op, args, kwargs).values())
             if result is not NotImplemented and written == ["self"]:
                 return args[0].copy_(result)
             return map_leaves(result, lambda x: self._own_root(x) if torch.is_tensor(x) else x)
@@ -213,7 +214,7 @@ class Recorder:
             result = op(*args, **kwargs)
         tensors = list(leaves(result))
         values = [self.describe(tensor) for tensor in tensors]
-        named = self._arguments(fake.bound_arguments(op, args, kwargs))
+        named = self._arguments(named_arguments(op, args, kwargs))
         views = VIEWS[name](self.symbols, shape, named, [value.shape for value in values])
         for tensor, view, value in zip(tensors, views, values, strict=True):
             viewed = slot.viewed(view, may_copy=name in MAY_COPY)
@@ -245,10 +246,10 @@ class Recorder:
         return NotImplemented
 
     def _compute(self, name: str, op: Op, args: tuple, kwargs: dict, is_lowered: bool) -> Any:
-        named = fake.bound_arguments(op, args, kwargs)
+        named = named_arguments(op, args, kwargs)
         tensors = [item for item in leaves(named) if isinstance(item, torch.Tensor)]
         node = Node(name, self._arguments(named), [], op)
-        written = [key for key in fake.written_names(op) if named[key] is not None]
+        written = [key for key in changed_arguments(op) if named[key] is not None]
         statistics = [key for key in _updated_statistics(name, named) if key not in written]
         written += statistics
         if not is_lowered or (written and pooled_rank(name.partition(".")[0])):

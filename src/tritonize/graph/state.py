@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 from torch import nn
 
+from tritonize.compat import torch_modules
 from tritonize.graph.arguments import Arguments
 from tritonize.graph.nodes import leaves
 from tritonize.graph.refusals import UnsupportedWriteError
@@ -38,7 +39,7 @@ def watched_state(module: nn.Module, arguments: Arguments) -> Iterator[nn.Module
     with (
         mock.patch.object(nn.Module, "__getattribute__", lambda part, name: state.get(part, name)),
         mock.patch.object(nn.Module, "__setattr__", assign),
-        mock.patch.object(nn.RNNBase, "_update_flat_weights", lambda part: None),
+        torch_modules.without_refreshing_weights(),
         mock.patch.object(nn.RNNBase, "flatten_parameters", lambda part: None),
     ):
         yield twin
@@ -76,9 +77,9 @@ class _State:
         for check in self._structure.pop(id(part), ()):
             self.arguments.assume(*check)
         state = object.__getattribute__(part, "__dict__")
-        if name == "_flat_weights" and "_flat_weights_names" in state:  # an RNN's parameters again
-            return [self.get(part, each) for each in state["_flat_weights_names"]]
-        for table in (state, state["_parameters"], state["_buffers"]):
+        if (weights := torch_modules.listed_weights(state, name)) is not None:
+            return [self.get(part, each) for each in weights]
+        for table in torch_modules.attribute_tables(state):
             if name in table and name not in _INTERNALS:
                 if (id(part), name) not in self.read:
                     path, dotted = self.places[id(part)]

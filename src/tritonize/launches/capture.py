@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tritonize.compat import triton_jit
-from tritonize.compat.triton_capture import Call, capturing
+from tritonize.compat.triton_capture import Call, CompiledStandIn, capturing
 from tritonize.compat.triton_jit import Specialization
 from tritonize.launches.binary import binary_of
 from tritonize.launches.record import Launch, grid_of, launch_of
@@ -59,7 +59,7 @@ def captured_launches(
         yield found
 
 
-class _Unloaded:
+class _Unloaded(CompiledStandIn):
     """Stands in for the compiled kernel that a launch returns. It compiles only if it is asked."""
 
     def __init__(self, found: list[Captured], target: Target) -> None:
@@ -76,9 +76,6 @@ class _Unloaded:
     @property
     def n_spills(self) -> int:
         return binary_of(self._kernel, self._target).spill_bytes // 4
-
-    def _init_handles(self) -> None:
-        pass
 
     def launch_metadata(self, *args: object) -> None:
         pass

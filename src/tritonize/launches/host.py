@@ -13,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from tritonize.compat.torch_defaults import default_device_setting
-from tritonize.compat.torch_modes import operands
+from tritonize.compat.torch_modes import is_operator, operands
 from tritonize.launches.record import Launch
 from tritonize.problem.devices import is_foreign
 
@@ -54,7 +54,7 @@ class HostTensors(TorchFunctionMode):
             return _ANSWERS[asked]
         result = func(*args, **kwargs)
         # An operator's body decides for itself where its results go.
-        if is_getter or type(func).__module__ == "torch._ops" or not (made := operands(result)):
+        if is_getter or is_operator(func) or not (made := operands(result)):
             return result
         given, named = operands(args, kwargs), _destination(func, args, kwargs)
         if named is not None:

@@ -11,7 +11,7 @@ import torch
 
 from tritonize.compat.torch_cuda import without_device_calls
 from tritonize.compat.triton_jit import pretended_driver
-from tritonize.problem.devices import is_foreign, pretended_gpu
+from tritonize.problem.devices import answering, is_foreign, pretended_gpu
 from tritonize.targets import Target
 
 
@@ -72,7 +72,7 @@ def _cuda_functions(target: Target) -> dict[str, Any]:
         "get_device_properties": _torch_properties(target),
     }
     return {
-        **{name: _answering(answer) for name, answer in answers.items()},
+        **{name: answering(answer) for name, answer in answers.items()},
         **dict.fromkeys(("device", "device_of", "stream"), _Idle),
         # PyTorch would go on to start CUDA if it were told these.
         "is_available": _for_foreign_code(lambda: True, torch.cuda.is_available),
@@ -96,9 +96,9 @@ def _other_functions() -> dict[ModuleType, dict[str, Any]]:
     }
     marks = ("range_push", "range_pop", "range_start", "range_end", "mark")
     return {
-        torch.cuda.nvtx: {name: _answering(0) for name in marks},
+        torch.cuda.nvtx: {name: answering(0) for name in marks},
         torch.accelerator: {
-            name: _for_foreign_code(_answering(answer), getattr(torch.accelerator, name))
+            name: _for_foreign_code(answering(answer), getattr(torch.accelerator, name))
             for name, answer in generic.items()
         },
     }
@@ -120,10 +120,6 @@ def _host_generator(true: type) -> type:
     return OnHost(true.__name__, (), {})
 
 
-def _answering(answer: object) -> Callable[..., object]:
-    return lambda *args, **kwargs: answer
-
-
 def _for_foreign_code(pretended: Callable[..., Any], true: Callable[..., Any]) -> Any:
     def answer(*args: object, **kwargs: object) -> object:
         frame = inspect.currentframe()
@@ -141,7 +137,7 @@ def _class_for_foreign_code(true: type) -> type:
 @contextlib.contextmanager
 def _versions(target: Target) -> Iterator[None]:
     def version(name: str, pretended: str | None) -> property:
-        return property(_for_foreign_code(_answering(pretended), lambda module: vars(module)[name]))
+        return property(_for_foreign_code(answering(pretended), lambda module: vars(module)[name]))
 
     on_amd = target.backend == "hip"
     versions = {

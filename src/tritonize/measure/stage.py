@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tritonize.compat.torch_timing import placing_backend, version_of
+from tritonize.compat.torch_tensors import version
+from tritonize.compat.torch_timing import placing_backend
 from tritonize.errors import InputError
 from tritonize.measure import OUT_OF_MEMORY
 from tritonize.measure.timer import Thunk, synchronize
@@ -143,7 +144,7 @@ class Stage:
 
     def _warm_eager(self) -> Entry | Gap:
         tensors = tensors_in(self.inputs)
-        versions = [version_of(tensor) for tensor in tensors]
+        versions = [version(tensor) for tensor in tensors]
         try:
             entry = self._enter(self.step)
         except (Exception, SystemExit) as error:
@@ -152,7 +153,7 @@ class Stage:
         self._changed = [
             index
             for index, tensor in enumerate(tensors)
-            if version_of(tensor) != versions[index] and is_dense(tensor)
+            if version(tensor) != versions[index] and is_dense(tensor)
         ]
         if self._changed:
             originals = self.changed_of(self.drawn(self.seed))

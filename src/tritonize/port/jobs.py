@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import torch
 import triton
 
-from tritonize.compat import triton_jit
+from tritonize.compat import torch_imports, triton_jit
 from tritonize.compat.triton_binaries import DoesNotFit
 from tritonize.compat.triton_capture import jit_function
 from tritonize.errors import InputError
@@ -45,8 +45,7 @@ class _Outcome:
 def warm_up() -> None:
     """Do once what each copy of this process would otherwise do for itself."""
     triton_jit.warm_up_compiler()
-    # Operations on meta tensors import these when first used.
-    for module in ("torch._dynamo", "torch.fx.experimental.symbolic_shapes"):
+    for module in torch_imports.FOR_META_TENSORS:
         importlib.import_module(module)
     torch.randn(2, device="meta").exp()
     gc.freeze()  # A collection in a copy would write to, and so copy, every page of objects.

@@ -3,16 +3,16 @@
 import contextlib
 import re
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
-from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
 
 from tritonize.compat.torch_custom_ops import real_bodies
+from tritonize.compat.torch_modes import has_custom_backward
 from tritonize.compat.triton_binaries import DoesNotFit
 from tritonize.compat.triton_capture import without_benchmarks
 from tritonize.errors import InputError
@@ -50,6 +50,10 @@ class Recording:
     """The names of the file's `@triton.jit` functions."""
     notes: list[str] = field(default_factory=list)
 
+    def add(self, forward: Sequence[Captured], backward: Sequence[Captured] = ()) -> None:
+        self.launches += [("forward", captured) for captured in forward]
+        self.launches += [("backward", captured) for captured in backward]
+
 
 def record(
     spec: ProblemSpec,
@@ -72,7 +76,7 @@ def record(
             if real_bytes is not None and _example_bytes(subject, weights=True) > real_bytes:
                 raise TooLargeError
             place = _forward(subject, target, recording, take_turn, admit, real_bytes is not None)
-            going_back = _required_backward if spec.settings.backward else _backward
+            going_back = _stated_backward if spec.settings.backward else _any_backward
             going_back(subject, target, place, recording, admit)
     return recording
 
@@ -134,7 +138,7 @@ def _forward(
             "The launcher needs real tensors, so it ran on the CPU. No kernel ran: a launch that "
             "depends on an earlier kernel's result may differ on a GPU."
         )
-    recording.launches += [("forward", captured) for captured in found]
+    recording.add(forward=found)
     return place
 
 
@@ -163,10 +167,10 @@ def _modes(subject: Subject, device: str) -> Iterator[None]:
         yield
 
 
-def _backward(
+def _any_backward(
     subject: Subject, target: Target, place: tuple[str, str], recording: Recording, admit: Admit
 ) -> None:
-    """Call it again with inputs that want gradients, and go back through what it computed."""
+    """Without `--backward`, look for a backward pass of its own. To have none is no fault."""
     with captured_launches(target, admit) as found:
         try:
             function = subject.build(place[0])
@@ -179,7 +183,7 @@ def _backward(
         except Exception:
             return  # It is not meant to be differentiated.
         forward = len(found)
-        if not _has_custom_backward(outputs):
+        if not has_custom_backward(outputs):
             return
         try:
             edges = [get_gradient_edge(x) for x in outputs]
@@ -192,14 +196,13 @@ def _backward(
                 advice = "Its later launches were not compiled."
                 recording.notes.append(str(user_error(error, "the backward pass", advice)))
     if len(found) > forward:
-        recording.launches += [("forward", captured) for captured in found[:forward]]
-        recording.launches += [("backward", captured) for captured in found[forward:]]
+        recording.add(forward=found[:forward], backward=found[forward:])
 
 
-def _required_backward(
+def _stated_backward(
     subject: Subject, target: Target, place: tuple[str, str], recording: Recording, admit: Admit
 ) -> None:
-    """As `_backward`, under `--backward`: a file that fails here must not be said to fit."""
+    """Under `--backward`, the problem's own gradients. A file that fails here does not fit."""
     with captured_launches(target, admit) as found:
         try:
             function, inputs = subject.build(place[0]), subject.inputs(place[0])
@@ -215,17 +218,6 @@ def _required_backward(
             advice = "Fix that, or leave --backward out."
             raise user_error(error, f"the backward pass of {subject.name}", advice) from error
     if len(found) > forward:
-        recording.launches += [("forward", captured) for captured in found[:forward]]
-        recording.launches += [("backward", captured) for captured in found[forward:]]
+        recording.add(forward=found[:forward], backward=found[forward:])
     else:
         recording.notes.append("The backward pass launches no Triton kernel.")
-
-
-def _has_custom_backward(outputs: list[torch.Tensor]) -> bool:
-    nodes: list[Any] = [x.grad_fn for x in outputs]
-    seen = set(nodes)
-    for node in nodes:
-        following = {after for after, _ in node.next_functions if after is not None} - seen
-        seen |= following
-        nodes += following
-    return any(isinstance(node, BackwardCFunction) for node in nodes)

@@ -156,7 +156,7 @@ def _without_gpu() -> Iterator[None]:
         "get_device_capability": (_ABSENT_GPU.major, _ABSENT_GPU.minor),
         "get_device_properties": _ABSENT_GPU,
     }
-    stand_ins: dict[str, Any] = {name: _answering(answer) for name, answer in answers.items()}
+    stand_ins: dict[str, Any] = {name: answering(answer) for name, answer in answers.items()}
     stand_ins["device"] = _AnyDevice
     originals = {name: getattr(torch.cuda, name) for name in stand_ins}
     vars(torch.cuda).update(stand_ins)
@@ -166,7 +166,7 @@ def _without_gpu() -> Iterator[None]:
         vars(torch.cuda).update(originals)
 
 
-def _answering(answer: object) -> Callable[..., object]:
+def answering(answer: object) -> Callable[..., object]:
     return lambda *args, **kwargs: answer
 
 

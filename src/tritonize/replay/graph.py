@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tritonize.compat.torch_modes import version
+from tritonize.compat.torch_tensors import version
 from tritonize.compat.torch_trees import tree_flatten, tree_unflatten
 from tritonize.errors import InputError
 from tritonize.replay.arguments import CONSTANTS, Arguments

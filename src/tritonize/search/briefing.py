@@ -12,6 +12,7 @@ import torch
 import triton
 
 from tritonize.compat.torch_modes import operands
+from tritonize.compat.torch_tensors import stored_elements
 from tritonize.compat.triton_autotune import configured
 from tritonize.graph.costs import count_costs
 from tritonize.launches.record import record_launches
@@ -48,7 +49,7 @@ class _Tally(Watch):
         self.ops.clear()
         result = super().handle(op, args, kwargs)
         for name in self.ops:
-            size = max(map(_stored, [*operands(args, kwargs), *operands(result)]))
+            size = max(map(stored_elements, [*operands(args, kwargs), *operands(result)]))
             self.elements[name] += size
             self.largest = max(self.largest, size)
         return result
@@ -57,10 +58,6 @@ class _Tally(Watch):
 class _NoGuards(Guards):
     def allocated(self, tensor: torch.Tensor, keep: bool) -> torch.Tensor:
         return tensor
-
-
-def _stored(tensor: torch.Tensor) -> int:
-    return tensor._nnz() if "sparse" in str(tensor.layout) else tensor.numel()
 
 
 def _devices(problem: Problem) -> list[str]:

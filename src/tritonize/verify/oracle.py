@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tritonize.compat.torch_modes import version
+from tritonize.compat.torch_tensors import version
 from tritonize.problem.load import Problem
 from tritonize.problem.tensors import pieces
 from tritonize.verify import calls

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tritonize.compat.torch_modules import CHILDREN
 from tritonize.problem.choose import name_of
 from tritonize.problem.live import open_live
 from tritonize.problem.pickling import dumps
@@ -49,10 +50,10 @@ def _module(module: torch.nn.Module) -> torch.nn.Module:
     torch.nn.Module.__init__(twin)
     children = {
         name: child if child is None else _module(child)
-        for name, child in vars(module)["_modules"].items()
+        for name, child in vars(module)[CHILDREN].items()
     }
-    kept = {k: v for k, v in vars(module).items() if k != "_modules" and _picklable(v)}
-    vars(twin).update(kept, _modules=children)
+    kept = {k: v for k, v in vars(module).items() if k != CHILDREN and _picklable(v)}
+    vars(twin).update({**kept, CHILDREN: children})
     return twin
 
 

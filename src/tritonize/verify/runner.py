@@ -12,7 +12,8 @@ import triton
 import triton.language as tl
 
 from tritonize.compat import torch_sharing, triton_jit
-from tritonize.compat.torch_modes import has_custom_backward, version
+from tritonize.compat.torch_modes import has_custom_backward
+from tritonize.compat.torch_tensors import version
 from tritonize.compat.triton_autotune import configured
 from tritonize.errors import InputError
 from tritonize.launches.compile import precompile

@@ -12,9 +12,9 @@ import torch
 
 from tritonize.compat import triton_binaries
 from tritonize.compat.torch_custom_ops import real_bodies
-from tritonize.compat.torch_modes import version
+from tritonize.compat.torch_tensors import version
 from tritonize.compat.triton_autotune import configured
-from tritonize.compat.triton_capture import Call, capturing
+from tritonize.compat.triton_capture import Call, CompiledStandIn, capturing
 from tritonize.errors import InputError
 from tritonize.launches.binary import binary_of
 from tritonize.launches.capture import Captured
@@ -165,7 +165,7 @@ def require_repeatable(first: Recording, second: Recording) -> None:
         )
 
 
-class _WarmedUp:
+class _WarmedUp(CompiledStandIn):
     """What `kernel.warmup` returns: launchers read its registers, and then launch it themselves."""
 
     def __init__(self, call: Call, target: Target, listen: Callable[[Call, Call], object]) -> None:
@@ -175,9 +175,6 @@ class _WarmedUp:
         binary = binary_of(compiled, target)
         self.metadata = compiled.metadata
         self.n_regs, self.n_spills = binary.registers, binary.spill_bytes // 4
-
-    def _init_handles(self) -> None:
-        pass
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         def launch(*args: Any, stream: object = None) -> None:

@@ -1,0 +1,25 @@
+"""Where an `nn.Module` keeps its parts. These take its `__dict__`, so no hook of its own runs."""
+
+import contextlib
+from typing import Any
+from unittest import mock
+
+from torch import nn
+
+CHILDREN = "_modules"
+"""The key of its submodules, with those that are None or stand twice."""
+
+
+def attribute_tables(state: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+    """Where its plain attributes, its parameters and its buffers are, by name."""
+    return state, state["_parameters"], state["_buffers"]
+
+
+def listed_weights(state: dict[str, Any], name: str) -> list[str] | None:
+    """If `name` is the list in which an RNN holds its parameters again, their names."""
+    return state.get("_flat_weights_names") if name == "_flat_weights" else None
+
+
+def without_refreshing_weights() -> contextlib.AbstractContextManager[Any]:
+    """An RNN leaves that list as it is."""
+    return mock.patch.object(nn.RNNBase, "_update_flat_weights", lambda part: None)
