@@ -2,12 +2,23 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tritonize.errors import InputError
 
 KIB = 1024
 RESERVED_SHARED = KIB
 """The shared memory that NVIDIA's driver adds to every block."""
+
+
+class Rates(NamedTuple):
+    """Roughly what a card reaches. They only have to rank the doctor's faults."""
+
+    dram_gb_per_s: int
+    l2_gb_per_s: int
+    clock_ghz: float
+    tensor_tflops: int
+    """With 16-bit operands."""
 
 
 @dataclass(frozen=True)
@@ -18,18 +29,7 @@ class Card:
     sms: int
     memory_gib: int
     l2_mib: int
-
-
-_CARDS = {
-    "sm_80": Card("NVIDIA A100-SXM4-80GB", 108, 80, 40),
-    "sm_86": Card("NVIDIA A10", 72, 24, 6),
-    "sm_89": Card("NVIDIA GeForce RTX 4090", 128, 24, 72),
-    "sm_90": Card("NVIDIA H100 80GB HBM3", 132, 80, 50),
-    "sm_100": Card("NVIDIA B200", 148, 180, 126),
-    "sm_120": Card("NVIDIA GeForce RTX 5090", 170, 32, 96),
-    "gfx942": Card("AMD Instinct MI300X", 304, 192, 4),
-    "gfx950": Card("AMD Instinct MI355X", 256, 288, 4),
-}
+    rates: Rates
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Target:
 
     name: str
     products: tuple[str, ...]
+    card: Card
+    """The product that answers when code asks about the device."""
     shared_per_sm: int
     shared_per_block: int
     warps_per_sm: int
@@ -45,13 +47,16 @@ class Target:
     registers_per_sm: int = 65_536
     warp_size: int = 32
     threads_per_block: int = 1024
+    shared_granule: int = 128
+    """Shared memory is given out in pieces of this many bytes."""
+    barriers_per_sm: int | None = None
+    """None where they never limit the blocks."""
+    cluster_blocks: int = 1
+    """The most that `num_ctas` may be. Only the data-centre parts go past the portable 8."""
+    best_matrix_instruction: str | None = None
+    """Where there is a better one than `mma`."""
     tensor_memory_columns: int = 0
     max_grid: tuple[int, int, int] = (2**31 - 1, 65_535, 65_535)
-
-    @property
-    def card(self) -> "Card":
-        """The product that answers when code asks about the device."""
-        return _CARDS[self.name]
 
     @property
     def capability(self) -> tuple[int, int]:
@@ -64,11 +69,6 @@ class Target:
         return 32_764 if self.backend == "cuda" else 4 * KIB
 
     @property
-    def cluster_blocks(self) -> int:
-        """The most that `num_ctas` may be. Only the data-centre parts go past the portable 8."""
-        return {"sm_90": 16, "sm_100": 16, "sm_120": 8}.get(self.name, 1)
-
-    @property
     def backend(self) -> str:
         return "cuda" if self.name.startswith("sm_") else "hip"
 
@@ -78,15 +78,95 @@ class Target:
         return int(self.name.removeprefix("sm_")) if self.backend == "cuda" else self.name
 
 
+# Of all the rates, only the H100's for DRAM and tensor cores were measured.
 TARGETS = (
-    Target("sm_80", ("a100", "a30"), 164 * KIB, 163 * KIB, 64, 32),
-    Target("sm_86", ("a10", "a40", "rtx3090"), 100 * KIB, 99 * KIB, 48, 16),
-    Target("sm_89", ("l4", "l40s", "rtx4090"), 100 * KIB, 99 * KIB, 48, 24),
-    Target("sm_90", ("h100", "h200"), 228 * KIB, 227 * KIB, 64, 32),
-    Target("sm_100", ("b200",), 228 * KIB, 227 * KIB, 64, 32, tensor_memory_columns=512),
-    Target("sm_120", ("rtx5090",), 100 * KIB, 99 * KIB, 48, 24),
-    Target("gfx942", ("mi300x", "mi325x"), 64 * KIB, 64 * KIB, 32, 32, 131_072, warp_size=64),
-    Target("gfx950", ("mi350x", "mi355x"), 160 * KIB, 160 * KIB, 32, 32, 131_072, warp_size=64),
+    Target(
+        "sm_80",
+        ("a100", "a30"),
+        Card("NVIDIA A100-SXM4-80GB", 108, 80, 40, Rates(1800, 4000, 1.41, 290)),
+        shared_per_sm=164 * KIB,
+        shared_per_block=163 * KIB,
+        warps_per_sm=64,
+        blocks_per_sm=32,
+    ),
+    Target(
+        "sm_86",
+        ("a10", "a40", "rtx3090"),
+        Card("NVIDIA A10", 72, 24, 6, Rates(520, 1600, 1.7, 110)),
+        shared_per_sm=100 * KIB,
+        shared_per_block=99 * KIB,
+        warps_per_sm=48,
+        blocks_per_sm=16,
+    ),
+    Target(
+        "sm_89",
+        ("l4", "l40s", "rtx4090"),
+        Card("NVIDIA GeForce RTX 4090", 128, 24, 72, Rates(920, 4500, 2.5, 165)),
+        shared_per_sm=100 * KIB,
+        shared_per_block=99 * KIB,
+        warps_per_sm=48,
+        blocks_per_sm=24,
+    ),
+    Target(
+        "sm_90",
+        ("h100", "h200"),
+        Card("NVIDIA H100 80GB HBM3", 132, 80, 50, Rates(3000, 5500, 1.75, 770)),
+        shared_per_sm=228 * KIB,
+        shared_per_block=227 * KIB,
+        warps_per_sm=64,
+        blocks_per_sm=32,
+        barriers_per_sm=64,
+        cluster_blocks=16,
+        best_matrix_instruction="wgmma",
+    ),
+    Target(
+        "sm_100",
+        ("b200",),
+        Card("NVIDIA B200", 148, 180, 126, Rates(7000, 12000, 1.85, 1600)),
+        shared_per_sm=228 * KIB,
+        shared_per_block=227 * KIB,
+        warps_per_sm=64,
+        blocks_per_sm=32,
+        barriers_per_sm=64,
+        cluster_blocks=16,
+        best_matrix_instruction="tcgen05",
+        tensor_memory_columns=512,
+    ),
+    Target(
+        "sm_120",
+        ("rtx5090",),
+        Card("NVIDIA GeForce RTX 5090", 170, 32, 96, Rates(1600, 7000, 2.4, 210)),
+        shared_per_sm=100 * KIB,
+        shared_per_block=99 * KIB,
+        warps_per_sm=48,
+        blocks_per_sm=24,
+        barriers_per_sm=24,
+        cluster_blocks=8,
+    ),
+    Target(
+        "gfx942",
+        ("mi300x", "mi325x"),
+        Card("AMD Instinct MI300X", 304, 192, 4, Rates(4200, 15000, 2.1, 650)),
+        shared_per_sm=64 * KIB,
+        shared_per_block=64 * KIB,
+        warps_per_sm=32,
+        blocks_per_sm=32,
+        registers_per_sm=131_072,
+        warp_size=64,
+        shared_granule=512,
+    ),
+    Target(
+        "gfx950",
+        ("mi350x", "mi355x"),
+        Card("AMD Instinct MI355X", 256, 288, 4, Rates(6400, 18000, 2.4, 1500)),
+        shared_per_sm=160 * KIB,
+        shared_per_block=160 * KIB,
+        warps_per_sm=32,
+        blocks_per_sm=32,
+        registers_per_sm=131_072,
+        warp_size=64,
+        shared_granule=1280,
+    ),
 )
 
 

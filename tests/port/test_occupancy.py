@@ -51,7 +51,7 @@ def test_nvidia_occupancy_equals_the_toolkits(tmp_path):
     build = ["g++", "-xc++", "-", f"-I{HEADERS}", "-o", program]
     subprocess.run(build, input=CALCULATOR, text=True, check=True)
     draw, cases, lines = random.Random(0), [], []
-    for target in TARGETS[:6] * 3000:
+    for target in [each for each in TARGETS if each.backend == "cuda"] * 3000:
         shared = min(int(2 ** draw.uniform(0, 18)) - 1, target.shared_per_block)
         registers, threads = int(2 ** draw.uniform(3, 8)), 32 * int(2 ** draw.uniform(0, 5.1))
         barriers = draw.choice((0, 1, 1, 1, 3, 16))
@@ -79,7 +79,8 @@ def test_amd_waves_on_each_simd(registers, waves):
 
 
 def test_shared_and_tensor_memory_limit_blocks():
-    old, new = (occupancy_of(binary(32, 256, 32 << 10), target) for target in TARGETS[6:])
+    both = map(target_named, ("gfx942", "gfx950"))
+    old, new = (occupancy_of(binary(32, 256, 32 << 10), target) for target in both)
     assert (old.blocks, old.limiters, new.blocks) == (2, ["shared"], 4)
     found = occupancy_of(binary(32, 128, tensor_memory_columns=256), target_named("b200"))
     assert (found.blocks, found.limiters) == (2, ["tmem"])

@@ -7,7 +7,6 @@ from tritonize.launches.instructions import mnemonics
 from tritonize.records.porting import Flag
 from tritonize.targets import Target
 
-_BEST = {"sm_90": "wgmma", "sm_100": "tcgen05"}
 # The first that matches says where an instruction exists.
 _GENERATIONS = (
     (r"^wgmma", "sm_90 alone"),
@@ -33,7 +32,7 @@ def _tensor_cores(binary: Binary, target: Target) -> Flag | None:
         if binary.dots == ("f32",):
             why = "they have no IEEE float32; input_precision='tf32x3' comes close and uses them"
         return Flag(kind="no tensor cores", detail=f"tl.dot misses the tensor cores: {why}")
-    best = _BEST.get(target.name)
+    best = target.best_matrix_instruction
     # Float64 has only the older instruction.
     if best and "mma" in binary.matrix_instructions and binary.dots != ("f64",):
         which = "one tl.dot" if best in binary.matrix_instructions else "tl.dot"

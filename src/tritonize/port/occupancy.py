@@ -7,8 +7,6 @@ from tritonize.targets import RESERVED_SHARED, Target
 
 _PARTITIONS = 4
 """An SM's registers are divided among four schedulers, and a CU's among four SIMDs."""
-_BARRIERS_PER_SM = {"sm_90": 64, "sm_100": 64, "sm_120": 24}
-_LDS_GRANULE = {"gfx942": 512, "gfx950": 1280}
 
 
 @dataclass(frozen=True)
@@ -40,14 +38,15 @@ def block_limits(binary: Binary, target: Target) -> dict[str, int]:
 def _nvidia_limits(binary: Binary, warps: int, target: Target) -> dict[str, int]:
     """As in the CUDA toolkit's cuda_occupancy.h, which knows nothing of tensor memory."""
     per_warp = _rounded_up(binary.registers * target.warp_size, 256)
+    allocated = _rounded_up(binary.shared_bytes + RESERVED_SHARED, target.shared_granule)
     limits = {
         "registers": target.registers_per_sm // _PARTITIONS // per_warp * _PARTITIONS // warps,
-        "shared": target.shared_per_sm // _rounded_up(binary.shared_bytes + RESERVED_SHARED, 128),
+        "shared": target.shared_per_sm // allocated,
     }
     if binary.tensor_memory_columns:
         limits["tmem"] = target.tensor_memory_columns // binary.tensor_memory_columns
-    if binary.barriers and target.name in _BARRIERS_PER_SM:
-        limits["barriers"] = _BARRIERS_PER_SM[target.name] // binary.barriers
+    if binary.barriers and target.barriers_per_sm:
+        limits["barriers"] = target.barriers_per_sm // binary.barriers
     return limits
 
 
@@ -58,7 +57,7 @@ def _amd_limits(binary: Binary, waves: int, target: Target) -> dict[str, int]:
         per_simd = min(per_simd, 7)
     limits = {"registers": per_simd * _PARTITIONS // waves}
     if binary.shared_bytes:
-        allocated = _rounded_up(binary.shared_bytes, _LDS_GRANULE[target.name])
+        allocated = _rounded_up(binary.shared_bytes, target.shared_granule)
         limits["shared"] = target.shared_per_sm // allocated
     return limits
 

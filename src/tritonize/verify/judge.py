@@ -1,16 +1,12 @@
-"""The reference's process: probe it, lay out the trials, and rule on what the candidate did."""
+"""The reference's process: lay out the trials, and rule on what the candidate did."""
 
 import contextlib
 import functools
 import itertools
-from collections import OrderedDict
 from dataclasses import replace
 
 import torch
 
-from tritonize.problem.errors import user_error
-from tritonize.problem.gradients import NO_RESULT, nothing_to_differentiate, results_in
-from tritonize.problem.load import load_problem
 from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
@@ -26,12 +22,11 @@ from tritonize.verify import (
 )
 from tritonize.verify.calls import Observation
 from tritonize.verify.oracle import Oracle
+from tritonize.verify.reference import GIVEN, LARGE, LARGEST_WITHOUT_GPU, Reference
 from tritonize.verify.repro import repro_script
-from tritonize.verify.space import Space
 from tritonize.verify.tolerance import Rule, score
 from tritonize.verify.trial import (
     FEW_DRAWS,
-    INFINITE,
     NAN,
     NONFINITE,
     Candidate,
@@ -44,30 +39,13 @@ from tritonize.verify.trial import (
 from tritonize.verify.trivial import TrivialAnswers
 from tritonize.worker.distrust import RefusedError
 
-LARGE = 1 << 21
-"""From this many elements on, a trial stays on the GPU."""
-_LARGEST_WITHOUT_GPU = 1 << 25
-_KEPT_ORACLES = 160
-_GIVEN = ("example", "make_inputs")
-
 
 class Judge:
     def __init__(self, spec: ProblemSpec, gpu: bool, sandbox_folder: str | None = None) -> None:
         """`sandbox_folder` is where a confined runner leaves its large results."""
         self._sandbox_folder = sandbox_folder
-        self.gpu, self.problem = gpu, load_problem(spec)
-        # Small trials run on the CPU, where a bad index is an exception and not a broken context.
-        self.space = Space(self.problem)
-        self._oracles: OrderedDict[Trial, Oracle | None] = OrderedDict()
-        self._error: Exception | None = None
-        self._random: set[str] = set()
-        self._other_random: set[str] = set()
-        """The values that are random in a module's other mode."""
-        self._ordinary: Oracle | None = None
-        """The answer to a small trial, where there are such."""
-        self._plan = self._probe()
-        if self.problem.settings.backward:
-            self._plan = self._probe_training()
+        self._reference = found = Reference(spec, gpu)
+        self.gpu, self.problem, self.space, self._plan = gpu, found.problem, found.space, found.plan
         self.begin(Options())
 
     def plan(self) -> Plan:
@@ -82,9 +60,9 @@ class Judge:
     def prepare(self) -> None:
         """Work out the answers that a check is likely to need, while there is no candidate yet."""
         first = self.recipe(Trial(self._plan.starts[0], self._plan.values, config=None))
-        if first and first.elements <= plan.LONG_ELEMENTS and not self._random:
+        if first and first.elements <= plan.LONG_ELEMENTS and not self._reference.random:
             for recipe in [first, *self.recipes(first.trial)]:
-                if oracle := self._oracle(recipe):
+                if oracle := self._reference.oracle(recipe):
                     oracle.evidence()
         if self.gpu and first and first.elements <= plan.LONG_ELEMENTS:
             # Loads the GPU's kernels. At a small size, since something else may be timing there.
@@ -95,7 +73,7 @@ class Judge:
 
     def recipe(self, trial: Trial) -> Recipe | None:
         """None if the reference does not take this input, or it is too large to interpret."""
-        if self._random_in(trial) and not trial.gradients:
+        if self._reference.random_in(trial) and not trial.gradients:
             trial = replace(trial, draws=max(trial.draws, FEW_DRAWS))
         recipe = self.space.recipe(trial)
         if trial.after:
@@ -104,23 +82,22 @@ class Judge:
                 n if any(s.in_constructor for s, *_ in y.slots) else m for y, n, m in both
             )
             earlier = self.space.recipe(replace(trial, sizes=sizes, after=None))
-            oracle = self._oracle(earlier)
+            oracle = self._reference.oracle(earlier)
             if oracle is None or oracle.mutated or sizes == trial.sizes:
                 return None
             recipe = replace(recipe, earlier=earlier)
         if recipe.elements > LARGE and self.gpu:
-            valid = trial.values in _GIVEN or self.space.measure(trial.sizes)
+            valid = trial.values in GIVEN or self.space.measure(trial.sizes)
             return replace(recipe, large=True) if valid else None
-        return recipe if recipe.elements <= _LARGEST_WITHOUT_GPU and self._oracle(recipe) else None
+        taken = recipe.elements <= LARGEST_WITHOUT_GPU and self._reference.oracle(recipe)
+        return recipe if taken else None
 
     def recipes(self, first: Trial, gradients: bool = False) -> list[Recipe]:
-        exact = self.options.exact_shapes
+        exact, random = self.options.exact_shapes, bool(self._reference.random_in(first))
         if gradients:
-            trials = (
-                [] if self._random_in(first) else plan.gradient_trials(self.space, first, exact)
-            )
+            trials = [] if random else plan.gradient_trials(self.space, first, exact)
         else:
-            trials = plan.trials(self.space, first, bool(self._random_in(first)), exact)
+            trials = plan.trials(self.space, first, random, exact)
         trials = [t for t in trials if not (self.options.finite and t.values in NONFINITE)]
         trials = [t for t in trials if not (t.setting and (self.options.own or exact))]
         return [recipe for trial in trials if (recipe := self.recipe(trial))]
@@ -134,7 +111,7 @@ class Judge:
         """The example; and on a GPU, odd sizes near it."""
         trials = [self.example().trial]
         near = plan.near_example(self.space)
-        if self.gpu and self._plan.values not in _GIVEN and not self.options.exact_shapes:
+        if self.gpu and self._plan.values not in GIVEN and not self.options.exact_shapes:
             trials += [Trial(near, self._plan.values, seed=self.options.seed)] * (
                 near != self.space.example
             )
@@ -146,7 +123,7 @@ class Judge:
 
     def huge(self) -> list[Recipe]:
         """Sizes past 2^31 elements: the example's if they are, else one size at a time grown."""
-        if self._plan.values in _GIVEN:
+        if self._plan.values in GIVEN:
             return []
         return [
             self.space.recipe(Trial(sizes, "zeros"))
@@ -193,11 +170,8 @@ class Judge:
     def repro(self, recipe: Recipe, candidate: Candidate, failure: Failure) -> str:
         return repro_script(self.problem, candidate, recipe, failure, self.options, self.gpu)
 
-    def _random_in(self, trial: Trial) -> set[str]:
-        return self._other_random if trial.other_mode else self._random
-
     def _rule(self, recipe: Recipe, seen: Observation, counts: bool) -> Ruling:
-        oracle = self._oracle(recipe)
+        oracle = self._reference.oracle(recipe)
         if oracle is None:
             return Ruling(compared=False)
         if failure := comparison.mismatch(seen, oracle) or self._sampled(seen, oracle):
@@ -210,7 +184,7 @@ class Judge:
                 return self._in_float64(seen, oracle, rule, floors, counts)
         oracle.forget()
         memory.give_back(sum(x.nbytes for x in oracle.native.values.values()))
-        random = self._random_in(recipe.trial)
+        random = self._reference.random_in(recipe.trial)
         seen.values = {name: x for name, x in seen.values.items() if name not in random}
         note = "Float64 does not fit at the example's size, so that was compared more coarsely."
         return Ruling(comparison.coarsely(seen, oracle, rule), note=note)
@@ -218,7 +192,7 @@ class Judge:
     def _in_float64(
         self, seen: Observation, oracle: Oracle, rule: Rule, floors: comparison.Floors, counts: bool
     ) -> Ruling:
-        random = self._random_in(oracle.recipe.trial)
+        random = self._reference.random_in(oracle.recipe.trial)
         failure, worst = comparison.compared(seen, oracle, rule, floors, random)
         if failure and self.gpu and oracle.allow_for_the_gpu():
             failure, worst = comparison.compared(seen, oracle, rule, floors, random)
@@ -240,8 +214,8 @@ class Judge:
 
     def _in_little_memory(self, seen: Observation, oracle: Oracle, rule: Rule) -> Ruling | None:
         """For a very large trial of a plain function of its inputs. None if there is no way."""
-        recipe = oracle.recipe
-        unusual = oracle.mutated or self._random_in(recipe.trial) or recipe.trial.gradients
+        recipe, trial = oracle.recipe, oracle.recipe.trial
+        unusual = oracle.mutated or self._reference.random_in(trial) or trial.gradients
         if recipe.elements <= slices.SLICED_FROM or unusual or not self._trivial.all_failed:
             return None
         if not rule.given and comparison.surely_right(seen, oracle):
@@ -253,7 +227,7 @@ class Judge:
 
     @functools.cached_property
     def _row_arguments(self) -> tuple[int, ...]:
-        return slices.row_arguments(self._ordinary) if self._ordinary else ()
+        return slices.row_arguments(self._reference.ordinary) if self._reference.ordinary else ()
 
     @functools.cached_property
     def _state(self) -> list[torch.Tensor]:
@@ -278,13 +252,13 @@ class Judge:
     def _floors(self, oracle: Oracle) -> dict[str, float]:
         """The least conditioning term, from ordinary values of the same shape."""
         trial = oracle.recipe.trial
-        if not oracle.recipe.large and trial.values not in _GIVEN:
+        if not oracle.recipe.large and trial.values not in GIVEN:
             ordinary = self.space.recipe(replace(trial, values=self._plan.values))
-            oracle = self._oracle(ordinary) or oracle
+            oracle = self._reference.oracle(ordinary) or oracle
         return {name: item.lower_quartile() for name, item in oracle.evidence(1).items()}
 
     def _sampled(self, seen: Observation, oracle: Oracle) -> Failure | None:
-        names = sorted(self._random_in(oracle.recipe.trial) & oracle.native.values.keys())
+        names = sorted(self._reference.random_in(oracle.recipe.trial) & oracle.native.values.keys())
         if not names:
             return None
         few = oracle.recipe.large or any(oracle.native.values[name].numel() > 64 for name in names)
@@ -306,119 +280,4 @@ class Judge:
                     check="statistics",
                     detail=f"{one} and {other} depend on each other wrongly: {how}.",
                 )
-        return None
-
-    def _oracle(self, recipe: Recipe) -> Oracle | None:
-        key = replace(recipe.trial, order="forward", config=0, later=False, after=None, draws=1)
-        if key in self._oracles:
-            self._oracles.move_to_end(key)
-            return self._oracles[key]
-        oracle = None
-        try:
-            if not recipe.large:
-                oracle = Oracle(self.problem, recipe, self.space.device)
-            # Autocast means something else on the CPU, where the input has now proved safe.
-            if recipe.large or (self.gpu and self.problem.settings.autocast):
-                oracle = Oracle(self.problem, recipe, "cuda" if self.gpu else "cpu")
-        except Exception as error:
-            memory.raise_if_ran_out(error)
-            oracle, self._error = None, error
-        # Writing to an expanded tensor is as undefined as a cast that overflows.
-        if oracle and key.values not in _GIVEN:
-            overlaps = oracle.mutated and key.layout.startswith("expanded")
-            # Attention gives zeros where every score is -inf, by a convention meant for masks.
-            is_masked = oracle.survey.attends and key.values in INFINITE
-            if overlaps or oracle.survey.undefined or is_masked:
-                oracle = None
-        if oracle and key.other_scalars and key.scalar and oracle.random_values():
-            oracle = None  # A flag has turned dropout on.
-        if recipe.elements <= LARGE:
-            self._oracles[key] = oracle
-            if len(self._oracles) > _KEPT_ORACLES:
-                self._oracles.popitem(last=False)
-        return oracle
-
-    def _probe(self) -> Plan:
-        space, notes = self.space, []
-        found = None
-        if not self.problem.make_inputs and space.can_generate:
-            # Some meta kernels skip a check of sizes. The first start's sizes all differ, so real
-            # values refuse it if two sizes were wrongly taken for free.
-            found = self._generated(True, 1) or self._generated(False) or self._generated(True)
-            if found is None and self.gpu and space.device == "cpu":
-                space.device = "cuda"  # The reference may use an op that only CUDA has.
-                found = self._generated(True)
-        if found is None:
-            space.symbols = []
-            self._oracles.clear()
-            values = "make_inputs" if self.problem.make_inputs else "example"
-            if not self.problem.make_inputs:
-                notes.append(
-                    "The reference takes no generated input, so only the example's sizes and "
-                    "kind of values were tried. Add make_inputs(seed) to widen that."
-                )
-            recipe = space.recipe(Trial((), values))
-            recipe = replace(recipe, large=self.gpu and recipe.elements > LARGE)
-            if recipe.large or recipe.elements <= _LARGEST_WITHOUT_GPU:
-                found = self._oracle(recipe)
-                if found is None:
-                    assert self._error is not None
-                    advice = "Fix the reference, or its example inputs."
-                    raise user_error(self._error, "running the reference", advice)
-        else:
-            values, self._ordinary = found.recipe.trial.values, found
-            space.learn(found.survey)
-        self._random = found.random_values() if found else set()
-        names = tuple(symbol.name for symbol in space.symbols)
-        starts = tuple(plan.starts(space))
-        found_plan = Plan(names, space.example, starts, values, bool(self._random), tuple(notes))
-        found_plan = replace(found_plan, last_op=found.survey.last if found else "")
-        if isinstance(module := self.problem.reference("meta"), torch.nn.Module):
-            return replace(found_plan, mode="train" if module.training else "eval")
-        return found_plan
-
-    def _probe_training(self) -> Plan:
-        """Raises InputError unless the reference has a backward pass."""
-        found = replace(self._plan, backward=True, mode_matters=bool(self._plan.mode))
-        trial = self._ordinary.recipe.trial if self._ordinary else Trial((), found.values)
-        recipe = self.space.recipe(trial)
-        recipe = replace(recipe, large=self.gpu and recipe.elements > LARGE)
-        if not recipe.large and recipe.elements > _LARGEST_WITHOUT_GPU:
-            return found
-        asking = replace(recipe, trial=replace(trial, gradients=True))
-        if self._oracle(asking) is None and (error := self._error):
-            device = "cuda" if recipe.large else self.space.device
-            call, _ = calls.differentiable(calls.build(self.problem, asking, device), asking.trial)
-            has_gradient = True
-            with contextlib.suppress(Exception), self.problem.running(device):
-                has_gradient = any(x.requires_grad for x in results_in(call.function(*call.args)))
-            if not has_gradient:
-                raise nothing_to_differentiate(self.problem.name, NO_RESULT)
-            advice = "With --backward, PyTorch itself must be able to."
-            raise user_error(error, "differentiating the reference", advice)
-        other = found.mode and self._oracle(replace(recipe, trial=replace(trial, other_mode=True)))
-        if not other or not (usual := self._oracle(recipe)):
-            return found
-        self._other_random = other.random_values()
-        ours, theirs = usual.native.values, other.native.values
-        same = ours.keys() == theirs.keys() and all(torch.equal(ours[n], theirs[n]) for n in ours)
-        return replace(found, mode_matters=not same, other_random=bool(self._other_random))
-
-    def _generated(self, on_meta: bool, starts: int = 4) -> Oracle | None:
-        """The answer to an ordinary trial, if sizes can be inferred under which there is one."""
-        self._oracles.clear()
-        self.space.infer_sizes(on_meta)
-        for sizes in plan.starts(self.space)[:starts]:
-            if self.space.elements(sizes) > _LARGEST_WITHOUT_GPU:
-                continue
-            if not self.space.infer_integers(sizes):
-                continue
-            recipes = (self.space.recipe(Trial(sizes, v)) for v in ("normal", "uniform", "offset"))
-            taken = []
-            for oracle in filter(None, map(self._oracle, recipes)):
-                if all(not x.double().isnan().any() for x in oracle.native.values.values()):
-                    return oracle
-                taken.append(oracle)
-            if taken:
-                return taken[0]
         return None

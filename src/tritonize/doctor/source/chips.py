@@ -4,18 +4,6 @@ from dataclasses import dataclass
 
 from tritonize.targets import KIB, Target
 
-# Roughly what each target's card reaches: DRAM and L2 in GB/s, the clock in GHz, and 16-bit tensor
-# cores in TFLOP/s. The H100's DRAM and tensor rates were measured. They only have to rank faults.
-_RATES = {
-    "sm_80": (1800, 4000, 1.41, 290),
-    "sm_86": (520, 1600, 1.70, 110),
-    "sm_89": (920, 4500, 2.50, 165),
-    "sm_90": (3000, 5500, 1.75, 770),
-    "sm_100": (7000, 12000, 1.85, 1600),
-    "sm_120": (1600, 7000, 2.40, 210),
-    "gfx942": (4200, 15000, 2.10, 650),
-    "gfx950": (6400, 18000, 2.40, 1500),
-}
 _INFINITY_CACHE = 256 << 20
 
 
@@ -41,7 +29,7 @@ class Chip:
 
 def chip_of(target: Target, sms: int | None = None, cache_bytes: int | None = None) -> Chip:
     """The target's usual card, or one with these SMs and this cache."""
-    dram, l2, clock, tensor = _RATES[target.name]
+    dram, l2, clock, tensor = target.card.rates
     usual = _INFINITY_CACHE if target.backend == "hip" else target.card.l2_mib << 20
     sms = sms or target.card.sms
     tensor_flops = tensor * 1e6 * sms / target.card.sms
