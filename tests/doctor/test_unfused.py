@@ -1,6 +1,9 @@
 import pytest
 from made_traces import POINTWISE, examined, looped, rules
 
+from tritonize.doctor.problem_files import with_problem_files
+from tritonize.records.diagnosis import Diagnosis
+
 X, ROW = ("float", [8, 32]), ("float", [8, 1])
 HALF, MASK = ("c10::BFloat16", [8, 32]), ("bool", [1, 32])
 NUMBER = ("double", [])
@@ -38,10 +41,10 @@ SOFTMAX = [
 NO_IDIOM = [("sin", X), ("mul", X, NUMBER), ("abs", X), ("sum", X, "[1]", "True"), ("div", X, ROW)]
 
 
-def between_matmuls(ops):
+def between_matmuls(ops, line=12):
     def step(program):
         program.kernel("gemm", 500)
-        with program.inside("/home/me/secret/model.py(12): forward", "python_function"):
+        with program.inside(f"/home/me/secret/model.py({line}): forward", "python_function"):
             for op in ops:
                 program.op(*op)
 
@@ -96,6 +99,36 @@ def test_a_backward_pass_counts_for_its_forward_chain(tmp_path):
 
     (finding,) = examined(looped(step, 3).trace(tmp_path)).findings
     assert "backward pass took 4.8 ms more in 24 kernels" in finding.evidence
+    assert command_for(finding, tmp_path).endswith(".py --backward")
+    assert command_for(top(tmp_path, between_matmuls(GELU)), tmp_path).endswith(".py")
+
+
+def command_for(finding, folder):
+    (advised,) = with_problem_files(Diagnosis(findings=[finding]), folder).findings
+    return advised.advice.splitlines()[-1]
+
+
+def findings_of(folder, *steps):
+    program = looped(lambda program: [step(program) for step in steps], 3)
+    return examined(program.trace(folder)).findings
+
+
+def resized(ops):
+    return [[("float", [8, 64]) if part == X else part for part in op] for op in ops]
+
+
+@pytest.mark.parametrize(("ops", "twin"), [(RMS_NORM, RMS_NORM[1:]), (GELU, resized(GELU))])
+def test_one_piece_of_code_is_one_finding(tmp_path, ops, twin):
+    steps = between_matmuls(ops), between_matmuls(twin)
+    first, second = (top(tmp_path, step) for step in steps)
+    (finding,) = findings_of(tmp_path, *steps)
+    assert finding.saving_us == pytest.approx(first.saving_us + second.saving_us)
+    assert finding.problem == first.problem and "ran 3 more times" in finding.evidence
+
+
+@pytest.mark.parametrize(("ops", "line"), [(NO_IDIOM, 12), (resized(GELU), 40)])
+def test_other_ops_or_another_line_are_another_finding(tmp_path, ops, line):
+    assert len(findings_of(tmp_path, between_matmuls(GELU), between_matmuls(ops, line))) == 2
 
 
 def test_an_optimizer_is_told_to_fuse_itself(tmp_path):

@@ -6,6 +6,7 @@ import re
 import shlex
 from pathlib import Path
 
+from tritonize.doctor.timelines.problem import TRAINED
 from tritonize.records.diagnosis import Diagnosis, Finding
 from tritonize.records.stamp import checksum, provenance, stamped
 
@@ -61,5 +62,6 @@ def _holds(path: Path, text: str) -> bool:
 
 def _advised(finding: Finding, path: Path) -> Finding:
     name = f"./{path}" if str(path).startswith("-") else str(path)
-    advice = f"{finding.advice}\n{shlex.join(['tritonize', 'optimize', name])}"
+    flags = ["--backward"] * (TRAINED in (finding.problem or ""))
+    advice = f"{finding.advice}\n{shlex.join(['tritonize', 'optimize', name, *flags])}"
     return finding.model_copy(update={"advice": advice, "problem_file": name})

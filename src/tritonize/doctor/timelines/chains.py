@@ -46,6 +46,14 @@ class Chain:
     backward_kernels: int = 0
     backward_time: float = 0.0
 
+    @property
+    def arithmetic(self) -> list[str]:
+        return [name for name in self.names if name not in _NO_ARITHMETIC]
+
+    @property
+    def idioms(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(value.idiom for value in self.values or () if value.idiom))
+
 
 @dataclass
 class Chains:

@@ -7,6 +7,7 @@ from tritonize.doctor.timelines.dataflow import Value
 from tritonize.doctor.timelines.operands import OPS, Operand, Tensor, Unrecorded
 
 _NEED_POSITIVE = {"log", "log2", "log10", "log1p", "sqrt", "rsqrt", "reciprocal", "div", "addcdiv"}
+TRAINED = "It ran with a backward pass, so give it to `tritonize optimize --backward`."
 
 
 def inputs(chain: list[Value]) -> list[Value]:
@@ -24,7 +25,7 @@ def outputs(chain: list[Value]) -> list[Value]:
     return [value for value in chain if value not in used]
 
 
-def problem_text(chain: list[Value]) -> str:
+def problem_text(chain: list[Value], backward: bool) -> str:
     given = inputs(chain)
     names = {value: f"x{n}" if len(given) > 1 else "x" for n, value in enumerate(given)}
     scalars: dict[str, str] = {}
@@ -59,7 +60,7 @@ def problem_text(chain: list[Value]) -> str:
     examples += scalars.values()
     return "\n".join(
         [
-            _docstring(chain, list(scalars)),
+            _docstring(chain, list(scalars), backward),
             "\nimport torch\n\n",
             f"def chain({', '.join([*(names[value] for value in given), *scalars])}):",
             *lines,
@@ -96,7 +97,7 @@ def _example(tensor: Tensor, positive: bool, mask: bool) -> str:
     return f"torch.rand({shape}, {dtype}) + 0.5" if positive else f"torch.randn({shape}, {dtype})"
 
 
-def _docstring(chain: list[Value], scalars: list[str]) -> str:
+def _docstring(chain: list[Value], scalars: list[str], backward: bool) -> str:
     guesses = [
         "Which result feeds which op. A trace does not say, so it was inferred from their order. "
         "Two inputs may be one tensor in your code.",
@@ -114,6 +115,7 @@ def _docstring(chain: list[Value], scalars: list[str]) -> str:
     items = (textwrap.fill(g, 96, initial_indent="- ", subsequent_indent="  ") for g in guesses)
     return (
         '"""A chain of ops that `tritonize doctor` rebuilt from a trace.\n\n'
-        "The ops, their order, shapes and dtypes were recorded. The rest is a guess: compare it "
+        + f"{TRAINED}\n\n" * backward
+        + "The ops, their order, shapes and dtypes were recorded. The rest is a guess: compare it "
         "with your\ncode before you use the result.\n\n" + "\n".join(items) + '\n"""'
     )

@@ -12,7 +12,7 @@ from tritonize.doctor.timelines.wording import Found
 # A model spreads this fault over several chains, so they are judged together first.
 _LEAST_TOGETHER, _LEAST_EACH = 0.05, 0.02
 _LEAST_US = 100
-_MOST_CHAINS = 4
+_MOST_CHAINS, _MOST_COMPARED = 4, 256
 _TRAINING = (
     "The saving includes the backward pass: for training, use `tritonize optimize --backward`."
 )
@@ -27,9 +27,31 @@ def unfused(run: Run, parts: Breakdown) -> Iterator[Found]:
     together = sum(map(_saving, chains)) + sum(each.saving_us or 0 for each in optimizer)
     if together < _LEAST_TOGETHER * parts.judged:
         return
-    for each in (*(_describe(run, chain, parts) for chain in chains[:_MOST_CHAINS]), *optimizer):
+    best = _with_twins(run, chains[:_MOST_COMPARED])[:_MOST_CHAINS]
+    for each in (*(_describe(run, twins, parts) for twins in best), *optimizer):
         if (each.saving_us or 0) >= max(_LEAST_US, _LEAST_EACH * parts.judged):
             yield each
+
+
+def _with_twins(run: Run, chains: list[Chain]) -> list[list[Chain]]:
+    """One piece of code makes several chains, as a norm does with and without a residual."""
+    by_code: dict[object, list[list[Chain]]] = {}
+    for chain in chains:
+        groups = by_code.setdefault((run.location(chain.call), chain.idioms), [])
+        if twins := next((group for group in groups if _alike(group[0], chain)), None):
+            twins.append(chain)
+        else:
+            groups.append([chain])
+    every = [twins for groups in by_code.values() for twins in groups]
+    return sorted(every, key=lambda twins: sum(map(_saving, twins)), reverse=True)
+
+
+def _alike(one: Chain, other: Chain) -> bool:
+    """The same arithmetic, but for a few ops at its ends."""
+    short, long = sorted((one.arithmetic, other.arithmetic), key=len)
+    more = len(long) - len(short)
+    inside = (long[start : start + len(short)] for start in range(more + 1))
+    return 2 * more <= len(short) and short in inside
 
 
 def _saving(chain: Chain) -> float:
@@ -43,9 +65,11 @@ def _saving(chain: Chain) -> float:
     return chain.time - fused + max(0.0, chain.backward_time - 1.5 * fused)
 
 
-def _describe(run: Run, chain: Chain, parts: Breakdown) -> Found:
+def _describe(run: Run, twins: list[Chain], parts: Breakdown) -> Found:
+    chain, *others = twins
+    trained = any(each.backward_kernels for each in twins)
     names = ", ".join(chain.names[:12]) + (", ..." if len(chain.names) > 12 else "")
-    known = " and ".join(dict.fromkeys(v.idiom for v in chain.values or () if v.idiom))
+    known = " and ".join(chain.idioms)
     evidence = (
         f"{counted(chain.kernels, 'kernel')} in a row"
         + (f" on {chain.tensor}" if chain.tensor else "")
@@ -56,6 +80,12 @@ def _describe(run: Run, chain: Chain, parts: Breakdown) -> Found:
         evidence += (
             f", and its backward pass took {duration(chain.backward_time)} more in "
             f"{counted(chain.backward_kernels, 'kernel')}"
+        )
+    if others:
+        evidence += (
+            ". With other sizes, types or neighbours it ran "
+            f"{counted(sum(each.runs for each in others), 'more time')}, for "
+            f"{duration(sum(each.time + each.backward_time for each in others))}"
         )
     if chain.values:
         advice = (
@@ -68,15 +98,15 @@ def _describe(run: Run, chain: Chain, parts: Breakdown) -> Found:
             "trace with `record_shapes=True` and `with_stack=True`, the doctor writes that problem "
             "file and names the line."
         )
-    if chain.backward_kernels:
+    if trained:
         advice += f" {_TRAINING}"
     return Found(
         f"{known}: {names}" if known else names,
         evidence + ".",
         advice,
-        _saving(chain),
+        sum(map(_saving, twins)),
         run.location(chain.call),
-        problem_text(chain.values) if chain.values else None,
+        problem_text(chain.values, trained) if chain.values else None,
     )
 
 
