@@ -217,4 +217,5 @@ def test_names_match_across_tools(symbol, printed, unlike):
 def test_whose_kernel_it_is(changes, whose):
     kernel = faulty("uncoalesced", **changes)
     assert origin(kernel) == whose
-    assert examined([kernel]).findings[0].advice == getattr(RULES[0], whose)
+    (rule,) = (rule for rule in RULES if rule.id == "uncoalesced")
+    assert examined([kernel]).findings[0].advice == getattr(rule, whose)
