@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import torch
 
+from tritonize.problem.load import Problem
 from tritonize.problem.spec import ProblemSpec
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.verdict import Failure
@@ -44,9 +45,18 @@ class Judge:
     def __init__(self, spec: ProblemSpec, gpu: bool, sandbox_folder: str | None = None) -> None:
         """`sandbox_folder` is where a confined runner leaves its large results."""
         self._sandbox_folder = sandbox_folder
-        self._reference = found = Reference(spec, gpu)
-        self.gpu, self.problem, self.space, self._plan = gpu, found.problem, found.space, found.plan
+        self.gpu, self._reference = gpu, Reference(spec, gpu)
+        self.space, self._plan = self._reference.space, self._reference.plan
         self.begin(Options())
+
+    @property
+    def problem(self) -> Problem:
+        return self._reference.problem
+
+    @problem.setter
+    def problem(self, problem: Problem) -> None:
+        """A replay puts the same problem here with other inputs."""
+        self._reference.problem = problem
 
     def plan(self) -> Plan:
         return self._plan
