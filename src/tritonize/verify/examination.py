@@ -9,11 +9,11 @@ from dataclasses import replace
 from tritonize.records.verdict import Failure, Limit, Verdict
 from tritonize.verify.attempts import Outcome
 from tritonize.verify.proceedings import SECONDS, SMALL, Concluded, Proceedings
-from tritonize.verify.recipes import OFF_BOUNDARY
 from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.training import examine_training
 from tritonize.verify.trial import (
     NONFINITE,
+    OFF_BOUNDARY,
     Recipe,
     Ruling,
     Trial,

@@ -15,11 +15,10 @@ from tritonize.verify import calls
 from tritonize.verify.calls import Call, Observation
 from tritonize.verify.memory import raise_if_ran_out
 from tritonize.verify.precision import Coarse, Defaults, Exact, Nudged, may_use_tf32, widened
-from tritonize.verify.recipes import OFF_BOUNDARY
 from tritonize.verify.sampling import thinned
 from tritonize.verify.survey import Survey
 from tritonize.verify.tolerance import Evidence, distance
-from tritonize.verify.trial import Recipe
+from tritonize.verify.trial import OFF_BOUNDARY, Recipe
 
 EFFORTS = ((0, 0), (1, 1), (8, 4), (32, 4))
 """Jittered inputs and pairs of nudges. More only widens the tolerance, so a pass ends the climb."""

@@ -98,8 +98,6 @@ LAYOUTS: dict[str, Callable[[Shape], tuple[Shape, str]]] = {
     "expanded along the last axis": lambda shape: _expanded(shape, -1),
     "misaligned": lambda shape: ((torch.Size(shape).numel() + 1,), f"[1:].view({shape})"),
 }
-OFF_BOUNDARY = ("sliced", "misaligned")
-"""The layouts that start inside 16 bytes. PyTorch's attention on a GPU then breaks the context."""
 
 
 @dataclass(frozen=True)

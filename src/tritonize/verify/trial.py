@@ -13,6 +13,9 @@ INFINITE, NAN = ("masked", "infinite"), ("nan", "nan first")
 NONFINITE = INFINITE + NAN
 """The keys of `recipes.FLOATS` that hold infinities or NaN."""
 
+OFF_BOUNDARY = ("sliced", "misaligned")
+"""The layouts that start inside 16 bytes. PyTorch's attention on a GPU then breaks the context."""
+
 FEW_DRAWS, SOME_DRAWS, MANY_DRAWS = 6, 96, 256
 """Calls of a random candidate. The few are just enough to convict one that is far off."""
 
