@@ -1,8 +1,10 @@
 """A generated file reads as a person would have written it."""
 
 import ast
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +13,15 @@ from compiling_programs import assert_matches, compiled, rivals, tensor
 
 from tritonize.compiler.emit.reuse import with_names_reused
 from tritonize.compiler.emit.text import WIDTH, packed
+
+
+def test_the_readme_shows_what_is_generated():
+    root = Path(__file__).parents[2]
+    shown = (root / "README.md").read_text().partition("```python\n")[2].partition("```")[0]
+    softmax = runpy.run_path(str(root / "examples" / "softmax.py"))["softmax"]
+    assert shown.startswith("@triton.jit")
+    assert shown in compiled(softmax, tensor(64, 64, dtype=torch.bfloat16)).source
+    assert shown in (root / "examples" / "softmax_triton.py").read_text()
 
 
 def test_a_variable_that_is_assigned_again_keeps_its_name():
