@@ -4,9 +4,22 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Protocol
+
+from tritonize.suite.isolation import Watch
 
 
-class Gate:
+class Gate(Protocol):
+    """Gives each task of a device its turns alone. `Pauses` stops the others where they are;
+    `Rounds` waits for them, since code that is not ours may hold a lock or watch a clock."""
+
+    def admitted(self, watch: Watch, urgent: bool) -> AbstractContextManager[Watch]:
+        """Around a whole task. It yields the watch through which the task asks for turns."""
+
+
+class Rounds:
     """Work goes in rounds. All tasks run until each has finished or asked to be alone; those that
     asked then have their turns, one after another; then all go on together.
 
@@ -23,20 +36,20 @@ class Gate:
         self._round = 0
 
     @contextlib.contextmanager
-    def shared(self) -> Iterator[None]:
-        """Around a whole task. It does not start while another waits for its turn."""
+    def admitted(self, watch: Watch, urgent: bool) -> Iterator[Watch]:
+        """No task is more urgent here, and none starts while another waits for its turn."""
         with self._changed:
             self._join()
         try:
-            yield
+            yield replace(watch, alone=self._alone)
         finally:
             with self._changed:
                 self._running -= 1
                 self._changed.notify_all()
 
     @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
-        """Within `shared`. In here, every other task is parked at the gate."""
+    def _alone(self) -> Iterator[None]:
+        """In here, every other task is parked at the gate."""
         ticket = object()
         with self._changed:
             self._running -= 1

@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Protocol
 
 from tritonize.suite.admission import Admission, Need, Ticket, needs_of
-from tritonize.suite.gate import Gate
+from tritonize.suite.gate import Gate, Rounds
 from tritonize.suite.isolation import Stopped, Watch
 from tritonize.suite.lanes import Lane
-from tritonize.suite.pauses import Pauses, Seat
+from tritonize.suite.pauses import Pauses
 from tritonize.suite.task import Result, Task
 from tritonize.worker.limits import machine_memory
 from tritonize.worker.turns import SPARE_BYTES
@@ -80,7 +80,7 @@ def _pass(
     if time.monotonic() >= deadline:
         return
     admission, stop = Admission(tasks, needs, int(_USABLE * machine_memory())), threading.Event()
-    gates = {id(lane): Pauses() if pausing else Gate() for lane in seats}
+    gates: dict[int, Gate] = {id(lane): Pauses() if pausing else Rounds() for lane in seats}
     finished: queue.SimpleQueue[Result | BaseException] = queue.SimpleQueue()
 
     def attend(ticket: Ticket, lane: Lane) -> Result:
@@ -88,14 +88,8 @@ def _pass(
         watch = Watch(timeout, progress=lambda step: listener.step(task, step), stop=stop)
         if ticket.need.gpu:
             lane = replace(lane, env={**lane.env, SPARE_BYTES: str(ticket.need.gpu + _BORROWED)})
-        if isinstance(gate, Gate):
-            with gate.shared():
-                return perform(task, lane, replace(watch, alone=gate.alone))
-        seat = Seat(gate, urgent=ticket.large or not needs)
-        watch = replace(
-            watch, alone=seat.alone, heavy=seat.heavy, holding=seat.holding, paused=seat.paused
-        )
-        return perform(task, lane, watch)
+        with gate.admitted(watch, urgent=ticket.large or not needs) as watch:
+            return perform(task, lane, watch)
 
     def work(lane: Lane) -> None:
         try:

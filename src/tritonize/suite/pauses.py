@@ -8,8 +8,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from tritonize.suite.isolation import Watch
 from tritonize.worker.limits import family_of, parents_now
 
 _DRAIN_SECONDS = 0.02
@@ -23,13 +25,20 @@ def can_pause() -> bool:
 
 
 class Pauses:
-    """The turns on one device, in the order in which they were asked for."""
+    """A `Gate` whose turns come in the order in which they were asked for."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._turns: deque[object] = deque()
         self._seats: set[Seat] = set()
         self._timing: Seat | None = None
+
+    @contextlib.contextmanager
+    def admitted(self, watch: Watch, urgent: bool) -> Iterator[Watch]:
+        seat = Seat(self, urgent)
+        yield replace(
+            watch, alone=seat.alone, heavy=seat.heavy, holding=seat.holding, paused=seat.paused
+        )
 
     def enter(self, seat: "Seat") -> None:
         with self._changed:
