@@ -43,6 +43,7 @@ def test_a_sweep_on_the_cpu_is_stored_and_exported(spec):
     assert done.returncode == 0, done.stdout + done.stderr
     found = json.loads(done.stdout)
     assert (found["schema"], found["timed"], len(found["matches"])) == (1, True, 2)
+    assert (found["output"], found["csv"]) == ("r.jsonl", "r.csv")
     assert [(r["case"]["inputs"], r["contender"], r["checked"]) for r in found["records"]] == [
         (inputs, *row)
         for inputs in (["f32[8,32]", "WIDTH=16"], ["f32[8,8192]", "WIDTH=4096"])

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from report.commands import exit_status, without_torch
 
+from tritonize.records.porting import PortedKernel, PortedTarget, Porting
+
 FILES = Path(__file__).parents[1] / "port" / "files"
 
 
@@ -33,3 +35,18 @@ def test_bad_usage_is_refused_before_any_work(args, message, capsys):
     assert exit_status("port", *args, cwd=FILES) == 2
     printed = " ".join(capsys.readouterr().err.split())
     assert message in printed and "Compiling" not in printed
+
+
+@pytest.mark.parametrize("width", [40, 60, 80])
+def test_a_narrow_terminal_gets_every_figure(monkeypatch, capsys, width):
+    kernel = PortedKernel(
+        name="k", fits=True, registers=63, shared_bytes=2048, threads=128, limiters=["registers"]
+    ).model_copy(update={"occupancy": 0.5, "matrix_instructions": ["wgmma"]})
+    target = PortedTarget(target="sm_90", fits=True, kernels=[kernel])
+    found = Porting(file="tall.py", subject="f", fits=True, triton_version="3.6", targets=[target])
+    monkeypatch.setattr("tritonize.port.driver.port", lambda *args, **options: found)
+    monkeypatch.setenv("COLUMNS", str(width))
+    assert exit_status("port", "tall.py", cwd=FILES) == 0
+    text = capsys.readouterr().out
+    assert max(map(len, text.splitlines())) <= width
+    assert all(word in text for word in ("regs", "63", "2K", "50%", "registers", "wgmma"))

@@ -1,5 +1,6 @@
 """The `tritonize` command. Commands import their work late, so that `--help` is instant."""
 
+import errno
 import sys
 from typing import Annotated
 
@@ -13,10 +14,13 @@ from tritonize.cli.env import env
 from tritonize.cli.optimize import optimize
 from tritonize.cli.port import port
 from tritonize.cli.report import report
+from tritonize.cli.streams import forgiving
 from tritonize.cli.suite import suite
 from tritonize.cli.tune import tune
 from tritonize.errors import InputError, TritonizeError
 from tritonize.version import __version__
+
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -26,7 +30,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (optimize, check, bench, suite, report, compare, doctor, port, tune, env):
-    app.command(cls=DoctorCommand if command is doctor else None)(command)
+    app.command(
+        cls=DoctorCommand if command is doctor else None,
+        short_help=str(command.__doc__).partition("\n")[0],  # or the list would cut it short
+    )(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -45,10 +52,22 @@ def _root(
 
 
 def main() -> None:
-    try:
-        app(prog_name="tritonize")
-    except TritonizeError as error:
-        from tritonize.report.wording import printable
+    with forgiving("stderr"):
+        try:
+            _run()
+        except TritonizeError as error:
+            from tritonize.report.wording import printable
 
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+            print(f"Error: {printable(str(error))}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _run() -> None:
+    try:
+        with forgiving("stdout"):
+            app(prog_name="tritonize")
+    except OSError as error:
+        if error.errno not in _DISK_FAULTS:
+            raise
+        file = error.filename or "A file"
+        raise InputError(f"{file} could not be written: {error.strerror}.") from None

@@ -6,8 +6,6 @@ from typing import Annotated
 import typer
 
 from tritonize.cli import options
-from tritonize.errors import InputError
-from tritonize.measure.options import BenchOptions
 from tritonize.problem.spec import CandidateSpec
 
 
@@ -15,7 +13,7 @@ def bench(
     reference: options.Reference,
     candidates: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[CANDIDATE]...", help="Any callable: file.py, or file.py:name."),
+        typer.Argument(metavar="CANDIDATE", help="Any callable: file.py, or file.py:name."),
     ] = None,
     inputs: options.Inputs = None,
     sweeps: options.Sweeps = None,
@@ -23,7 +21,7 @@ def bench(
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
     backward: options.Backward = False,
-    device: Annotated[str, typer.Option(metavar="cuda|cpu", help="Where to time.")] = "cuda",
+    device: options.Device = "cuda",
     max_autotune: options.MaxAutotune = False,
     no_compile: Annotated[
         bool, typer.Option("--no-compile", help="Leave torch.compile out.")
@@ -36,9 +34,14 @@ def bench(
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     seconds: Annotated[
-        float, typer.Option(help="The most time for sampling a size. Tight intervals end it.")
-    ] = BenchOptions.seconds,
-    timeout: options.Timeout = BenchOptions.timeout,
+        float,
+        typer.Option(
+            "--seconds",
+            metavar="SECONDS",
+            help="The most time for sampling a size. Tight intervals end it.",
+        ),
+    ] = 3,
+    timeout: options.Timeout = 60,
     seed: options.Seed = 0,
     output: Annotated[
         Path | None,
@@ -49,18 +52,16 @@ def bench(
 ) -> None:
     """Time eager PyTorch, torch.compile and candidates side by side, against the roofline."""
     from tritonize.cli.output import progress, show
+    from tritonize.cli.scratch import require_room
     from tritonize.measure.advice import benchmark_of
     from tritonize.measure.bench import bench_each, named
-    from tritonize.problem.sweep import swept
+    from tritonize.measure.options import BenchOptions
     from tritonize.records import store
     from tritonize.report.measurements import benchmark_report
-    from tritonize.report.saving import require_replaceable, same_file
+    from tritonize.report.saving import require_apart, require_replaceable
     from tritonize.report.table import write_csv
 
-    spec = options.problem_spec(
-        reference, None if sweeps else inputs, tf32, autocast, evaluating, backward
-    )
-    specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
+    specs = options.swept_specs(reference, inputs, sweeps, tf32, autocast, evaluating, backward)
     files = [CandidateSpec.parse(text) for text in candidates or []]
     checking = {"exact_shapes": exact_shapes, "finite": finite, "rtol": rtol, "atol": atol}
     how = BenchOptions(
@@ -69,22 +70,26 @@ def bench(
     if output:
         store.require_appendable(output)
     if table:
-        require_replaceable(table, [*filter(None, [spec.path]), *(file.path for file in files)])
-        if output and same_file(output, table):
-            raise InputError(f"-o and --csv both name {output}. Give each a file of its own.")
+        require_replaceable(table, [*filter(None, [specs[0].path]), *(file.path for file in files)])
+    require_apart(output, table)
+    require_room()
 
     records = []
+    written: dict[str, str] = {}
     try:
         with progress() as step:
             entrants = named((file.label, file) for file in files)
             for run in bench_each(specs, entrants, how, progress=step):
                 records += run
                 if output:
+                    written.pop("output", None)  # Until they are in it too, not all are stored.
                     store.append(output, run)
+                    written["output"] = str(output)
         if table:
             write_csv(table, records)
+            written["csv"] = str(table)
     finally:  # What was measured is shown, whatever ended a sweep.
-        benchmark = benchmark_of(records)
+        benchmark = benchmark_of(records).model_copy(update=written)
         if records:
             show(benchmark, benchmark_report(benchmark), as_json)
     raise typer.Exit(0 if benchmark.passed else 1)

@@ -46,10 +46,12 @@ def check(
     from rich.text import Text
 
     from tritonize.cli.output import progress, show
+    from tritonize.cli.scratch import require_room
     from tritonize.verify.checker import check_once
 
     spec = options.problem_spec(reference, inputs, tf32, autocast, evaluating, backward)
     other = CandidateSpec.parse(candidate)
+    require_room()
     with progress() as step:
         step("Checking")
         verdict = check_once(

@@ -84,7 +84,8 @@ def doctor(
     ] = False,
     inputs: options.Inputs = None,
     target: Annotated[
-        str | None, typer.Option(metavar="GPU", help="What to compile a Triton file for.")
+        str | None,
+        typer.Option("--target", "-t", metavar="GPU", help="What to compile a Triton file for."),
     ] = None,
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
@@ -101,6 +102,7 @@ def doctor(
     VTune; examines a Triton file, even without a GPU; or records a command.
     """
     from tritonize.cli.output import show
+    from tritonize.cli.scratch import require_room
     from tritonize.doctor.changes import with_changes
     from tritonize.doctor.diagnose import joined
     from tritonize.doctor.problem_files import with_problem_files
@@ -135,6 +137,8 @@ def doctor(
     if finish:
         os.environ["TRITONIZE_RECORD_FINISH"] = "1"
     gpu = target_named(target) if target else None
+    if specs or command:
+        require_room()
 
     try:
         # What is there already is read first: a recording takes long, and may replace it.

@@ -14,7 +14,12 @@ def optimize(
     reference: options.Reference,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="The file to write.  [default: <stem>_triton.py]"),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT.py",
+            help="The file to write.  [default: <stem>_triton.py]",
+        ),
     ] = None,
     inputs: options.Inputs = None,
     tf32: options.Tf32 = False,
@@ -62,6 +67,7 @@ def optimize(
 ) -> None:
     """Turn PyTorch code into a checked, tuned Triton file."""
     from tritonize.cli.output import progress, show
+    from tritonize.cli.scratch import require_room
     from tritonize.report.optimization import optimization_report
     from tritonize.report.saving import same_file
     from tritonize.search import writing
@@ -82,6 +88,7 @@ def optimize(
         writing.require_ours(output)
     writing.require_writable(output, force, spec.path)
     target = target_named(target).name
+    require_room()
     with progress() as step:
         outcome = search(
             spec, target=target, seed=seed, progress=step, generators=generators, route=route

@@ -39,9 +39,16 @@ Backward = Annotated[
     bool, typer.Option("--backward", help="The problem is the forward and the backward pass.")
 ]
 Target = Annotated[
-    str, typer.Option(metavar="GPU", help="What to compile for when there is no GPU here.")
+    str,
+    typer.Option(
+        "--target", "-t", metavar="GPU", help="What to compile for when there is no GPU here."
+    ),
 ]
-Seed = Annotated[int, typer.Option(min=0, help="The seed of the checker's inputs.")]
+Device = Annotated[
+    str,
+    typer.Option(metavar="cuda|cpu", help="Where to time. On a CPU, only PyTorch code is timed."),
+]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of the checker's inputs.")]
 ExactShapes = Annotated[
     bool, typer.Option("--exact-shapes", help="Check the example's sizes only.")
 ]
@@ -49,10 +56,12 @@ Finite = Annotated[
     bool, typer.Option("--finite", help="Check no input that holds NaN or infinities.")
 ]
 Rtol = Annotated[
-    float | None, typer.Option(help="A relative tolerance, in place of the derived one.")
+    float | None,
+    typer.Option(metavar="X", help="A relative tolerance, in place of the derived one."),
 ]
 Atol = Annotated[
-    float | None, typer.Option(help="An absolute tolerance, in place of the derived one.")
+    float | None,
+    typer.Option(metavar="X", help="An absolute tolerance, in place of the derived one."),
 ]
 Timeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="The limit on one call of a candidate.")
@@ -87,7 +96,7 @@ Samples = Annotated[
 ]
 MaxTokens = Annotated[
     int | None,
-    typer.Option(metavar="N", help="The most tokens to spend on a problem, prompts included."),
+    typer.Option(metavar="N", help="A model's most tokens a problem, prompts included."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
@@ -103,6 +112,22 @@ def problem_spec(
     backward: bool,
 ) -> ProblemSpec:
     return ProblemSpec.parse(reference, inputs, settings(tf32, autocast, evaluating, backward))
+
+
+def swept_specs(
+    reference: str,
+    inputs: list[str] | None,
+    sweeps: list[str] | None,
+    tf32: bool,
+    autocast: str | None,
+    evaluating: bool,
+    backward: bool,
+) -> list[ProblemSpec]:
+    """One for each size of the sweeps, or the one problem without them."""
+    from tritonize.problem.sweep import swept
+
+    spec = problem_spec(reference, None if sweeps else inputs, tf32, autocast, evaluating, backward)
+    return swept(spec, inputs or [], sweeps) if sweeps else [spec]
 
 
 def settings(tf32: bool, autocast: str | None, evaluating: bool, backward: bool) -> Settings:

@@ -1,9 +1,7 @@
 """Results go to stdout, and progress to stderr."""
 
 import contextlib
-import io
 import json
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -17,7 +15,7 @@ def progress() -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal; elsewhere a line for each step."""
     console = Console(stderr=True, highlight=False)
     if not console.is_terminal:
-        yield lambda step: console.print(Text(f"{step}..."))
+        yield lambda step: console.print(Text(f"{step}..."), soft_wrap=True)
         return
     with console.status("Starting") as status:
         yield lambda step: status.update(Text(step))
@@ -59,7 +57,8 @@ def _quarters(console: Console) -> Callable[[str, float], None]:
         quarter = min(int(share * 4), 3)
         if quarter > said.get(step, -1):
             said[step] = quarter
-            console.print(Text(f"{step}... {f'{share:.0%}' * (quarter > 0)}".strip()))
+            line = f"{step}... {f'{share:.0%}' * (quarter > 0)}".strip()
+            console.print(Text(line), soft_wrap=True)
 
     return say
 
@@ -75,8 +74,6 @@ def show(record: BaseModel, report: Iterable[RenderableType], as_json: bool) -> 
     if as_json:
         print(json.dumps({"schema": 1, **_fields(record)}, indent=2))
         return
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # names hold letters that a terminal may lack
     console = Console(highlight=False, markup=False)
     for part in report:
         console.print(part, soft_wrap=isinstance(part, Text))

@@ -46,17 +46,16 @@ def port(
     as_json: options.Json = False,
 ) -> None:
     """Compile a Triton file for GPUs that are not here, and say what fits."""
+    from rich.console import Console
+
     from tritonize.cli.output import progress, show
+    from tritonize.cli.scratch import require_room
     from tritonize.port import driver
     from tritonize.port.bundle.build import build_bundle, require_buildable
-    from tritonize.problem.sweep import swept
     from tritonize.report.porting import porting_report
 
     targets = targets_named(names)
-    spec = options.problem_spec(
-        file, None if sweeps else inputs, tf32, autocast, evaluating, backward
-    )
-    specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
+    specs = options.swept_specs(file, inputs, sweeps, tf32, autocast, evaluating, backward)
     if force and not folder:
         raise InputError("--force replaces a bundle. Give it with --bundle DIR.")
     if folder and backward:
@@ -65,6 +64,7 @@ def port(
         )
     if folder:
         require_buildable(folder, force)
+    require_room()
 
     with progress() as step:
         porting = driver.port(specs, targets, progress=step, search=not no_search)
@@ -78,7 +78,7 @@ def port(
         if folder and (not nvidia or any(result.fits for result in nvidia)):
             bundle = build_bundle(specs, targets, folder, force=force, progress=step)
             porting = porting.model_copy(update={"bundle": bundle})
-    show(porting, porting_report(porting, every_config), as_json)
+    show(porting, porting_report(porting, every_config, Console().width), as_json)
     if folder and not porting.bundle:
         typer.echo("No bundle was written, since no NVIDIA target fits.", err=True)
     raise typer.Exit(0 if porting.fits and (not porting.bundle or porting.bundle.complete) else 1)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def report(
     results: Annotated[
         list[Path],
-        typer.Argument(metavar="RESULTS...", help="Results files, or folders that `suite` wrote."),
+        typer.Argument(metavar="RESULTS", help="Results files, or folders that `suite` wrote."),
     ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="PAGE.html", help="The page to write.")
@@ -30,15 +30,14 @@ def report(
 
     from tritonize.cli.output import show
     from tritonize.records.store import located
-    from tritonize.report.saving import require_replaceable, same_file, save
+    from tritonize.report.saving import require_apart, require_replaceable, save
     from tritonize.report.summary import Reported, summarize, summary_report
     from tritonize.report.table import write_csv
 
     written = [path for path in (output, table) if path]
     for path in written:
         require_replaceable(path, [located(source) for source in results])
-    if output and table and same_file(output, table):
-        raise InputError(f"-o and --csv both name {output}. Give each a file of its own.")
+    require_apart(output, table)
     every, records, warnings = stored(results)
     if output:
         from tritonize.report.page import render_page

@@ -22,7 +22,7 @@ def suite(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PATH...]", help="Files or folders of problems.  [default: the built-in ones]"
+            metavar="PATH", help="Files or folders of problems.  [default: the built-in ones]"
         ),
     ] = None,
     only: Annotated[
@@ -48,24 +48,14 @@ def suite(
             metavar="CMD", help="The same for a program that reads a prompt and prints a reply."
         ),
     ] = None,
-    rounds: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="A model's rounds of feedback a problem.  [default: 3]"),
-    ] = None,
-    samples: Annotated[
-        int | None, typer.Option(metavar="N", help="A model's replies a round.  [default: 1]")
-    ] = None,
-    max_tokens: Annotated[
-        int | None, typer.Option(metavar="N", help="The most that one model spends on one problem.")
-    ] = None,
+    rounds: options.Rounds = None,
+    samples: options.Samples = None,
+    max_tokens: options.MaxTokens = None,
     tf32: options.Tf32 = False,
     autocast: options.Autocast = None,
     evaluating: options.Eval = False,
     backward: options.Backward = False,
-    device: Annotated[
-        str,
-        typer.Option("--device", metavar="DEVICE", help="cuda, or cpu for PyTorch candidates."),
-    ] = "cuda",
+    device: options.Device = "cuda",
     max_autotune: options.MaxAutotune = False,
     exact_shapes: options.ExactShapes = False,
     finite: options.Finite = False,
@@ -105,6 +95,7 @@ def suite(
 ) -> None:
     """Generate, check and time many problems, and report on them. It resumes where it stopped."""
     from tritonize.cli.output import show
+    from tritonize.cli.scratch import require_room
     from tritonize.suite.discover import discover
     from tritonize.suite.models import with_writers, writers_from
     from tritonize.suite.outcome import suite_report
@@ -147,6 +138,7 @@ def suite(
     seconds = math.inf if budget is None else budget
     plan = Plan(output, problem_timeout, seconds, jobs, ray, retry_failed, table)
     found = discover(paths or [], method, only or [], candidates)
+    require_room()
     progress = Progress()
     if found.skipped:
         names = ", ".join(file.name for file in found.skipped[:10])

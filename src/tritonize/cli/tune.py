@@ -31,7 +31,7 @@ def tune(
 ) -> None:
     """Tune a generated file, or the attention of ops, for this GPU, and merge into its table."""
     from tritonize.cli.output import progress, show
-    from tritonize.problem.sweep import swept
+    from tritonize.cli.scratch import require_room
     from tritonize.report.retuning import retuning_report
     from tritonize.search.retune import retune
     from tritonize.search.retune_ops import retune_ops
@@ -43,15 +43,14 @@ def tune(
                 "--backward, --tf32, --autocast and --eval are for a file. Leave them out."
             )
         asked = workloads(head_sizes or [], inputs or [], sweeps or [])
+        require_room()
         with progress() as step:
             record = retune_ops(asked, progress=step)
     else:
         if head_sizes:
             raise InputError("--head-size is for `tune ops`. Give a file its sizes with --input.")
-        spec = options.problem_spec(
-            file, None if sweeps else inputs, tf32, autocast, evaluating, backward
-        )
-        specs = swept(spec, inputs or [], sweeps) if sweeps else [spec]
+        specs = options.swept_specs(file, inputs, sweeps, tf32, autocast, evaluating, backward)
+        require_room()
         with progress() as step:
             record = retune(specs, progress=step)
     show(record, retuning_report(record), as_json)

@@ -23,6 +23,9 @@ class Benchmark(Record):
     """False where there was no GPU."""
     matches: list[Match]
     records: list[Measurement]
+    output: str | None = None
+    """The results file that the records were added to."""
+    csv: str | None = None
 
     @property
     def passed(self) -> bool:

@@ -38,6 +38,8 @@ class Contender(Record):
     """The most device memory that one call adds, its result included."""
     share_of_copy: float | None = None
     """Compulsory bytes over device time, against a large copy. None if no bytes must move."""
+    share_of_bound: float | None = None
+    """The roofline's floor over the device time. None if no bound is known."""
     first_call_seconds: float | None = None
     """The first call, with whatever it had to compile."""
 
@@ -55,6 +57,8 @@ class Timing(Record):
     contenders: list[Contender]
     recommendation: Recommendation
     reason: str
+    notes: list[str] = []
+    """What may have disturbed the run, such as throttling or another process."""
 
     def contender(self, name: str) -> Contender:
         return {contender.name: contender for contender in self.contenders}[name]

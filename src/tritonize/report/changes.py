@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
+from tritonize.report.columns import Columns
 from tritonize.report.comparison import Change, Comparison, Subject
 from tritonize.report.wording import counted, microseconds, printable, shortened
 
@@ -58,23 +58,17 @@ def _name(row: Subject, with_device: bool) -> str:
     return f"{row.contender} on {case}" + f" ({row.device})" * with_device
 
 
-def _table(rows: Sequence[Change], with_device: bool) -> Table:
-    table = Table(box=None, pad_edge=False)
-    for title in ("problem", "contender"):
-        table.add_column(title, overflow="fold")
-    for title in ("old us", "new us", "change"):
-        table.add_column(title, justify="right", no_wrap=True)
-    table.add_column(no_wrap=True)
+def _table(rows: Sequence[Change], with_device: bool) -> Columns:
+    table = Columns("", ["old us", "new us", "change", "status"])
     for row in rows:
         assert row.old_us and row.new_us and row.ratio
-        case = f"{row.problem} {shortened(row.inputs, 60)}" + f" ({row.device})" * with_device
-        table.add_row(
-            Text(printable(case)),
-            Text(printable(row.contender)),
+        table.add(
+            printable(_name(row, with_device)),
             microseconds(row.old_us.median),
             microseconds(row.new_us.median),
             f"{row.ratio - 1:+,.1%}",
-            Text(row.status + " (wall)" * (row.clock == "wall"), _COLOURS.get(row.status, "")),
+            row.status + " (wall)" * (row.clock == "wall"),
+            style=_COLOURS.get(row.status, ""),
         )
     return table
 

@@ -2,48 +2,27 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
-from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from tritonize.records.diagnosis import Access, Change, CpuSummary, Diagnosis, Finding
 from tritonize.records.diagnosis import KernelSummary as Kernel
 from tritonize.records.diagnosis import TimelineSummary as Timeline
 from tritonize.report import diagnosis_wording as say
-from tritonize.report.columns import Columns
+from tritonize.report.columns import Columns, Hanging
 from tritonize.report.wording import byte_size, counted, percent, printable, shortened
 
 EXPLAINED = 3
 """Findings that get their evidence and advice, unless all are asked for."""
 ROWS = 5
 CPU_RUNS = 3
-_WIDEST = 110
 _SUBJECTS = {"finding": "{rule} ({subject})", "time": "{subject}", "kernel": "kernel {subject}"}
 _STYLES = {"gone": "green", "better": "green", "new": "red", "worse": "red", "unknown": "yellow"}
 
 
-@dataclass(frozen=True)
-class _Hanging:
-    """Words that wrap under their own start."""
-
-    label: str
-    text: Text
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
-        label, width = self.label, min(options.max_width, _WIDEST)
-        if width < 4 * cell_len(label):
-            yield Text.assemble(label, self.text, overflow="fold")
-            return
-        for line in self.text.wrap(console, width - cell_len(label), overflow="fold"):
-            line.rstrip()
-            yield Text.assemble(label, line)
-            label = " " * cell_len(label)
-
-
-def _words(label: str, text: str, style: str = "") -> _Hanging:
-    return _Hanging(label, Text(printable(text), style))
+def _words(label: str, text: str, style: str = "") -> Hanging:
+    return Hanging(label, Text(printable(text), style))
 
 
 def _command(indent: int, command: str) -> Text:
@@ -58,7 +37,7 @@ def diagnosis_report(found: Diagnosis, everything: bool = False) -> Iterator[Ren
     if len(files) == 1:
         origin = f"{say.file_name(files[0], 40)} ({shortened(found.sources[0].format, 60)})"
     style = "bold" if found.findings or say.unexplained_idling(found) else "bold green"
-    yield _Hanging("", Text.assemble((f"{say.headline(found)}.", style), f" Read {origin}."))
+    yield Hanging("", Text.assemble((f"{say.headline(found)}.", style), f" Read {origin}."))
     kernels = say.slowest_first(found)
     foremost = [finding.file for finding in found.findings[:1]]
     timelines = sorted(found.timelines, key=lambda timeline: timeline.file not in foremost)
@@ -99,13 +78,13 @@ def _findings(
     yield [*named, _words("   ", f"{more}--all explains each.", "dim")] if rest else []
 
 
-def _title(rank: int, finding: Finding, width: int) -> _Hanging:
+def _title(rank: int, finding: Finding, width: int) -> Hanging:
     title = Text.assemble(
         (shortened(finding.rule, 40), "bold yellow"),
         (f"  {say.brief_name(finding.subject, width)}", "bold"),
         (f"  {say.saving(finding)}", "green"),
     )
-    return _Hanging(f"{rank}. ", title)
+    return Hanging(f"{rank}. ", title)
 
 
 def _timeline(timeline: Timeline, several: bool) -> Iterator[RenderableType]:
@@ -164,7 +143,7 @@ def _cpu(run: CpuSummary, rows: int) -> Iterator[RenderableType]:
     figures = [f"{name} {say.figure(value)}" for name, value in run.figures.items()]
     if facts := time + figures[:rows]:
         name = say.brief_name(run.name, 60)
-        yield _Hanging("", Text.assemble((f"{name}: ", "bold"), printable("; ".join(facts))))
+        yield Hanging("", Text.assemble((f"{name}: ", "bold"), printable("; ".join(facts))))
 
 
 def _gaps(found: Diagnosis, rows: int) -> Iterator[RenderableType]:
@@ -176,7 +155,7 @@ def _gaps(found: Diagnosis, rows: int) -> Iterator[RenderableType]:
         subjects = list(dict.fromkeys(name for gap in own for name in gap.subjects))
         names = f" (for {say.listed(subjects, 2 if rows == ROWS else rows)})" * bool(subjects)
         text = printable(f"{', '.join(rules)}{names}. To measure:")
-        yield _Hanging("", Text.assemble(("Not measured: ", "bold"), text))
+        yield Hanging("", Text.assemble(("Not measured: ", "bold"), text))
         yield _command(2, command)
 
 

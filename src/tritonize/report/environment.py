@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from tritonize.records.environment import Environment, Finding, Tool
+from tritonize.report.columns import Hanging
 
-_STATES = {"ok": Text("ok", "green"), "gap": Text("gap", "bold red"), "skipped": Text("-", "dim")}
+_STATES = {"ok": ("ok", "green"), "gap": ("gap", "bold red"), "skipped": ("-", "dim")}
 _VERSIONS = {
     "tritonize": "tritonize",
     "python": "Python",
@@ -28,18 +28,17 @@ def environment_report(record: Environment) -> Iterator[RenderableType]:
         memory = f", {gpu.memory_bytes / 2**30:.0f} GiB" if gpu.memory_bytes else ""
         yield Text(f"GPU {index}: {gpu.name}, {gpu.architecture}{memory}")
 
-    table = Table(box=None, pad_edge=False, show_header=False)
-    table.add_column(no_wrap=True)
-    table.add_column(no_wrap=True)
-    table.add_column(overflow="fold")
     extras = [extra.model_copy(update={"name": f"extra {extra.name}"}) for extra in record.extras]
+    findings = [*record.checks, *record.tools, *extras]
+    width = max((len(finding.name) for finding in findings), default=0)
     for group in (record.checks, record.tools, extras):
-        table.add_row()
+        yield ""
         for finding in group:
-            table.add_row(finding.name, _STATES[finding.state], Text(_detail(finding)))
-    yield table
+            state, style = _STATES[finding.state]
+            label = Text.assemble(f"{finding.name:{width}}  ", (f"{state:3}", style), "  ")
+            yield Hanging(label, Text(_detail(finding)))
 
-    gaps = [found for found in (*record.checks, *record.tools, *extras) if found.state == "gap"]
+    gaps = [found for found in findings if found.state == "gap"]
     yield from ("", Text("What to do" if gaps else "Nothing is missing.", "bold"))
     yield from (Text(f"- {gap.name}: {gap.advice}") for gap in gaps)
 

@@ -9,16 +9,17 @@ from rich.text import Text
 from tritonize.records.benchmark import Benchmark, Match
 from tritonize.records.measurement import Measurement
 from tritonize.records.roofline import Roofline
-from tritonize.records.timing import Estimate
+from tritonize.records.timing import EAGER
 from tritonize.report.columns import Columns
-from tritonize.report.contests import entries
+from tritonize.report.contests import entries, time_of
+from tritonize.report.times import time_cells, times_table, versus
 from tritonize.report.wording import (
     absence,
     byte_size,
+    counted,
     factor,
     inputs_of,
     microseconds,
-    percent,
     printable,
     reasons,
 )
@@ -40,40 +41,37 @@ def benchmark_report(benchmark: Benchmark) -> Iterator[RenderableType]:
                 yield Text(printable(f"{row.contender}: {' '.join(map(str, why)) or row.checked}"))
         yield ""
     if benchmark.timed:
-        yield from _setting(runs[-1][0])
+        yield from _setting(runs[-1][0], _units(benchmark.records))
     else:
         yield Text("There is no GPU here, so nothing was timed.", "bold")
+    if benchmark.output:
+        added = counted(len(benchmark.records), "record")
+        yield Text(printable(f"Added {added} to {benchmark.output}."))
+    if benchmark.csv:
+        yield Text(printable(f"Wrote {benchmark.csv}."))
+    if not benchmark.timed:
         yield Text("Next: run this on a GPU, or time PyTorch code with --device cpu.")
 
 
 def _table(run: Sequence[Measurement]) -> Columns:
-    first = "call us" if run[0].machine.kind == "cpu" else "device us"
-    table = Columns("", [first, "95%", "vs eager", "of bound", "wall us", "memory", "compile"])
+    table = times_table("call us" if run[0].machine.kind == "cpu" else "device us")
     for entry in entries(run, run):
-        row, speedup = entry.record, entry.speedup()
+        row = entry.record
         name = printable(row.contender + _LABELS.get(row.checked, ""))
         if row.device_us is None or row.wall_us is None:
             table.add(name, absence(row) or "", style="red")
             continue
-        against = "-" if speedup is None else factor(speedup.value)
-        if speedup and speedup.outcome == "tie":
-            against = "tie"
-        table.add(
-            name,
-            microseconds(row.device_us.median),
-            _spread(row.device_us),
+        against = versus(time_of(row), time_of(entry.baselines.get(EAGER)))
+        cells = time_cells(
+            row.device_us,
             "flagged" if row.flags else "" if row is run[0] else against,
-            percent(row.share_of_bound),
-            microseconds(row.wall_us.median),
-            byte_size(row.peak_bytes or 0),
-            f"{row.compile_seconds or 0:.1f} s",
-            style="red" if row.flags else "",
+            row.share_of_bound,
+            row.wall_us,
+            row.peak_bytes,
+            row.compile_seconds,
         )
+        table.add(name, *cells, style="red" if row.flags else "")
     return table
-
-
-def _spread(time: Estimate) -> str:
-    return f"+-{max(time.high - time.median, time.median - time.low) / time.median:.1%}"
 
 
 def _remarks(run: Sequence[Measurement]) -> Iterator[Text]:
@@ -122,7 +120,13 @@ def _outcomes(run: Sequence[Measurement], matches: Sequence[Match]) -> Iterator[
             yield Text(printable(f"{row.contender} {verb} {rival}{clock}."), "bold")
 
 
-def _setting(row: Measurement) -> Iterator[Text]:
+def _units(records: Sequence[Measurement]) -> set[str]:
+    """The kinds of arithmetic that the problem does. The other ceilings bound nothing here."""
+    counts = (row.roofline.costs.flops for row in records if row.roofline)
+    return {unit for flops in counts for unit, count in flops.items() if count}
+
+
+def _setting(row: Measurement, units: set[str]) -> Iterator[Text]:
     machine, limits = row.machine, row.roofline.ceilings if row.roofline else None
     parts = [machine.device, f"torch {machine.versions.get('torch')}"]
     if machine.kind == "cpu":
@@ -133,7 +137,9 @@ def _setting(row: Measurement) -> Iterator[Text]:
     if limits is None:
         return
     rates = [f"{level.name} {level.gb_per_s:,.0f} GB/s" for level in limits.memory]
-    rates += [f"{unit} {_flops(rate)}/s" for unit, rate in limits.flops_per_s.items()]
+    rates += [
+        f"{unit} {_flops(rate)}/s" for unit, rate in limits.flops_per_s.items() if unit in units
+    ]
     yield Text(f"Ceilings: {', '.join(rates)}.", "dim")
     if len(limits.scaling) > 1:
         steps = (

@@ -1,14 +1,17 @@
 """The result of `optimize`, on one screen."""
 
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from tritonize.records.optimization import Attempt, Optimization
-from tritonize.records.timing import Estimate, Timing
-from tritonize.report.wording import byte_size, counted, percent, printable, shortened
+from tritonize.records.timing import EAGER, Timing
+from tritonize.report.columns import Hanging
+from tritonize.report.times import time_cells, times_table, versus
+from tritonize.report.wording import counted, percent, printable, shortened
 
 _LONGEST = 140
 
@@ -34,19 +37,20 @@ def optimization_report(record: Optimization) -> Iterator[RenderableType]:
     if record.generator in ("llm", "user"):
         yield from (Text(f"Limit: {shortened(str(x), _LONGEST)}") for x in record.limits)
     if record.timing:
-        yield from ("", timing_table(record.timing), "")
+        yield from ("", *_timing(record.timing), "")
     if routing := record.routing():
         yield Text(printable(routing))
     yield from _mishaps(record)
+    if record.timing and not record.kernels:
+        yield Text("The file holds no Triton kernel: it only calls PyTorch.")
     if record.torch_ops:
         yield Text(printable(f"Left to PyTorch: {', '.join(record.torch_ops)}"))
     yield from (Text(printable(line)) for line in record.portability())
     if record.output:
-        yield Text(f"Wrote {record.output} in {record.seconds:.0f} s.")
-    yield Text(printable(record.reason), "bold")
-    if record.recommendation == "untimed":
-        aim = "time every attempt" if record.attempts else "tune the file and time it"
-        yield Text(f"Next: run the same command on a GPU, to {aim}.")
+        yield Text(printable(f"Wrote {record.output} in {record.seconds:.0f} s."))
+    advice, *grounds = re.split(r"(?<=\.) ", printable(record.reason))
+    yield from (Text(advice, "bold"), *map(Text, grounds))
+    yield from _next_step(record)
 
 
 def _mishaps(record: Optimization) -> Iterator[Text]:
@@ -93,30 +97,37 @@ def _remark(attempt: Attempt) -> str:
     )
 
 
-def timing_table(timing: Timing) -> Table:
-    table = Table(
-        box=None,
-        pad_edge=False,
-        caption=Text(
-            f"{timing.gpu}, torch {timing.torch_version}, Triton {timing.triton_version}. "
-            f"Cold L2; a large copy moves {timing.copy_gb_per_s:,.0f} GB/s."
-        ),
-        caption_justify="left",
-    )
-    table.add_column()
-    for title in ("device us", "95% interval", "of copy", "wall us", "memory"):
-        table.add_column(title, justify="right")
-    for row in timing.contenders:
+def _timing(timing: Timing) -> Iterator[RenderableType]:
+    rows = timing.contenders
+    bounded = any(row.share_of_bound for row in rows)
+    table = times_table(share="of bound" if bounded else "of copy")
+    eager = next((row.device_us for row in rows if row.name == EAGER), None)
+    for row in rows:
         if row.device_us is None or row.wall_us is None:
-            table.add_row(row.name, "", Text(printable(row.gap or "")))
+            table.add(row.name, "not timed", style="red", remark=printable(row.gap or ""))
             continue
-        share = f"{row.share_of_copy:.0%}" if (row.share_of_copy or 0) >= 0.005 else "-"
-        device, wall = f"{row.device_us.median:,.1f}", f"{row.wall_us.median:,.1f}"
-        table.add_row(
-            row.name, device, _interval(row.device_us), share, wall, byte_size(row.peak_bytes or 0)
+        cells = time_cells(
+            row.device_us,
+            "" if row.name == EAGER else versus(row.device_us, eager),
+            row.share_of_bound if bounded else row.share_of_copy,
+            row.wall_us,
+            row.peak_bytes,
+            row.first_call_seconds,
         )
-    return table
+        table.add(row.name, *cells)
+    yield table
+    yield from (Text(printable(note), "yellow") for note in timing.notes)
+    setting = (
+        f"{timing.gpu}, torch {timing.torch_version}, Triton {timing.triton_version}. "
+        f"Cold L2; a large copy moves {timing.copy_gb_per_s:,.0f} GB/s."
+    )
+    yield Hanging("", Text(printable(setting), "dim"))
 
 
-def _interval(time: Estimate) -> str:
-    return f"{time.low:,.1f} to {time.high:,.1f}"
+def _next_step(record: Optimization) -> Iterator[Text]:
+    module = Path(record.output or "").stem
+    if record.recommendation == "untimed":
+        aim = "time every attempt" if record.attempts else "tune the file and time it"
+        yield Text(f"Next: run the same command on a GPU, to {aim}.")
+    elif record.recommendation == "use" and module.isidentifier():
+        yield Text(f"Next: use it in place of the reference: from {module} import {record.name}")

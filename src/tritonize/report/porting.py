@@ -1,4 +1,4 @@
-"""The result of `port`: one table that fits 80 columns, and under each kernel what to do."""
+"""The result of `port`: one table that fits the terminal, and under each kernel what to do."""
 
 import collections
 import textwrap
@@ -11,6 +11,8 @@ from tritonize.records.porting import PortedKernel, Porting, Setting
 from tritonize.report.wording import counted, percent, printable
 
 _WIDTH = 80
+_TABLE_WIDTH = 72
+"""Below this, rows become sentences."""
 _ROW = "  {:<7} {:<5} {:>4} {:>5} {:>7} {:>5} {:<9} {:>4}  {}"
 _HEADER = ("target", "fits", "regs", "spill", "shared", "occ.", "limiter", "load", "matrix, copy")
 _MOST_SKIPPED = 6
@@ -21,30 +23,36 @@ Section = dict[str, list[PortedKernel]]
 """One launch: for each target, its configurations."""
 
 
-def porting_report(record: Porting, every_config: bool = False) -> Iterator[RenderableType]:
-    yield from _lines(_verdict(record), style="bold green" if record.fits else "bold red")
+def porting_report(
+    record: Porting, every_config: bool = False, width: int = _WIDTH
+) -> Iterator[RenderableType]:
+    width = min(width, _WIDTH)
+    yield from _lines(_verdict(record), width, style="bold green" if record.fits else "bold red")
     sections = _sections(record, every_config)
     if sections:
-        yield from ("", Text(_ROW.format(*_HEADER), "bold"))
+        yield ""
+    if sections and width >= _TABLE_WIDTH:
+        yield Text(_ROW.format(*_HEADER), "bold")
     firsts = [next(iter(section.values()))[0] for section in sections]
     for section, first in zip(sections, firsts, strict=True):
-        yield from _section(section, _distinction(first, firsts))
+        yield from _section(section, _distinction(first, firsts), width)
         yield ""
     results = record.targets
     remarks = [(result.target, result.error) for result in results if result.error]
     remarks += [(result.target, note) for result in results for note in result.notes]
     for remark in _by_target(remarks, len(results)):
-        yield from _lines(remark)
+        yield from _lines(remark, width)
     if record.never_launched:
         names = ", ".join(record.never_launched)
-        yield from _lines(f"Not launched by these inputs, so not compiled: {names}.")
+        yield from _lines(f"Not launched by these inputs, so not compiled: {names}.", width)
     yield from _lines(
         f"Compiled only, with Triton {record.triton_version}: nothing was run, checked or timed.",
+        width,
         style="bold",
     )
     if record.bundle:
         yield ""
-        yield from (Text(line) for line in textwrap.wrap(printable(str(record.bundle)), _WIDTH))
+        yield from (Text(line) for line in textwrap.wrap(printable(str(record.bundle)), width))
 
 
 def _verdict(record: Porting) -> str:
@@ -85,7 +93,7 @@ def _distinction(kernel: PortedKernel, kernels: list[PortedKernel]) -> str:
     return _settings({name: n for name, n in kernel.arguments.items() if name not in shared})
 
 
-def _section(section: Section, distinction: str) -> Iterator[RenderableType]:
+def _section(section: Section, distinction: str, width: int) -> Iterator[RenderableType]:
     kernels = [kernel for choices in section.values() for kernel in choices]
     first, is_tuned = kernels[0], any(len(choices) > 1 for choices in section.values())
     told = _common(kernel.config for kernel in kernels)
@@ -107,12 +115,12 @@ def _section(section: Section, distinction: str) -> Iterator[RenderableType]:
     ]
     label = ", ".join(filter(None, [*labels, "autotuned" * is_tuned]))
     heading = f"{first.name}{f' ({label})' * bool(label)} {_settings(common)}"
-    for line in _lines(heading):
+    for line in _lines(heading, width):
         line.highlight_words([first.name], "bold")
         yield line
     shown = {target: _representative(choices) for target, choices in section.items()}
     for target, choices in section.items():
-        yield _row(target, shown[target], choices)
+        yield from _row(target, shown[target], choices, width)
 
     lead = "shown is" if is_tuned else "with"
     settings = [(target, f"{lead} {own(k)}") for target, k in shown.items() if own(k)]
@@ -136,7 +144,7 @@ def _section(section: Section, distinction: str) -> Iterator[RenderableType]:
     if len(skipped) > _MOST_SKIPPED:
         remarks.append(("", f"and {len(skipped) - _MOST_SKIPPED} more: see them with --configs"))
     for style, remark in remarks:
-        yield from _lines(remark, "  - ", style)
+        yield from _lines(remark, width, "  - ", style)
 
 
 def _common(configs: Iterable[Mapping[str, Setting]]) -> dict[str, Setting]:
@@ -151,13 +159,16 @@ def _representative(choices: list[PortedKernel]) -> PortedKernel:
     return max(choices, key=lambda kernel: (kernel.fits, kernel.shared_bytes, kernel.registers))
 
 
-def _row(target: str, kernel: PortedKernel, choices: list[PortedKernel]) -> Text:
+def _row(
+    target: str, kernel: PortedKernel, choices: list[PortedKernel], width: int
+) -> Iterator[Text]:
     verdict = "yes" if kernel.fits else "skip" if kernel.skipped else "NO"
     if kernel.fits and len(choices) > 1:
         verdict = f"{sum(choice.fits for choice in choices)}/{len(choices)}"
     style = "red" if verdict == "NO" else ""
     if not kernel.threads:
-        return Text(f"  {target:<7} {verdict:<5} {kernel.misfits[0].kind}", style)
+        yield Text(f"  {target:<7} {verdict:<5} {kernel.misfits[0].kind}", style)
+        return
     shared = kernel.shared_bytes
     cells = (
         kernel.registers,
@@ -168,7 +179,12 @@ def _row(target: str, kernel: PortedKernel, choices: list[PortedKernel]) -> Text
         kernel.load_bits or "-",
         ", ".join(kernel.matrix_instructions + kernel.copy_instructions) or "-",
     )
-    return Text(_ROW.format(target, verdict, *cells), style)
+    if width >= _TABLE_WIDTH:
+        yield Text(_ROW.format(target, verdict, *cells), style)
+        return
+    titles = (*_HEADER[2:-1], "uses")
+    facts = (f"{title} {cell}" for title, cell in zip(titles, cells, strict=True) if cell != "-")
+    yield from _lines(f"{target} {verdict}: {', '.join(facts)}", width, "  ", style)
 
 
 def _failure(kernel: PortedKernel, target: str) -> Iterator[str]:
@@ -209,11 +225,11 @@ def _settings(config: Mapping[str, Setting]) -> str:
     return " ".join(f"{name}={value}" for name, value in config.items())
 
 
-def _lines(text: str, bullet: str = "", style: str = "") -> Iterator[Text]:
+def _lines(text: str, width: int, bullet: str = "", style: str = "") -> Iterator[Text]:
     for paragraph in printable(text).splitlines():
         lines = textwrap.wrap(
             paragraph,
-            _WIDTH,
+            width,
             initial_indent=bullet,
             subsequent_indent="    ",
             break_long_words=False,

@@ -3,28 +3,24 @@
 from collections.abc import Iterator
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from tritonize.records.retuning import Config, Retuning
+from tritonize.report.columns import Columns
 from tritonize.report.wording import counted, microseconds
 
 
 def retuning_report(record: Retuning) -> Iterator[RenderableType]:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("extents", overflow="fold")
-    for title in ("default us", "before us", "now us"):
-        table.add_column(title, justify="right", no_wrap=True)
-    table.add_column("entry", overflow="fold")
+    table = Columns("extents", ["default us", "before us", "now us"])
     for kernel in dict.fromkeys(entry.kernel for entry in record.entries):
-        table.add_row(Text(kernel, "bold"))
+        table.add(kernel, style="bold")
         for entry in (entry for entry in record.entries if entry.kernel == kernel):
             for k, size in enumerate(entry.sizes):
                 times = (size.default_us, size.before_us, size.device_us)
-                table.add_row(
+                table.add(
                     f"  {' x '.join(map(str, size.extents))} {size.label}".rstrip(),
                     *(microseconds(time) if time else "-" for time in times),
-                    Text("the same" if k else f"{entry.action}: {_settings(entry.config)}"),
+                    remark="the same" if k else f"{entry.action}: {_settings(entry.config)}",
                 )
     yield table
     versions = f"torch {record.torch_version}, Triton {record.triton_version}"

@@ -22,6 +22,11 @@ def require_replaceable(path: Path, inputs: Sequence[Path] = ()) -> None:
         raise InputError(f"{path} {refusal}. Name another file to write.")
 
 
+def require_apart(output: Path | None, table: Path | None) -> None:
+    if output and table and same_file(output, table):
+        raise InputError(f"-o and --csv both name {output}. Give each a file of its own.")
+
+
 def _refusal(path: Path, inputs: Sequence[Path]) -> str | None:
     target = Path(os.path.realpath(path))
     if any(same_file(path, other) for other in inputs):

@@ -1,0 +1,44 @@
+"""Find a disk's fault before any work. In a compiler it would pass for a fault of the kernel."""
+
+import atexit
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tritonize.errors import InputError
+
+_TRIAL_BYTES = 1 << 20
+"""About what Triton stores for a few kernels."""
+
+
+def require_room() -> None:
+    """Raise InputError without a temporary folder. Triton's cache moves there if it must."""
+    advice = "Free some space, or set TMPDIR to another folder."
+    try:
+        temporary = Path(tempfile.gettempdir())
+    except OSError:
+        raise InputError(f"No temporary folder can be written. {advice}") from None
+    if obstacle := _obstacle(temporary):
+        raise InputError(f"{temporary} cannot be written: {obstacle}. {advice}")
+    home = os.environ.get("TRITON_HOME") or os.path.expanduser("~")
+    cache = Path(os.environ.get("TRITON_CACHE_DIR") or Path(home, ".triton", "cache"))
+    if obstacle := _obstacle(cache):
+        os.environ["TRITON_CACHE_DIR"] = passing = tempfile.mkdtemp(prefix="tritonize-")
+        atexit.register(shutil.rmtree, passing, ignore_errors=True)
+        print(
+            f"Warning: Triton's cache {cache} cannot be written: {obstacle}. "
+            "Set TRITON_CACHE_DIR to keep compiled kernels between runs.",
+            file=sys.stderr,
+        )
+
+
+def _obstacle(folder: Path) -> str | None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(_TRIAL_BYTES))
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
