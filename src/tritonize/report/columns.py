@@ -24,7 +24,7 @@ class Hanging:
         label, text, width = self.label, self.text, min(options.max_width, _WIDEST)
         indent = cell_len(str(label))
         if width - indent < min(3 * indent, _NARROWEST):
-            label, text, indent = "", Text.assemble(label, text), 0
+            label, text, indent = "", Text.assemble(label, text), min(indent, _GAP)
         for line in text.wrap(console, width - indent, overflow="fold"):
             whole = Text.assemble(label, line)
             whole.rstrip()

@@ -159,7 +159,9 @@ def _change(old: Measurement, new: Measurement, bar: _Bar) -> Change:
     was, now = _fault(old), _fault(new)
     lost_time = time_of(old) and not time_of(new)
     lost_verdict = old.checked == "correct" and new.checked in ("wrong", "unverifiable")
-    story = " ".join([f"Was {was or _state(old)}, now {now or _state(new)}.", *reasons(new)])
+    old_state, new_state = was or _state(old), now or _state(new)
+    states = f"Still {new_state}" if old_state == new_state else f"Was {old_state}, now {new_state}"
+    story = ": ".join(filter(None, [states, "; ".join(reasons(new))])).removesuffix(".") + "."
     if now and (lost_time or lost_verdict or not was) and not _only_checked_now(old, new):
         return Change(**subject, status="broken", old_us=time_of(old), detail=story)
     timed = [
