@@ -9,7 +9,6 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "tritonize"
 HOMES = ("compat", "runtime")
-TO_DO = {"suite/run.py"}
 
 # Gluon is no offence: it is a language that kernels are written in, as `triton.language` is.
 _PRIVATE_PATH = re.compile(
@@ -98,6 +97,6 @@ def test_public_names_and_our_own_pass():
 def test_private_apis_stay_in_their_homes():
     files = {path.relative_to(SOURCE): path for path in SOURCE.rglob("*.py")}
     away = {name.as_posix(): path for name, path in files.items() if name.parts[0] not in HOMES}
-    found = {name: offences(path.read_text()) for name, path in away.items() if name not in TO_DO}
+    found = {name: offences(path.read_text()) for name, path in away.items()}
     assert len(found) > 100
     assert {name: used for name, used in found.items() if used} == {}

@@ -64,6 +64,13 @@ def test_no_help_imports_anything_slow_or_is_cut_short():
     assert all(command.help.partition("\n")[0] in listing for command in COMMANDS.values())
 
 
+def test_the_commands_own_process_leaves_torch_to_its_workers():
+    drivers = "search.optimize verify.checker measure.bench port.driver suite.run search.retune"
+    code = "".join(f"import tritonize.{name}; " for name in drivers.split())
+    code += "import sys; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_a_flag_is_spelled_alike_in_every_command():
     spellings = {}
     for command in COMMANDS.values():

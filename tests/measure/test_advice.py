@@ -52,49 +52,46 @@ CASES = {
     "wins": (
         (timed(1200), timed(250), timed(200)),
         "use",
-        "The Triton file is 6.00x as fast as eager PyTorch; "
-        "the file is 1.25x as fast as torch.compile.",
+        "The file is 6.00x as fast as eager. The file is 1.25x as fast as torch.compile.",
     ),
     "torch.compile wins": (
         (timed(4000), timed(160), timed(200)),
         "use",
-        "The Triton file is 20x as fast as eager PyTorch; "
-        "torch.compile is 1.25x as fast as the file.",
+        "The file is 20x as fast as eager. torch.compile is 1.25x as fast as the file.",
     ),
     "all at the memory limit": (
         (timed(184, share=0.97), timed(183), timed(182)),
         "keep-pytorch",
-        "Eager PyTorch is as fast as the Triton file and already runs at the memory limit; "
-        "torch.compile is as fast as the file.",
+        "Keep PyTorch: eager is as fast as the file, and already runs at the memory limit."
+        " torch.compile is as fast as the file.",
     ),
     "loses": (
         (timed(100), GAP, timed(150)),
         "keep-pytorch",
-        "Eager PyTorch is 1.50x as fast as the Triton file; torch.compile was not timed.",
+        "Keep PyTorch: eager is 1.50x as fast as the file. torch.compile was not timed.",
     ),
     "a faster kernel behind a slower launch": (
         (timed(6, wall=9), timed(5, wall=36), timed(5, wall=18)),
         "keep-pytorch",
-        "Eager PyTorch is 2.00x as fast as the Triton file in wall time a call, which launch "
-        "overhead bounds at this size (on the device alone the file is 1.20x as fast); the file is "
-        "2.00x as fast as torch.compile in wall time, but torch.compile is as fast on the device.",
+        "Keep PyTorch: eager is 2.00x as fast as the file in wall time (on the device, the"
+        " file is 1.20x as fast). The file is 2.00x as fast as torch.compile in wall time (on the"
+        " device, they tie). At this size, launching takes longer than the GPU's work.",
     ),
     "fewer launches": (
         (timed(20, wall=60), GAP, timed(20, wall=20)),
         "use",
-        "The Triton file is 3.00x as fast as eager PyTorch in wall time a call, which launch "
-        "overhead bounds at this size; torch.compile was not timed.",
+        "The file is 3.00x as fast as eager in wall time (on the device, they tie)."
+        " torch.compile was not timed. At this size, launching takes longer than the GPU's work.",
     ),
     "only the file fits": (
         (GAP, GAP, timed(200)),
         "use",
-        "The Triton file runs where eager PyTorch does not (out of device memory); "
-        "torch.compile was not timed.",
+        "The file runs where eager does not (out of device memory). torch.compile was not timed.",
     ),
     "the file does not fit": (
         (timed(200), timed(200), GAP),
         "keep-pytorch",
-        "The Triton file was not timed (out of device memory).",
+        "Keep PyTorch: the file was not timed (out of device memory).",
     ),
 }
 

@@ -74,6 +74,12 @@ def test_optimize_and_bench_print_the_same_table():
     assert "of copy" in printed(optimization_report(optimized(share=None)))
 
 
+def test_optimize_is_told_the_notes_and_the_bound_of_its_run():
+    notes = [[NOTE], [NOTE], ["Its own.", NOTE]]
+    timing = timing_of([x.model_copy(update={"notes": n}) for x, n in zip(RUN, notes, strict=True)])
+    assert (timing.notes, timing.contender("triton").share_of_bound) == ([NOTE], 0.66)
+
+
 def test_optimize_says_what_disturbed_it_and_what_to_do_next():
     text = printed(optimization_report(optimized()))
     assert NOTE in text and text.endswith("from fast import softmax\n")

@@ -21,7 +21,7 @@ def port(
             "-t",
             metavar="GPU",
             help="An architecture or a product, as in sm_90, rtx4090 or mi300x; repeat it for "
-            "each. Without it, all eight.",
+            "each. Without it, all.",
         ),
     ] = None,
     inputs: options.Inputs = None,

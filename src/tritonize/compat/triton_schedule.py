@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import itertools
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
@@ -25,14 +26,18 @@ class Schedule:
     spent: int = 0
     """Programs, loop steps and memory accesses: unlike seconds, the same on every machine."""
     publish: Callable[[], None] | None = None
+    deadline: float = math.inf
+    """In CPU time, which a busy machine does not stretch."""
 
 
 _schedules = [Schedule()]
 
 
 @contextlib.contextmanager
-def scheduled(order: Order = "forward", budget: float = math.inf) -> Iterator[Schedule]:
-    _schedules.append(Schedule(order, budget))
+def scheduled(
+    order: Order = "forward", budget: float = math.inf, seconds: float = math.inf
+) -> Iterator[Schedule]:
+    _schedules.append(Schedule(order, budget, deadline=time.process_time() + seconds))
     try:
         yield _schedules[-1]
     finally:
@@ -42,7 +47,7 @@ def scheduled(order: Order = "forward", budget: float = math.inf) -> Iterator[Sc
 def spend(steps: int = 1) -> None:
     schedule = _schedules[-1]
     schedule.spent += steps
-    if schedule.spent > schedule.budget:
+    if schedule.spent > schedule.budget or time.process_time() > schedule.deadline:
         raise OverBudget
 
 

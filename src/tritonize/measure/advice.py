@@ -1,4 +1,4 @@
-"""Decide whether the Triton file is worth using, and say why in one sentence."""
+"""Decide whether the Triton file is worth using, and say why."""
 
 import itertools
 from collections.abc import Sequence
@@ -54,12 +54,14 @@ def timing_of(run: Sequence[Measurement]) -> Timing:
             wall_us=row.wall_us,
             peak_bytes=row.peak_bytes,
             share_of_copy=moved / row.device_us.median / 1e3 / copy_gb_per_s if moved else None,
+            share_of_bound=row.share_of_bound,
             first_call_seconds=row.compile_seconds,
         )
 
     contenders = {row.contender: contender(row) for row in run}
     compiled = contenders.get(COMPILED) or Contender(name=COMPILED, gap="left out")
     recommendation, reason = recommend(contenders[EAGER], compiled, contenders[TRITON])
+    timed = [row for row in run if row.device_us]
     return Timing(
         gpu=machine.device,
         torch_version=machine.versions["torch"],
@@ -70,6 +72,7 @@ def timing_of(run: Sequence[Measurement]) -> Timing:
         contenders=list(contenders.values()),
         recommendation=recommendation,
         reason=reason,
+        notes=[x for x in timed[0].notes if all(x in row.notes for row in timed)] if timed else [],
     )
 
 
@@ -100,43 +103,38 @@ def recommend(
 ) -> tuple[Recommendation, str]:
     """The file is worth using only if it beats eager. torch.compile changes the reason alone."""
     if triton.gap:
-        return "keep-pytorch", f"The Triton file was not timed ({triton.gap})."
-    clause = _about_compiled(compiled, triton)
+        return "keep-pytorch", f"Keep PyTorch: the file was not timed ({triton.gap})."
+    other = "torch.compile was not timed" if compiled.gap else _against(compiled, triton, COMPILED)
     if eager.gap:
-        return "use", f"The Triton file runs where eager PyTorch does not ({eager.gap}){clause}."
+        return "use", f"The file runs where eager does not ({eager.gap}). {other}."
 
     device, wall = _matches(triton, eager)
+    first = _against(eager, triton, EAGER)
+    why = " At this size, launching takes longer than the GPU's work." * bool(wall)
+    if (wall or device).outcome == "faster":
+        return "use", f"{first}. {other}.{why}"
+    if not wall and (eager.share_of_copy or 0) >= _AT_MEMORY_LIMIT:
+        first += ", and already runs at the memory limit"
+    return "keep-pytorch", f"Keep PyTorch: {first}. {other}.{why}"
+
+
+def _against(rival: Contender, triton: Contender, name: str) -> str:
+    device, wall = _matches(triton, rival)
     match = wall or device
-    reason = {
-        "faster": f"The Triton file is {match.factor} as fast as eager PyTorch",
-        "tie": "Eager PyTorch is as fast as the Triton file",
-        "slower": f"Eager PyTorch is {match.factor} as fast as the Triton file",
-    }[match.outcome]
-    if wall:
-        reason += " in wall time a call, which launch overhead bounds at this size"
-        if device.outcome not in ("tie", wall.outcome):
-            winner = "the file" if device.outcome == "faster" else "eager"
-            reason += f" (on the device alone {winner} is {device.factor} as fast)"
-    elif match.outcome != "faster" and (eager.share_of_copy or 0) >= _AT_MEMORY_LIMIT:
-        reason += " and already runs at the memory limit"
-    return "use" if match.outcome == "faster" else "keep-pytorch", f"{reason}{clause}."
-
-
-def _about_compiled(compiled: Contender, triton: Contender) -> str:
-    if compiled.gap:
-        return "; torch.compile was not timed"
-    device, wall = _matches(triton, compiled)
-    match, clock = wall or device, " in wall time" if wall else ""
     clause = {
-        "faster": f"; the file is {match.factor} as fast as torch.compile{clock}",
-        "tie": f"; torch.compile is as fast as the file{clock}",
-        "slower": f"; torch.compile is {match.factor} as fast as the file{clock}",
-    }[match.outcome]
-    if wall and wall.outcome == "faster" and device.outcome != "faster":
-        # Inside a larger compiled model, torch.compile's overhead is paid once, not for this call.
-        factor = f"{device.factor} " if device.outcome == "slower" else ""
-        clause += f", but torch.compile is {factor}as fast on the device"
-    return clause
+        "faster": f"The file is {match.factor} as fast as {name}",
+        "tie": f"{name} is as fast as the file",
+        "slower": f"{name} is {match.factor} as fast as the file",
+    }[match.outcome] + " in wall time" * bool(wall)
+    if device.outcome == match.outcome:
+        return clause
+    # In a CUDA graph or a larger compiled model, the overhead is not paid for each call.
+    alone = {
+        "faster": f"the file is {device.factor} as fast",
+        "tie": "they tie",
+        "slower": f"{name} is {device.factor} as fast",
+    }[device.outcome]
+    return f"{clause} (on the device, {alone})"
 
 
 def _matches(

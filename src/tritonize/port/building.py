@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tritonize.cache import cache_folder
+from tritonize.cache import cache_folder, write_whole
 from tritonize.compat.triton_capture import autotuner_passes_over
 from tritonize.compat.triton_jit import Specialization
 from tritonize.launches.binary import Binary, binary_of, misfits_of
@@ -178,9 +177,5 @@ def _remembered(digest: str) -> Binary | None:
 
 
 def _remember(digest: str, binary: Binary) -> None:
-    path = _entry(digest)
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(binary.model_dump_json())
-        draft.replace(path)
+        write_whole(_entry(digest), binary.model_dump_json())

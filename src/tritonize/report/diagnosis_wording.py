@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 
+from tritonize.doctor.figures import duration as duration
 from tritonize.records.diagnosis import Change, Diagnosis, Finding, KernelSummary, Unmeasured
 from tritonize.report.wording import counted, percent, shortened
 
@@ -53,15 +54,6 @@ def _to_depth(name: str, limit: int) -> str:
             kept.append(letter)
         depth -= letter == ">"
     return "".join(kept)
-
-
-def duration(us: float | None) -> str:
-    if us is None:
-        return "-"
-    for unit, size in (("us", 1), ("ms", 1e3), ("s", 1e6)):
-        if abs(us) < 999.5 * size:
-            return f"{us / size:.3g} {unit}"
-    return f"{us / 1e6:,.0f} s"
 
 
 def kernel_time(kernel: KernelSummary) -> str:

@@ -2,11 +2,11 @@
 
 import os
 import re
-import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
 from tritonize.errors import InputError
+from tritonize.records.files import replace_file
 from tritonize.records.store import RESULTS
 
 _RECORDS = re.compile(rb'"schema"\s*:\s*\d')
@@ -60,19 +60,5 @@ def same_file(path: Path, other: Path) -> bool:
 
 
 def save(path: Path, text: str) -> None:
-    """Readers see the old file or the new one, never a part."""
     require_replaceable(path)
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".tritonize-{secrets.token_hex(4)}.tmp")
-    try:
-        with partial.open("x", encoding="utf-8", errors="replace", newline="") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
-    except OSError as error:
-        raise InputError(f"{path} could not be written: {error.strerror}.") from None
-    finally:
-        partial.unlink(missing_ok=True)
+    replace_file(path, text.encode(errors="replace"))

@@ -12,11 +12,11 @@ from tritonize.errors import InputError, TritonizeError
 from tritonize.measure import WORKER_ENV
 from tritonize.problem.errors import shown
 from tritonize.problem.spec import ProblemSpec
+from tritonize.records.files import replace_file
 from tritonize.records.retuning import Config, Retuning
 from tritonize.records.stamp import provenance
 from tritonize.search.choosing import Choice, Sample, agreeing, grouped
 from tritonize.search.table import Key, TabledFile
-from tritonize.search.writing import replace_file
 from tritonize.worker import Worker, WorkerError
 
 _SECONDS_A_SIZE = 600.0

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tritonize.errors import InputError, TritonizeError
 from tritonize.measure import WORKER_ENV
+from tritonize.records.files import replace_file
 from tritonize.records.retuning import Config, Retuning
 from tritonize.records.tuned_ops import (
     DamagedTableError,
@@ -21,7 +22,6 @@ from tritonize.search.choosing import Sample, agreeing, grouped
 from tritonize.search.retune import machine_of, stepper, taking_turns
 from tritonize.search.table import Key
 from tritonize.search.workloads import Workload
-from tritonize.search.writing import replace_file
 from tritonize.worker import Worker
 
 

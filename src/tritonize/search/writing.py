@@ -1,12 +1,12 @@
 """Finish a generated file, and write it without ever losing someone's work."""
 
 import os
-import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
 from tritonize.compiler.emit.text import docstring, formatted
-from tritonize.errors import InputError, TritonizeError
+from tritonize.errors import InputError
+from tritonize.records.files import replace_file
 from tritonize.records.generated import Generated
 from tritonize.records.optimization import Optimization, TableEntry
 from tritonize.records.stamp import checksum, provenance, stamped
@@ -28,10 +28,11 @@ def finished(source: str, record: Optimization, origin: str) -> str:
     takes = "\n".join(
         ["It takes any sizes that obey these rules:", *(f"- {x}" for x in record.domain)]
     )
+    form = "as Triton kernels" if record.kernels else "as PyTorch calls, with no kernel"
     passes = "Forward and backward." if record.backward else "Forward only."
     mishaps = [f"- {' '.join(line.split())[:_LONGEST_LIMIT]}" for line in record.mishaps()]
     paragraphs = [
-        f"{record.name}: {origin} as Triton kernels. {passes}",
+        f"{record.name}: {origin} {form}. {passes}",
         takes if record.domain else "",
         "\n".join([record.routing(), *mishaps]),
         f"Left to PyTorch: {', '.join(record.torch_ops)}." if record.torch_ops else "",
@@ -110,26 +111,6 @@ def require_ours(candidate: Path) -> None:
 def write(path: Path, text: str, force: bool = False, reference: Path | None = None) -> None:
     require_writable(path, force, reference)
     replace_file(path, text.encode())
-
-
-def replace_file(path: Path, data: bytes, expected: bytes | None = None) -> None:
-    """Readers see the old file or the new one, never a part. The old must be as `expected`."""
-    target = path.resolve()
-    partial = target.with_name(f".tritonize-{secrets.token_hex(4)}.tmp")
-    try:
-        with partial.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            partial.chmod(target.stat().st_mode)
-        if expected is not None and target.read_bytes() != expected:
-            raise TritonizeError(f"{path} changed as it was being written. Run the command again.")
-        partial.replace(target)
-    except OSError as error:
-        raise InputError(f"{path} could not be written: {error.strerror}.") from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def stored_by_content(folder: Path, source: str) -> Path:

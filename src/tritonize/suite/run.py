@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritonize.compat.torch_imports import FOR_COMPILING
 from tritonize.errors import InputError
 from tritonize.measure import WORKER_ENV
 from tritonize.records import store
@@ -33,8 +34,7 @@ Runner = Callable[[Sequence[Task]], Generator[Result, None, None]]
 _SAFE_PREPARATIONS = ("sympy", "tritonize.compat.cache_keys:hash_triton")
 _PREPARATIONS = (
     *_SAFE_PREPARATIONS,
-    "torch._dynamo",
-    "torch._inductor.compile_fx",
+    *FOR_COMPILING,
     "tritonize.compat.cache_keys:hash_torch",
     "tritonize.measure.contest",
     "tritonize.search.track",

@@ -18,6 +18,8 @@ from tritonize.verify.trees import named_leaves
 from tritonize.verify.trial import Recipe
 
 _BUDGET = 4000
+_SECONDS = 10.0
+"""A loop that only computes, as for random numbers, takes few steps and would pass for a hang."""
 _WHOLE_GRID_BUDGET = 15_000
 _MARGIN = 1 << 34
 """Unused addresses before each tensor, where a wrapped offset lands instead of in a neighbour."""
@@ -67,7 +69,7 @@ def wrapped_access(loaded: Loaded, recipe: Recipe) -> str | None:
     try:
         call = loaded.instead_of(calls.build(loaded.problem, recipe, "meta"), recipe, "meta")
         call = call.mapped(_hollow)
-        with scheduled("ends", _BUDGET), loaded.problem.running("cpu"), _Hollow():
+        with scheduled("ends", _BUDGET, _SECONDS), loaded.problem.running("cpu"), _Hollow():
             call.function(*call.args)
     except (Exception, OverBudget) as error:
         # Whatever else stops it says nothing about offsets.

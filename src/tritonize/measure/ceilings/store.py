@@ -8,8 +8,6 @@ import contextlib
 import hashlib
 import json
 import math
-import os
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +15,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from tritonize.cache import cache_folder
+from tritonize.cache import cache_folder, write_whole
 from tritonize.records.roofline import Ceilings, ThreadScaling
 from tritonize.records.timing import Record
 
@@ -109,10 +107,5 @@ def _read(path: Path) -> _Entry | None:
 
 
 def _write(path: Path, entry: _Entry) -> None:
-    """By renaming, so that no reader sees half of it."""
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_text(entry.model_dump_json(indent=1))
-            os.replace(draft, path)
+        write_whole(path, entry.model_dump_json(indent=1))
