@@ -42,7 +42,7 @@ def from_counters() -> None:
     times = {kernel["name"]: kernel["time_us"] for kernel in found["kernels"]}
     (mended,) = (time for name, time in times.items() if "mended" in name)
     print("\n| Fault | Time | Estimated saving | Measured saving |\n" + "|---" * 4 + "|")
-    for finding in found["findings"]:
+    for finding in (x for x in found["findings"] if x["saving_us"]):
         time, saving = times[finding["subject"]], finding["saving_us"]
         print(f"| `{finding['rule']}` | {time:.0f} us | {saving:.0f} us | {time - mended:.0f} us |")
 

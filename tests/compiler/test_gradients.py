@@ -256,7 +256,7 @@ def test_the_gradient_of_equal_chunks_is_stored_side_by_side(program, parts):
     assert_trains_alike(result.call, program, wanting((9, 1030)))
 
 
-def test_a_sweep_stores_a_shared_gradient_once():
+def test_a_sweep_stores_only_what_is_read():
     def program(x, residual, bias):
         return F.normalize(x.float() + bias + residual, dim=-1).to(x.dtype)
 
@@ -265,8 +265,8 @@ def test_a_sweep_stores_a_shared_gradient_once():
 
     result = trainable(program, *inputs(8000))
     sweep = result.source.partition("_sweep(")[2].partition("\n\n\n")[0]
-    assert sweep.count("tl.store(") == 2  # that gradient, and the partial sums for the bias
+    assert sweep.count("tl.store(") == 3  # two gradients, and the partial sums for the bias
     args = inputs(5)
     assert_trains_alike(result.call, program, args, 6e-2)
-    result.call(*args).sum().backward()
+    result.call(*(x.view_as(x) for x in args)).sum().backward()
     assert args[0].grad.data_ptr() != args[1].grad.data_ptr()

@@ -118,3 +118,33 @@ def test_equal_sizes_do_not_turn_a_merged_kernel():
     kernels = result.source.split("@triton.jit")
     assert (result.kernels, max(text.count("tl.load(x_ptr") for text in kernels)) == (1, 1)
     assert_matches(result.call, program, tensor(4096))
+
+
+def test_an_uneven_chunk_of_one_broadcasts():
+    def program(x):
+        wide, narrow = x.chunk(2, -1)
+        return wide * narrow
+
+    assert_matches(compiled(program, tensor(4, 3)).call, program, tensor(5, 3))
+
+
+def test_a_branch_on_is_same_size_becomes_a_check():
+    def program(x, y):
+        return x.sum() + y.sum() if x.is_same_size(y) else x.sum() - y.sum()
+
+    result = compiled(program, tensor(7), tensor(8))
+    assert_matches(result.call, program, tensor(5), tensor(9))
+    with pytest.raises(ValueError, match="must differ from"):
+        result.call(tensor(8), tensor(8))
+
+
+def test_twins_with_long_names_launch_the_kernel_that_is_kept():
+    def program(x):
+        for _ in range(18):
+            the_running_total_of_every_row_once_it_has_been_turned_on_its_side_now = x.t().cumsum(1)
+            x = the_running_total_of_every_row_once_it_has_been_turned_on_its_side_now / 4
+        return x
+
+    result = compiled(program, tensor(4, 4))
+    assert result.source.count("def program_") < result.kernels
+    assert_matches(result.call, program, tensor(3, 3))

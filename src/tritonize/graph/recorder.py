@@ -146,6 +146,8 @@ class Recorder:
             packet = packet.removesuffix("_")
         if packet in ("is_nonzero", "equal", "allclose"):
             raise BranchOnValueError
+        if packet == "is_same_size" and self.depth == 1:
+            return self.symbols.decide_alike(args[0].shape, args[1].shape)
         if packet in ("item", "_local_scalar_dense"):
             return self._item(args[0])
         name = packet if overload == "default" else f"{packet}.{overload}"

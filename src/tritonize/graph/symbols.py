@@ -1,6 +1,7 @@
 """The symbols of one capture, the conditions on them, and what those conditions imply."""
 
 import ast
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sympy
@@ -126,6 +127,11 @@ class Symbols:
         self.require(condition if outcome else sympy.Not(condition))
         return outcome
 
+    def decide_alike(self, shape: Sequence[Any], other: Sequence[Any]) -> bool:
+        """`decide` whether two of PyTorch's shapes are equal."""
+        pairs = (map(self.of, pair) for pair in zip(shape, other, strict=True))
+        return len(shape) == len(other) and all(self.decide(sympy.Eq(*pair)) for pair in pairs)
+
     def solve(self) -> list[Assumption] | None:
         """The checks that make the graph valid; None if the example itself would fail them."""
         for guard in self.world.guards():
@@ -154,8 +160,15 @@ class Symbols:
             assumptions.append(self.phrased(self._shortest(condition, reduced)))
             self._learn(reduced)
             bounds = None if reduced.is_Equality else bounds
+        self._learn_ones(ordered)
         self.late[:] = [c for c in map(self.resolved, self.late) if c is not sympy.true]
         return assumptions
+
+    def _learn_ones(self, conditions: list[Size]) -> None:
+        """A size broadcasts only if it reads 1, even where that settles none of its symbols."""
+        for size in (x.lhs for x in conditions if x.is_Equality and x.rhs == 1):
+            if size.free_symbols <= self._places.keys() and self.resolved(size) != 1:
+                self._equal[size] = sympy.S.One
 
     def _shortest(self, condition: Size, reduced: Size) -> Size:
         """Once a size is known to be even, `n - (n + 1) // 2` reads better as `n // 2`."""
@@ -239,8 +252,8 @@ def _plain(condition: Size) -> Size:
     if condition.rel_op in ("==", "!="):
         if same(*condition.args):
             return sympy.sympify(condition.is_Equality)
-        if whole := _divided_evenly(condition.lhs - condition.rhs):
-            return condition.func(Mod(*whole), 0)
+        if condition.is_Equality and (whole := _divided_evenly(condition.lhs - condition.rhs)):
+            return sympy.Eq(Mod(*whole), 0)
         return condition.reversed if condition.lhs.is_Number else condition
     slack = sympy.expand(condition.gts - condition.lts)
     if not slack.is_integer:

@@ -19,7 +19,7 @@ def side_by_side(kernel: Kernel) -> Kernel:
     """The kernel with a store for each part; or as it is, if it has no such parts."""
     for axis, length in _borders(kernel):
         count = quotient(axis.size, length)
-        if length == 1 or count not in range(2, _MOST_PARTS + 1):
+        if length == 1 or count is None or count not in range(2, _MOST_PARTS + 1):
             continue
         within = new_axis(length)
         parts = [kernel.rewritten({axis: within + k * length}) for k in range(count)]

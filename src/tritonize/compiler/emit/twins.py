@@ -26,7 +26,7 @@ def merge_twins(printed: Mapping[Kernel, list[Printed]], across_lines: bool) -> 
             first = firsts.setdefault((without_names(variant.source), plan, types, *comments), name)
             if first != name:
                 variant.source = ""
-                variant.launch = re.sub(rf"\b{name}, ", f"{first}, ", variant.launch, count=1)
+                variant.launch = re.sub(rf"\b{name}\b", first, variant.launch, count=1)
 
 
 def without_names(source: str) -> str:

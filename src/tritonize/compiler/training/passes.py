@@ -12,7 +12,7 @@ from tritonize.compiler.products.routes import Routes
 from tritonize.compiler.training.partition import PassPartition
 from tritonize.compiler.training.saving import needed, saved_values
 from tritonize.errors import InputError
-from tritonize.graph.nodes import Backward, Graph, Input, Output, Value, View, leaves
+from tritonize.graph.nodes import Graph, Input, Output, Value, View, leaves
 from tritonize.graph.sizes import Size
 
 
@@ -30,9 +30,8 @@ class Passes:
 
 def planned(graph: Graph, routes: Routes) -> Passes:
     graph = graph.branched()
-    if not graph.backward:
+    if not (joint := graph.backward):
         return Passes(Partition(graph).planned(routes))
-    joint = graph.backward = _sharing_casts(graph.backward, graph)
     forward, later = graph.nodes[: joint.start], graph.nodes[joint.start :]
     wanted = [x.base for x in joint.gradients.values() if x]
     saved = saved_values(graph, forward, needed(later, wanted, ()))
@@ -76,19 +75,6 @@ def planned(graph: Graph, routes: Routes) -> Passes:
         late=[],
     )
     return Passes(first, PassPartition(second).planned(routes), tuple(saved))
-
-
-def _sharing_casts(joint: Backward, graph: Graph) -> Backward:
-    """Both terms of a sum get one gradient, which autograd narrows for each by itself."""
-    casts = {node.results[0]: node.args["self"] for node in graph.nodes if node.name == "_to_copy"}
-    firsts: dict[tuple, Output] = {}
-    gradients = {
-        value: firsts.setdefault((casts[x.base], x.base.dtype, x.base.order), x)
-        if x and x.base in casts and not x.views
-        else x
-        for value, x in joint.gradients.items()
-    }
-    return dataclasses.replace(joint, gradients=gradients)
 
 
 def _symbols(tree: Any) -> Iterator[Size]:
