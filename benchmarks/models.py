@@ -150,7 +150,7 @@ def steps_case(case: str, compiler: str, args: Namespace, device: str) -> Prepar
 def scaling_case(case: str, compiler: str, args: Namespace, device: str) -> Prepared:
     """The time to write the file for forward and backward. No kernel runs, and none compiles."""
     from tritonize.backend.building import rivals_of
-    from tritonize.backend.cutting import cut
+    from tritonize.backend.cutting import cut, device_of
     from tritonize.backend.replaying import Replay
 
     table = []
@@ -160,8 +160,8 @@ def scaling_case(case: str, compiler: str, args: Namespace, device: str) -> Prep
         given = [x for x in module.graph.nodes if x.op == "placeholder"]
 
         def run(*values):
-            (stretch,) = cut(nodes, torch.device(device))
-            replay = Replay(stretch, "graph", torch.device(device))
+            (stretch,) = cut(nodes, device_of(nodes))
+            replay = Replay(stretch, "graph", device_of(nodes))
             known, start = dict(zip(given, values, strict=True)), time.perf_counter()
             captured = replay.capture([known[node] for node in replay.inputs])
             file = captured.file(rivals_of(*captured.graphs)[0], guarded=True)

@@ -120,3 +120,11 @@ def test_cross_entropy_with_nan_and_infinity():
     result = compiled(program, x, t)
     assert result.kernels == 1
     assert_matches(result.call, program, x, t)
+
+
+def test_cross_entropy_of_the_rows_that_a_mask_keeps():
+    def program(x, t):
+        return F.cross_entropy(x[t > 0], t[t > 0])
+
+    result = compiled(program, tensor(6, 10), indices(6, high=3))
+    assert_matches(result.call, program, tensor(9, 5), torch.arange(9, device=DEVICE) % 3)

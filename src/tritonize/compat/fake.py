@@ -214,3 +214,10 @@ def obeys_autocast(op: Op) -> bool:
 
 def is_composite(op: Op) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")
+
+
+def taking_symbols() -> list[tuple[Any, str, Any]]:
+    """Stand-ins for what refuses symbolic sizes: in torch 2.11, for a weighted binary loss."""
+    functional = torch.nn.functional
+    is_used = hasattr(functional, "_infer_size")
+    return [(functional, "_infer_size", torch.broadcast_shapes)] * is_used

@@ -9,6 +9,7 @@ import torch
 
 from tritonize.compat.fake import Op
 from tritonize.graph.nodes import Node
+from tritonize.graph.plain import on_plain_sizes
 from tritonize.graph.symbols import Symbols
 from tritonize.graph.views import require_broadcast
 
@@ -20,8 +21,7 @@ RESIZED = (*_LOSSES, "take_along_dim")
 
 def resized(symbols: Symbols, op: Op, name: str, args: dict[str, Any]) -> torch.Tensor:
     """What one of RESIZED returns. PyTorch checks the arguments and chooses the type."""
-    with symbols.world.unguarded(keep_ints=False):
-        example = op(*args.values())
+    example = on_plain_sizes(symbols, op, args)
     shape, dim = list(args["self"].shape), args.get("dim")
     if name in _LOSSES:
         shape = [] if args["reduction"] or len(shape) == 1 else shape[:1] + shape[2:]

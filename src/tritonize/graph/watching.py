@@ -41,6 +41,7 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
     )
     replacing = _refusing(UnsupportedWriteError("assigns to a tensor's .data"))
     patches = [
+        *fake.taking_symbols(),
         (tensor, "contiguous", _contiguous(recorder, tensor.contiguous)),
         *(
             (tensor, name, _indexing(getattr(tensor, name)))
