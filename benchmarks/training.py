@@ -42,7 +42,7 @@ TITLES = (
 def tritonize(*arguments: object) -> str:
     line = [sys.executable, "-m", "tritonize", *map(str, arguments), "--backward", "--json"]
     done = subprocess.run(line, capture_output=True, text=True)
-    if done.returncode:
+    if done.returncode > 1:  # What is wrong or flagged shows in the records.
         print(f"{' '.join(line)} failed:\n{done.stdout[-2000:]}{done.stderr}", file=sys.stderr)
     return done.stdout if done.returncode < 2 else ""
 

@@ -8,11 +8,14 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 174.4 us, 101% of copy bandwidth
-- torch.compile: 174.3 us, 101% of copy bandwidth
-- triton: 173.9 us, 101% of copy bandwidth
-Eager PyTorch is as fast as the Triton file and already runs at the memory limit;
+- eager: 181.0 us, 98% of copy bandwidth
+- torch.compile: 180.9 us, 99% of copy bandwidth
+- triton: 179.9 us, 99% of copy bandwidth
+Keep PyTorch: eager is as fast as the file, and already runs at the memory limit.
 torch.compile is as fast as the file.
+
+Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
+gfx950.
 """
 
 import math
@@ -43,7 +46,33 @@ def add_one(b):
 
 
 def get_inputs():
-    return [torch.randn(67108864)]
+    return [torch.randn(2**26)]
+
+
+def launch(kernel, plan, tensors, extents, ints=(), floats=(), dtypes=None):
+    """Run `kernel` on the current stream of its tensors' device. Give any `dtypes` that vary."""
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    device = tensors[0].get_device()
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment, dtypes)
+    known = LAUNCHES.get(key)
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
+        first_launch(key, kernel, plan, tensors, extents, ints, floats)
+        return
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
+
+
+def run_add_one(b, launch=launch):
+    (b_dim0,) = b.shape
+    out = torch.empty_like(b)
+    launch(add_one_kernel, plan_flat, (b, out), (b_dim0,), b.stride())
+    return (out,)
+
+
+# ---- Configurations, and a kernel's first launch ----
 
 
 def plan_flat(width, numel, **tuned):
@@ -52,7 +81,9 @@ def plan_flat(width, numel, **tuned):
     return triton.cdiv(numel, config["BLOCK"]), config
 
 
-# Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
+# Configurations by kernel, GPU and size class. Anything else gets its plan's default. One for a
+# model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
+# The size class () stands for all others.
 TUNED = {
     ("add_one_kernel", "NVIDIA H100 80GB HBM3", (67108864, True)): {"BLOCK": 1024, "num_warps": 8}
 }
@@ -65,27 +96,12 @@ LAUNCHES = {}
 DIRECT_LAUNCH = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
 
 
-def launch(kernel, plan, tensors, extents, ints=(), floats=()):
-    """Run `kernel` on the current stream of its tensors' device."""
-    pointers = [tensor.data_ptr() for tensor in tensors]
-    device = tensors[0].get_device()
-    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
-    key = (kernel.fn, device, extents, ints, alignment)
-    known = LAUNCHES.get(key)
-    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
-        first_launch(key, kernel, plan, tensors, extents, ints, floats)
-        return
-    _, run, programs, stream_of, handles, constants = known
-    run(
-        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
-    )
-
-
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
     device = tensors[0].device
     on_gpu = device.type == "cuda"
-    gpu = torch.cuda.get_device_name(device) if on_gpu else None
-    tuned = TUNED.get((kernel.__name__, gpu, size_class(extents)), {})
+    classes = (size_class(extents), ())
+    entries = [(kernel.__name__, gpu, size) for size in classes for gpu in gpu_names(device)]
+    tuned = next((TUNED[entry] for entry in entries if entry in TUNED), {})
     programs, config = plan(tensors[0].element_size(), *extents, **tuned)
     if programs == 0:
         return
@@ -106,16 +122,22 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
+def gpu_names(device):
+    """The model, then the architecture."""
+    if device.type != "cuda":
+        return ()
+    gpu = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        return gpu.name, gpu.gcnArchName.split(":")[0]
+    return gpu.name, f"sm_{gpu.major}{gpu.minor}"
+
+
 def size_class(extents):
     """Each extent, up to the next power of two; and whether the last one allows wide loads."""
     return (*map(triton.next_power_of_2, extents), extents[-1] % 16 == 0)
 
 
-def run_add_one(b, launch=launch):
-    (b_dim0,) = b.shape
-    out = torch.empty_like(b)
-    launch(add_one_kernel, plan_flat, (b, out), (b_dim0,), b.stride())
-    return (out,)
+# ---- Checks, autograd and torch.compile ----
 
 
 INTERPRETED = triton.knobs.runtime.interpret
@@ -213,6 +235,6 @@ def traceable(run, name, schema, written=(), detached=()):
     return call
 
 
-traced_add_one = traceable(run_add_one, "run_add_one_968e2fd7", "(Tensor b) -> Tensor[]")
+traced_add_one = traceable(run_add_one, "run_add_one_aad1936b", "(Tensor b) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum e5a0c8e53ee69274
+# Written by tritonize 0.1.0, format 1, checksum ad9083ce90a97a6e

@@ -10,10 +10,13 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 1,302.7 us, 13% of copy bandwidth
-- torch.compile: 194.7 us, 90% of copy bandwidth
-- triton: 184.8 us, 95% of copy bandwidth
-The Triton file is 7.05x as fast as eager PyTorch; the file is 1.05x as fast as torch.compile.
+- eager: 1,324.1 us, 13% of copy bandwidth
+- torch.compile: 199.9 us, 89% of copy bandwidth
+- triton: 187.8 us, 95% of copy bandwidth
+The file is 7.05x as fast as eager. The file is 1.06x as fast as torch.compile.
+
+Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
+gfx950.
 """
 
 import math
@@ -27,19 +30,10 @@ from torch.compiler import is_dynamo_compiling
 
 @triton.jit
 def laplacian_tiles(
-    u_ptr,
-    out_ptr,
-    batches,
-    rows,
-    cols,
-    u_stride0,
-    u_stride1,
-    u_stride2,
-    out_stride,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    VECTOR: tl.constexpr,
-):
+    u_ptr, out_ptr,
+    batches, rows, cols, u_stride0, u_stride1, u_stride2, out_batch_stride,
+    ROWS: tl.constexpr, BLOCK: tl.constexpr, VECTOR: tl.constexpr,
+):  # fmt: skip
     """One program a tile, and VECTOR neighbours a thread. Reads u, writes out."""
     tile = tl.program_id(0)
     across = (cols - 1) // BLOCK + 1
@@ -56,12 +50,12 @@ def laplacian_tiles(
     # return north + south + west + east - 4 * centre
     summed = north + south
     west = tl.load(u_here - u_stride2, mask=inside)
-    summed2 = summed + west
+    summed = summed + west
     east = tl.load(u_here + u_stride2, mask=inside)
-    summed3 = summed2 + east
+    summed = summed + east
     centre = tl.load(u_here, mask=inside)
     scaled = centre * 4.0
-    tl.store(out_ptr + batch * out_stride + row * cols + col, summed3 - scaled, mask=inside)
+    tl.store(out_ptr + batch * out_batch_stride + row * cols + col, summed - scaled, mask=inside)
 
 
 def laplacian(u):
@@ -79,6 +73,37 @@ def get_inputs():
     return [torch.randn(4, 4096, 4096)]
 
 
+def launch(kernel, plan, tensors, extents, ints=(), floats=(), dtypes=None):
+    """Run `kernel` on the current stream of its tensors' device. Give any `dtypes` that vary."""
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    device = tensors[0].get_device()
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment, dtypes)
+    known = LAUNCHES.get(key)
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
+        first_launch(key, kernel, plan, tensors, extents, ints, floats)
+        return
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
+
+
+def run_laplacian(u, launch=launch):
+    u_dim0, u_dim1, u_dim2 = u.shape
+    out = u.new_empty((u_dim0, u_dim1 - 2, u_dim2 - 2))
+    launch(
+        laplacian_tiles, plan_tiles,
+        (u, out),
+        (u_dim0, u_dim1 - 2, u_dim2 - 2),
+        (*u.stride(), (u_dim1 - 2) * (u_dim2 - 2)),
+    )  # fmt: skip
+    return (out,)
+
+
+# ---- Configurations, and a kernel's first launch ----
+
+
 def covering(size, most):
     """The smallest block that covers `size`, up to `most`."""
     return max(1, min(triton.next_power_of_2(size), most))
@@ -91,7 +116,9 @@ def plan_tiles(width, batches, rows, cols, **tuned):
     return batches * triton.cdiv(rows, config["ROWS"]) * triton.cdiv(cols, config["BLOCK"]), config
 
 
-# Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
+# Configurations by kernel, GPU and size class. Anything else gets its plan's default. One for a
+# model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
+# The size class () stands for all others.
 TUNED = {
     ("laplacian_tiles", "NVIDIA H100 80GB HBM3", (4, 4096, 4096, False)): {
         "ROWS": 4,
@@ -109,27 +136,12 @@ LAUNCHES = {}
 DIRECT_LAUNCH = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
 
 
-def launch(kernel, plan, tensors, extents, ints=(), floats=()):
-    """Run `kernel` on the current stream of its tensors' device."""
-    pointers = [tensor.data_ptr() for tensor in tensors]
-    device = tensors[0].get_device()
-    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
-    key = (kernel.fn, device, extents, ints, alignment)
-    known = LAUNCHES.get(key)
-    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
-        first_launch(key, kernel, plan, tensors, extents, ints, floats)
-        return
-    _, run, programs, stream_of, handles, constants = known
-    run(
-        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
-    )
-
-
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
     device = tensors[0].device
     on_gpu = device.type == "cuda"
-    gpu = torch.cuda.get_device_name(device) if on_gpu else None
-    tuned = TUNED.get((kernel.__name__, gpu, size_class(extents)), {})
+    classes = (size_class(extents), ())
+    entries = [(kernel.__name__, gpu, size) for size in classes for gpu in gpu_names(device)]
+    tuned = next((TUNED[entry] for entry in entries if entry in TUNED), {})
     programs, config = plan(tensors[0].element_size(), *extents, **tuned)
     if programs == 0:
         return
@@ -150,22 +162,22 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
+def gpu_names(device):
+    """The model, then the architecture."""
+    if device.type != "cuda":
+        return ()
+    gpu = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        return gpu.name, gpu.gcnArchName.split(":")[0]
+    return gpu.name, f"sm_{gpu.major}{gpu.minor}"
+
+
 def size_class(extents):
     """Each extent, up to the next power of two; and whether the last one allows wide loads."""
     return (*map(triton.next_power_of_2, extents), extents[-1] % 16 == 0)
 
 
-def run_laplacian(u, launch=launch):
-    u_dim0, u_dim1, u_dim2 = u.shape
-    out = u.new_empty((u_dim0, u_dim1 - 2, u_dim2 - 2))
-    launch(
-        laplacian_tiles,
-        plan_tiles,
-        (u, out),
-        (u_dim0, u_dim1 - 2, u_dim2 - 2),
-        (*u.stride(), (u_dim1 - 2) * (u_dim2 - 2)),
-    )
-    return (out,)
+# ---- Checks, autograd and torch.compile ----
 
 
 INTERPRETED = triton.knobs.runtime.interpret
@@ -263,6 +275,6 @@ def traceable(run, name, schema, written=(), detached=()):
     return call
 
 
-traced_laplacian = traceable(run_laplacian, "run_laplacian_c72b435c", "(Tensor u) -> Tensor[]")
+traced_laplacian = traceable(run_laplacian, "run_laplacian_f58dd38d", "(Tensor u) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum bd261b390c1dfb74
+# Written by tritonize 0.1.0, format 1, checksum e5a1c027ccfa35c8

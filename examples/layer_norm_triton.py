@@ -17,10 +17,13 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 242.9 us, 73% of copy bandwidth
-- torch.compile: 201.5 us, 87% of copy bandwidth
-- triton: 172.1 us, 102% of copy bandwidth
-The Triton file is 1.41x as fast as eager PyTorch; the file is 1.17x as fast as torch.compile.
+- eager: 255.8 us, 70% of copy bandwidth
+- torch.compile: 205.0 us, 87% of copy bandwidth
+- triton: 180.0 us, 99% of copy bandwidth
+The file is 1.42x as fast as eager. The file is 1.14x as fast as torch.compile.
+
+Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
+gfx950.
 """
 
 import math
@@ -34,19 +37,10 @@ from torch.compiler import is_dynamo_compiling
 
 @triton.jit
 def forward_rows(
-    x_ptr,
-    norm_weight_ptr,
-    norm_bias_ptr,
-    out_ptr,
-    rows,
-    cols,
-    x_stride0,
-    x_stride1,
-    norm_weight_stride0,
-    norm_bias_stride0,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-):
+    x_ptr, norm_weight_ptr, norm_bias_ptr, out_ptr,
+    rows, cols, x_stride0, x_stride1, norm_weight_stride0, norm_bias_stride0,
+    ROWS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
     """Holds ROWS whole rows in registers. Reads x, norm_weight and norm_bias, writes out."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     col = tl.arange(0, BLOCK).to(tl.int64)[None, :]
@@ -58,7 +52,7 @@ def forward_rows(
 
     # return self.norm(x)
     total = tl.sum(tl.where(in_cols, x, 0.0), axis=1, keep_dims=True)
-    mean = total / cols
+    mean = tl.div_rn(total, tl.cast(cols, tl.float32))
     centred = x - mean
     squares = tl.sum(tl.where(in_cols, centred * centred, 0.0), axis=1, keep_dims=True)
     variance = squares / cols
@@ -68,21 +62,11 @@ def forward_rows(
 
 @triton.jit
 def forward_long_rows(
-    x_ptr,
-    norm_weight_ptr,
-    norm_bias_ptr,
-    out_ptr,
-    rows,
-    cols,
-    x_stride0,
-    x_stride1,
-    norm_weight_stride0,
-    norm_bias_stride0,
+    x_ptr, norm_weight_ptr, norm_bias_ptr, out_ptr,
+    rows, cols, x_stride0, x_stride1, norm_weight_stride0, norm_bias_stride0,
     CONTIGUOUS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    ALIGN: tl.constexpr,
-    PEEL: tl.constexpr,
-):
+    BLOCK: tl.constexpr, ALIGN: tl.constexpr, PEEL: tl.constexpr,
+):  # fmt: skip
     """One program a row, in 2 passes. Reads x, norm_weight and norm_bias, writes out."""
     cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple
     row = tl.program_id(0).to(tl.int64)
@@ -104,7 +88,7 @@ def forward_long_rows(
             seen, total, squares = add_moments(seen, total, squares, x, inside, length)
 
     # return self.norm(x)
-    mean = total / cols
+    mean = tl.div_rn(total, tl.cast(cols, tl.float32))
     variance = squares / cols
     scale = tl.rsqrt(variance + 1e-05)
 
@@ -115,9 +99,8 @@ def forward_long_rows(
             col = at - first
             x_at = at if CONTIGUOUS else row * x_stride0 + col * x_stride1
             x = tl.load(x_ptr + x_at, mask=inside, eviction_policy="evict_first").to(tl.float32)
-            norm_weight = tl.load(norm_weight_ptr + col * norm_weight_stride0, mask=inside).to(
-                tl.float32
-            )
+            norm_weight = tl.load(norm_weight_ptr + col * norm_weight_stride0, mask=inside)
+            norm_weight = norm_weight.to(tl.float32)
             norm_bias = tl.load(norm_bias_ptr + col * norm_bias_stride0, mask=inside).to(tl.float32)
 
             # return self.norm(x)
@@ -226,12 +209,51 @@ class ModelNew(Model):
         return out
 
 
+def get_inputs():
+    return [torch.randn(32768, 4096, dtype=torch.bfloat16)]
+
+
 def get_init_inputs():
     return [4096]
 
 
-def get_inputs():
-    return [torch.randn(32768, 4096, dtype=torch.bfloat16)]
+def launch(kernel, plan, tensors, extents, ints=(), floats=(), dtypes=None):
+    """Run `kernel` on the current stream of its tensors' device. Give any `dtypes` that vary."""
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    device = tensors[0].get_device()
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment, dtypes)
+    known = LAUNCHES.get(key)
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
+        first_launch(key, kernel, plan, tensors, extents, ints, floats)
+        return
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
+
+
+def run_forward(x, norm_weight, norm_bias, launch=launch):
+    x_dim0, x_dim1 = x.shape
+    out = torch.empty_like(x, memory_format=torch.contiguous_format)
+    if fits_registers(x_dim1, 16384):
+        launch(
+            forward_rows, plan_rows,
+            (x, norm_weight, norm_bias, out),
+            (x_dim0, x_dim1),
+            (*x.stride(), *norm_weight.stride(), *norm_bias.stride()),
+        )  # fmt: skip
+    else:
+        launch(
+            forward_long_rows, plan_long_rows,
+            (x, norm_weight, norm_bias, out),
+            (x_dim0, x_dim1),
+            (*x.stride(), *norm_weight.stride(), *norm_bias.stride(), x.is_contiguous()),
+        )  # fmt: skip
+    return (out,)
+
+
+# ---- Configurations, and a kernel's first launch ----
 
 
 def covering(size, most):
@@ -263,7 +285,9 @@ def plan_long_rows(width, rows, cols, **tuned):
     return rows, {"BLOCK": block, "num_warps": warps} | tuned | row_alignment(cols)
 
 
-# Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
+# Configurations by kernel, GPU and size class. Anything else gets its plan's default. One for a
+# model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
+# The size class () stands for all others.
 TUNED = {
     ("forward_rows", "NVIDIA H100 80GB HBM3", (32768, 4096, True)): {
         "ROWS": 1,
@@ -280,27 +304,12 @@ LAUNCHES = {}
 DIRECT_LAUNCH = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
 
 
-def launch(kernel, plan, tensors, extents, ints=(), floats=()):
-    """Run `kernel` on the current stream of its tensors' device."""
-    pointers = [tensor.data_ptr() for tensor in tensors]
-    device = tensors[0].get_device()
-    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
-    key = (kernel.fn, device, extents, ints, alignment)
-    known = LAUNCHES.get(key)
-    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
-        first_launch(key, kernel, plan, tensors, extents, ints, floats)
-        return
-    _, run, programs, stream_of, handles, constants = known
-    run(
-        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
-    )
-
-
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
     device = tensors[0].device
     on_gpu = device.type == "cuda"
-    gpu = torch.cuda.get_device_name(device) if on_gpu else None
-    tuned = TUNED.get((kernel.__name__, gpu, size_class(extents)), {})
+    classes = (size_class(extents), ())
+    entries = [(kernel.__name__, gpu, size) for size in classes for gpu in gpu_names(device)]
+    tuned = next((TUNED[entry] for entry in entries if entry in TUNED), {})
     programs, config = plan(tensors[0].element_size(), *extents, **tuned)
     if programs == 0:
         return
@@ -321,31 +330,22 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
+def gpu_names(device):
+    """The model, then the architecture."""
+    if device.type != "cuda":
+        return ()
+    gpu = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        return gpu.name, gpu.gcnArchName.split(":")[0]
+    return gpu.name, f"sm_{gpu.major}{gpu.minor}"
+
+
 def size_class(extents):
     """Each extent, up to the next power of two; and whether the last one allows wide loads."""
     return (*map(triton.next_power_of_2, extents), extents[-1] % 16 == 0)
 
 
-def run_forward(x, norm_weight, norm_bias, launch=launch):
-    x_dim0, x_dim1 = x.shape
-    out = torch.empty_like(x, memory_format=torch.contiguous_format)
-    if fits_registers(x_dim1, 16384):
-        launch(
-            forward_rows,
-            plan_rows,
-            (x, norm_weight, norm_bias, out),
-            (x_dim0, x_dim1),
-            (*x.stride(), *norm_weight.stride(), *norm_bias.stride()),
-        )
-    else:
-        launch(
-            forward_long_rows,
-            plan_long_rows,
-            (x, norm_weight, norm_bias, out),
-            (x_dim0, x_dim1),
-            (*x.stride(), *norm_weight.stride(), *norm_bias.stride(), x.is_contiguous()),
-        )
-    return (out,)
+# ---- Checks, autograd and torch.compile ----
 
 
 INTERPRETED = triton.knobs.runtime.interpret
@@ -452,8 +452,8 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_forward = traceable(
     run_forward,
-    "run_forward_3d5f4f06",
+    "run_forward_9b049241",
     "(Tensor x, Tensor norm_weight, Tensor norm_bias) -> Tensor[]",
 )
 
-# Written by tritonize 0.1.0, format 1, checksum 3b8f83dcf0d86d63
+# Written by tritonize 0.1.0, format 1, checksum 2976f0062a4d25e1

@@ -12,12 +12,17 @@ It takes any sizes that obey these rules:
 - Gradients reach x, residual, self.bias, self.weight.
 - Any other gradient, and a second derivative, raises.
 
-Checked against PyTorch on 96 inputs, with gradients, in Triton's interpreter, and compiled
-for sm_90; never run on a GPU.
+Checked against PyTorch on 112 inputs, with gradients, on an NVIDIA H100 80GB HBM3, the
+example's sizes among them.
 
-Not timed, and not tuned.
+Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
+3.6.0, from a cold L2 cache, both passes:
+- eager: 5,118.2 us, 7% of copy bandwidth
+- torch.compile: 682.4 us, 52% of copy bandwidth
+- triton: 472.3 us, 75% of copy bandwidth
+The file is 11x as fast as eager. The file is 1.71x as fast as torch.compile in wall time.
 
-Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_90, sm_100, sm_120, gfx942,
+Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
 """
 
@@ -32,24 +37,11 @@ from torch.compiler import is_dynamo_compiling
 
 @triton.jit
 def forward_rows(
-    x_ptr,
-    bias_ptr,
-    residual_ptr,
-    weight_ptr,
-    out_ptr,
-    scale_ptr,
-    out2_ptr,
-    rows,
-    cols,
-    x_stride0,
-    x_stride1,
-    bias_stride0,
-    residual_stride0,
-    residual_stride1,
+    x_ptr, bias_ptr, residual_ptr, weight_ptr, out_ptr, scale_ptr, out2_ptr,
+    rows, cols, x_stride0, x_stride1, bias_stride0, residual_stride0, residual_stride1,
     weight_stride0,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-):
+    ROWS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
     """Holds ROWS whole rows in registers. Reads x, bias, residual and weight, writes out, scale
     and out2.
     """
@@ -59,9 +51,8 @@ def forward_rows(
     inside = (row < rows) & in_cols
     x = tl.load(x_ptr + row * x_stride0 + col * x_stride1, mask=inside).to(tl.float32)
     bias = tl.load(bias_ptr + col * bias_stride0, mask=in_cols).to(tl.float32)
-    residual = tl.load(
-        residual_ptr + row * residual_stride0 + col * residual_stride1, mask=inside
-    ).to(tl.float32)
+    residual = tl.load(residual_ptr + row * residual_stride0 + col * residual_stride1, mask=inside)
+    residual = residual.to(tl.float32)
     weight = tl.load(weight_ptr + col * weight_stride0, mask=in_cols).to(tl.float32)
 
     # total = x.float() + self.bias + residual
@@ -71,34 +62,17 @@ def forward_rows(
     scale = tl.rsqrt(total2 / cols + 1e-06)
     # return (total * scale * self.weight).to(x.dtype), total.to(x.dtype)
     tl.store(out_ptr + row * cols + col, total * scale * weight, mask=inside)
-    # scale = torch.rsqrt(total.pow(2).mean(-1, keepdim=True) + 1e-6)
     tl.store(scale_ptr + row, scale, mask=row < rows)
-    # return (total * scale * self.weight).to(x.dtype), total.to(x.dtype)
     tl.store(out2_ptr + row * cols + col, total, mask=inside)
 
 
 @triton.jit
 def forward_long_rows(
-    x_ptr,
-    bias_ptr,
-    residual_ptr,
-    weight_ptr,
-    out_ptr,
-    scale_ptr,
-    out2_ptr,
-    rows,
-    cols,
-    x_stride0,
-    x_stride1,
-    bias_stride0,
-    residual_stride0,
-    residual_stride1,
-    weight_stride0,
-    CONTIGUOUS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    ALIGN: tl.constexpr,
-    PEEL: tl.constexpr,
-):
+    x_ptr, bias_ptr, residual_ptr, weight_ptr, out_ptr, scale_ptr, out2_ptr,
+    rows, cols, x_stride0, x_stride1, bias_stride0, residual_stride0, residual_stride1,
+    weight_stride0, CONTIGUOUS: tl.constexpr,
+    BLOCK: tl.constexpr, ALIGN: tl.constexpr, PEEL: tl.constexpr,
+):  # fmt: skip
     """One program a row, in 2 passes. Reads x, bias, residual and weight, writes out, scale and
     out2.
     """
@@ -118,7 +92,8 @@ def forward_long_rows(
             residual_at = at if CONTIGUOUS else row * residual_stride0 + col * residual_stride1
             residual = tl.load(
                 residual_ptr + residual_at, mask=inside, eviction_policy="evict_last"
-            ).to(tl.float32)
+            )
+            residual = residual.to(tl.float32)
 
             # total = x.float() + self.bias + residual
             total = x + bias + residual
@@ -139,7 +114,8 @@ def forward_long_rows(
             residual_at = at if CONTIGUOUS else row * residual_stride0 + col * residual_stride1
             residual = tl.load(
                 residual_ptr + residual_at, mask=inside, eviction_policy="evict_first"
-            ).to(tl.float32)
+            )
+            residual = residual.to(tl.float32)
             weight = tl.load(weight_ptr + col * weight_stride0, mask=inside).to(tl.float32)
 
             # total = x.float() + self.bias + residual
@@ -154,39 +130,16 @@ def forward_long_rows(
 
 @triton.jit
 def backward_sweep(
-    grad_out2_ptr,
-    grad_out_ptr,
-    weight_ptr,
-    scale_ptr,
-    x_ptr,
-    bias_ptr,
-    residual_ptr,
-    grad_residual_ptr,
-    grad_total_ptr,
-    grad_x_ptr,
-    partial_sum_ptr,
-    partial_sum2_ptr,
-    shares,
-    rows,
-    cols,
-    weight_stride0,
-    bias_stride0,
-    grad_out2_stride0,
-    grad_out2_stride1,
-    grad_out_stride0,
-    grad_out_stride1,
-    scale_stride0,
-    x_stride0,
-    x_stride1,
-    residual_stride0,
+    grad_out2_ptr, grad_out_ptr, weight_ptr, scale_ptr, x_ptr, bias_ptr, residual_ptr,
+    grad_residual_ptr, grad_x_ptr, partial_sum_ptr, partial_sum2_ptr,
+    shares, rows, cols, weight_stride0, bias_stride0, grad_out2_stride0, grad_out2_stride1,
+    grad_out_stride0, grad_out_stride1, scale_stride0, x_stride0, x_stride1, residual_stride0,
     residual_stride1,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    STAGES: tl.constexpr,
-):
+    ROWS: tl.constexpr, BLOCK: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
     """Programs take turns at ROWS whole rows, and each sums down the columns of its own. Reads
-    grad_out2, grad_out, weight, scale, x, bias and residual, writes grad_residual,
-    grad_total, grad_x, partial_sum and partial_sum2.
+    grad_out2, grad_out, weight, scale, x, bias and residual, writes grad_residual, grad_x,
+    partial_sum and partial_sum2.
     """
     share = tl.program_id(0).to(tl.int64)
     # As a whole tile, what is loaded once is dealt out to the threads as the rows are.
@@ -227,9 +180,6 @@ def backward_sweep(
         # Gradient of: total = x.float() + self.bias + residual
         partial_sum2 += tl.where(inside, grad_total, 0)
         tl.store(grad_residual_ptr + row * cols + col, grad_total, mask=inside)
-        # Gradient of: scale = torch.rsqrt(total.pow(2).mean(-1, keepdim=True) + 1e-6)
-        tl.store(grad_total_ptr + row * cols + col, grad_total, mask=inside)
-        # Gradient of: total = x.float() + self.bias + residual
         tl.store(grad_x_ptr + row * cols + col, grad_total, mask=inside)
     col = tl.arange(0, BLOCK).to(tl.int64)[None, :]
     tl.store(
@@ -246,40 +196,16 @@ def backward_sweep(
 
 @triton.jit
 def backward_long_sweep(
-    grad_out2_ptr,
-    grad_out_ptr,
-    weight_ptr,
-    scale_ptr,
-    x_ptr,
-    bias_ptr,
-    residual_ptr,
-    partial_sum_ptr,
-    partial_sum2_ptr,
-    grad_residual_ptr,
-    grad_total_ptr,
-    grad_x_ptr,
-    shares,
-    rows,
-    cols,
-    grad_out_stride0,
-    grad_out_stride1,
-    weight_stride0,
-    x_stride0,
-    x_stride1,
-    bias_stride0,
-    residual_stride0,
-    residual_stride1,
-    scale_stride0,
-    grad_out2_stride0,
-    grad_out2_stride1,
-    CONTIGUOUS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    ALIGN: tl.constexpr,
-    PEEL: tl.constexpr,
-):
+    grad_out2_ptr, grad_out_ptr, weight_ptr, scale_ptr, x_ptr, bias_ptr, residual_ptr,
+    partial_sum_ptr, partial_sum2_ptr, grad_residual_ptr, grad_x_ptr,
+    shares, rows, cols, grad_out_stride0, grad_out_stride1, weight_stride0, x_stride0, x_stride1,
+    bias_stride0, residual_stride0, residual_stride1, scale_stride0, grad_out2_stride0,
+    grad_out2_stride1, CONTIGUOUS: tl.constexpr,
+    BLOCK: tl.constexpr, ALIGN: tl.constexpr, PEEL: tl.constexpr,
+):  # fmt: skip
     """Programs take turns at the rows, each in 2 passes. Reads grad_out2, grad_out, weight,
     scale, x, bias, residual, partial_sum and partial_sum2, writes partial_sum, partial_sum2,
-    grad_residual, grad_total and grad_x.
+    grad_residual and grad_x.
     """
     cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple
     share = tl.program_id(0).to(tl.int64)
@@ -347,11 +273,6 @@ def backward_long_sweep(
                 tl.store(
                     grad_residual_ptr + at, grad_total, mask=inside, eviction_policy="evict_first"
                 )
-                # Gradient of: scale = torch.rsqrt(total.pow(2).mean(-1, keepdim=True) + 1e-6)
-                tl.store(
-                    grad_total_ptr + at, grad_total, mask=inside, eviction_policy="evict_first"
-                )
-                # Gradient of: total = x.float() + self.bias + residual
                 tl.store(grad_x_ptr + at, grad_total, mask=inside, eviction_policy="evict_first")
                 # Gradient of: return (total * scale * self.weight).to(x.dtype), total.to(x.dtype)
                 tl.store(
@@ -372,15 +293,10 @@ def backward_long_sweep(
 
 @triton.jit
 def backward_long_columns(
-    partial_sum2_ptr,
-    partial_sum_ptr,
-    grad_bias_ptr,
-    grad_weight_ptr,
-    cols,
-    rows,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-):
+    partial_sum2_ptr, partial_sum_ptr, grad_bias_ptr, grad_weight_ptr,
+    cols, rows,
+    ROWS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
     """Reduces ROWS rows that lie side by side in memory, in one pass. Reads partial_sum2 and
     partial_sum, writes grad_bias and grad_weight.
     """
@@ -452,23 +368,23 @@ class ForwardFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, residual, bias, weight):
         run = run_forward if is_plain(x, residual, bias, weight) else traced_forward
-        (out, out2, scale) = run(x, residual, bias, weight)
+        out, out2, scale = run(x, residual, bias, weight)
         ctx.save_for_backward(x, residual, bias, weight, scale)
-        return (out, out2)
+        return out, out2
 
     @staticmethod
     def backward(ctx, grad_out, grad_out2):
         check_backward(ctx)
         x, residual, bias, weight, scale = ctx.saved_tensors
-        run2 = (
+        run = (
             run_backward
             if is_plain(x, residual, bias, weight, scale, grad_out, grad_out2)
             else traced_backward
         )
-        (grad_x, grad_residual, grad_bias, grad_weight) = run2(
+        grad_x, grad_residual, grad_bias, grad_weight = run(
             x, residual, bias, weight, scale, grad_out, grad_out2
         )
-        return (grad_x, grad_residual, grad_bias, grad_weight)
+        return grad_x, grad_residual, grad_bias, grad_weight
 
 
 class ModelNew(Model):
@@ -495,8 +411,8 @@ class ModelNew(Model):
             raise ValueError(
                 f"self.weight.shape[0] must be x.shape[1]; got {weight.shape[0]} and {x.shape[1]}"
             )
-        (out, out2) = ForwardFunction.apply(x, residual, bias, weight)
-        return (out, out2)
+        out, out2 = ForwardFunction.apply(x, residual, bias, weight)
+        return out, out2
 
 
 def get_inputs():
@@ -505,6 +421,85 @@ def get_inputs():
 
 def get_init_inputs():
     return [4096]
+
+
+def launch(kernel, plan, tensors, extents, ints=(), floats=(), dtypes=None):
+    """Run `kernel` on the current stream of its tensors' device. Give any `dtypes` that vary."""
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    device = tensors[0].get_device()
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment, dtypes)
+    known = LAUNCHES.get(key)
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
+        first_launch(key, kernel, plan, tensors, extents, ints, floats)
+        return
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
+
+
+def run_forward(x, residual, bias, weight, launch=launch):
+    x_dim0, x_dim1 = x.shape
+    out = torch.empty_like(x, memory_format=torch.contiguous_format)
+    scale = x.new_empty((x_dim0, 1), dtype=torch.float32)
+    out2 = torch.empty_like(x, memory_format=torch.contiguous_format)
+    if fits_registers(x_dim1, 16384):
+        launch(
+            forward_rows, plan_rows,
+            (x, bias, residual, weight, out, scale, out2),
+            (x_dim0, x_dim1),
+            (*x.stride(), *bias.stride(), *residual.stride(), *weight.stride()),
+        )  # fmt: skip
+    else:
+        launch(
+            forward_long_rows, plan_long_rows,
+            (x, bias, residual, weight, out, scale, out2),
+            (x_dim0, x_dim1),
+            (*x.stride(), *bias.stride(), *residual.stride(), *weight.stride(),
+             x.is_contiguous() and residual.is_contiguous()),
+        )  # fmt: skip
+    return out, out2, scale
+
+
+def run_backward(x, residual, bias, weight, scale, grad_out, grad_out2, launch=launch):
+    x_dim0, x_dim1 = x.shape
+    splits = min(264, (x_dim0 + 3) // 4)
+    grad_residual = torch.empty_like(x, memory_format=torch.contiguous_format)
+    grad_x = torch.empty_like(x, memory_format=torch.contiguous_format)
+    partial_sum = scale.new_empty((splits, x_dim1))
+    partial_sum2 = scale.new_empty((splits, x_dim1))
+    if x_dim1 <= 8192:
+        launch(
+            backward_sweep, plan_sweep,
+            (grad_out2, grad_out, weight, scale, x, bias, residual, grad_residual, grad_x,
+             partial_sum, partial_sum2),
+            (splits, x_dim0, x_dim1),
+            (*weight.stride(), *bias.stride(), *grad_out2.stride(), *grad_out.stride(),
+             scale.stride(0), *x.stride(), *residual.stride()),
+        )  # fmt: skip
+    else:
+        launch(
+            backward_long_sweep, plan_long_sweep,
+            (grad_out2, grad_out, weight, scale, x, bias, residual, partial_sum, partial_sum2,
+             grad_residual, grad_x),
+            (splits, x_dim0, x_dim1),
+            (*grad_out.stride(), *weight.stride(), *x.stride(), *bias.stride(),
+             *residual.stride(), scale.stride(0), *grad_out2.stride(),
+             grad_out.is_contiguous() and x.is_contiguous() and residual.is_contiguous() and
+             grad_out2.is_contiguous()),
+        )  # fmt: skip
+    grad_bias = torch.empty_like(bias)
+    grad_weight = torch.empty_like(bias)
+    launch(
+        backward_long_columns, plan_long_columns,
+        (partial_sum2, partial_sum, grad_bias, grad_weight),
+        (splits, x_dim1),
+    )  # fmt: skip
+    return grad_x, grad_residual, grad_bias, grad_weight
+
+
+# ---- Configurations, and a kernel's first launch ----
 
 
 def covering(size, most):
@@ -556,7 +551,24 @@ def plan_long_columns(width, cols, rows, **tuned):
 # Configurations by kernel, GPU and size class. Anything else gets its plan's default. One for a
 # model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
 # The size class () stands for all others.
-TUNED = {}
+TUNED = {
+    ("forward_rows", "NVIDIA H100 80GB HBM3", (16384, 4096, True)): {
+        "ROWS": 1,
+        "num_warps": 16,
+        "BLOCK": 4096,
+    },
+    ("backward_sweep", "NVIDIA H100 80GB HBM3", (512, 16384, 4096, True)): {
+        "ROWS": 1,
+        "STAGES": 3,
+        "num_warps": 4,
+        "BLOCK": 4096,
+    },
+    ("backward_long_columns", "NVIDIA H100 80GB HBM3", (512, 4096, True)): {
+        "ROWS": 32,
+        "BLOCK": 256,
+        "num_warps": 8,
+    },
+}
 
 
 LAUNCHES = {}
@@ -564,22 +576,6 @@ LAUNCHES = {}
 
 # Calling a compiled kernel directly is not a public interface, so other versions do not.
 DIRECT_LAUNCH = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
-
-
-def launch(kernel, plan, tensors, extents, ints=(), floats=(), dtypes=None):
-    """Run `kernel` on the current stream of its tensors' device. Give any `dtypes` that vary."""
-    pointers = [tensor.data_ptr() for tensor in tensors]
-    device = tensors[0].get_device()
-    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
-    key = (kernel.fn, device, extents, ints, alignment, dtypes)
-    known = LAUNCHES.get(key)
-    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
-        first_launch(key, kernel, plan, tensors, extents, ints, floats)
-        return
-    _, run, programs, stream_of, handles, constants = known
-    run(
-        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
-    )
 
 
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
@@ -623,122 +619,7 @@ def size_class(extents):
     return (*map(triton.next_power_of_2, extents), extents[-1] % 16 == 0)
 
 
-def run_forward(x, residual, bias, weight, launch=launch):
-    x_dim0, x_dim1 = x.shape
-    out = torch.empty_like(x, memory_format=torch.contiguous_format)
-    scale = x.new_empty((x_dim0, 1), dtype=torch.float32)
-    out2 = torch.empty_like(x, memory_format=torch.contiguous_format)
-    if fits_registers(x_dim1, 16384):
-        launch(
-            forward_rows,
-            plan_rows,
-            (x, bias, residual, weight, out, scale, out2),
-            (x_dim0, x_dim1),
-            (*x.stride(), *bias.stride(), *residual.stride(), *weight.stride()),
-        )
-    else:
-        launch(
-            forward_long_rows,
-            plan_long_rows,
-            (x, bias, residual, weight, out, scale, out2),
-            (x_dim0, x_dim1),
-            (
-                *x.stride(),
-                *bias.stride(),
-                *residual.stride(),
-                *weight.stride(),
-                x.is_contiguous() and residual.is_contiguous(),
-            ),
-        )
-    return (out, out2, scale)
-
-
-def run_backward(x, residual, bias, weight, scale, grad_out, grad_out2, launch=launch):
-    x_dim0, x_dim1 = x.shape
-    x_dim0, x_dim1 = residual.shape
-    (x_dim1,) = bias.shape
-    (x_dim1,) = weight.shape
-    x_dim0, _ = scale.shape
-    x_dim0, x_dim1 = grad_out.shape
-    x_dim0, x_dim1 = grad_out2.shape
-    splits = min(264, (x_dim0 + 3) // 4)
-    grad_residual = torch.empty_like(x, memory_format=torch.contiguous_format)
-    grad_total = torch.empty_like(x, dtype=torch.float32, memory_format=torch.contiguous_format)
-    grad_x = torch.empty_like(x, memory_format=torch.contiguous_format)
-    partial_sum = scale.new_empty((splits, x_dim1))
-    partial_sum2 = scale.new_empty((splits, x_dim1))
-    if x_dim1 <= 8192:
-        launch(
-            backward_sweep,
-            plan_sweep,
-            (
-                grad_out2,
-                grad_out,
-                weight,
-                scale,
-                x,
-                bias,
-                residual,
-                grad_residual,
-                grad_total,
-                grad_x,
-                partial_sum,
-                partial_sum2,
-            ),
-            (splits, x_dim0, x_dim1),
-            (
-                *weight.stride(),
-                *bias.stride(),
-                *grad_out2.stride(),
-                *grad_out.stride(),
-                scale.stride(0),
-                *x.stride(),
-                *residual.stride(),
-            ),
-        )
-    else:
-        launch(
-            backward_long_sweep,
-            plan_long_sweep,
-            (
-                grad_out2,
-                grad_out,
-                weight,
-                scale,
-                x,
-                bias,
-                residual,
-                partial_sum,
-                partial_sum2,
-                grad_residual,
-                grad_total,
-                grad_x,
-            ),
-            (splits, x_dim0, x_dim1),
-            (
-                *grad_out.stride(),
-                *weight.stride(),
-                *x.stride(),
-                *bias.stride(),
-                *residual.stride(),
-                scale.stride(0),
-                *grad_out2.stride(),
-                grad_out.is_contiguous()
-                and x.is_contiguous()
-                and residual.is_contiguous()
-                and grad_out2.is_contiguous(),
-            ),
-        )
-    del grad_total
-    grad_bias = torch.empty_like(bias)
-    grad_weight = torch.empty_like(bias)
-    launch(
-        backward_long_columns,
-        plan_long_columns,
-        (partial_sum2, partial_sum, grad_bias, grad_weight),
-        (splits, x_dim1),
-    )
-    return (grad_x, grad_residual, grad_bias, grad_weight)
+# ---- Checks, autograd and torch.compile ----
 
 
 INTERPRETED = triton.knobs.runtime.interpret
@@ -851,7 +732,7 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_forward = traceable(
     run_forward,
-    "run_forward_22d35065",
+    "run_forward_f0a6e56f",
     "(Tensor x, Tensor residual, Tensor bias, Tensor weight) -> Tensor[]",
     detached=(2,),
 )
@@ -859,10 +740,10 @@ traced_forward = traceable(
 
 traced_backward = traceable(
     run_backward,
-    "run_backward_22d35065",
+    "run_backward_f0a6e56f",
     "(Tensor x, Tensor residual, Tensor bias, Tensor weight, Tensor scale, Tensor "
     "grad_out, Tensor grad_out2) -> Tensor[]",
     detached=(0, 1, 2, 3),
 )
 
-# Written by tritonize 0.1.0, format 1, checksum 8f8a3cfd0b5d47f4
+# Written by tritonize 0.1.0, format 1, checksum 1cab44887030bf51

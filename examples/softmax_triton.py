@@ -10,10 +10,13 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 1,194.7 us, 15% of copy bandwidth
-- torch.compile: 204.7 us, 86% of copy bandwidth
-- triton: 173.6 us, 101% of copy bandwidth
-The Triton file is 6.88x as fast as eager PyTorch; the file is 1.18x as fast as torch.compile.
+- eager: 1,199.5 us, 15% of copy bandwidth
+- torch.compile: 203.5 us, 88% of copy bandwidth
+- triton: 179.2 us, 99% of copy bandwidth
+The file is 6.69x as fast as eager. The file is 1.14x as fast as torch.compile.
+
+Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
+gfx950.
 """
 
 import math
@@ -49,17 +52,10 @@ def softmax_rows(
 
 @triton.jit
 def softmax_long_rows(
-    x_ptr,
-    out_ptr,
-    rows,
-    cols,
-    x_stride0,
-    x_stride1,
-    CONTIGUOUS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    ALIGN: tl.constexpr,
-    PEEL: tl.constexpr,
-):
+    x_ptr, out_ptr,
+    rows, cols, x_stride0, x_stride1, CONTIGUOUS: tl.constexpr,
+    BLOCK: tl.constexpr, ALIGN: tl.constexpr, PEEL: tl.constexpr,
+):  # fmt: skip
     """One program a row, in 2 passes. Reads x, writes out."""
     cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple
     row = tl.program_id(0).to(tl.int64)
@@ -154,6 +150,40 @@ def get_inputs():
     return [torch.randn(16384, 8192, dtype=torch.bfloat16)]
 
 
+def launch(kernel, plan, tensors, extents, ints=(), floats=(), dtypes=None):
+    """Run `kernel` on the current stream of its tensors' device. Give any `dtypes` that vary."""
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    device = tensors[0].get_device()
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment, dtypes)
+    known = LAUNCHES.get(key)
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
+        first_launch(key, kernel, plan, tensors, extents, ints, floats)
+        return
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
+
+
+def run_softmax(x, launch=launch):
+    x_dim0, x_dim1 = x.shape
+    out = torch.empty_like(x, memory_format=torch.contiguous_format)
+    if fits_registers(x_dim1, 16384):
+        launch(softmax_rows, plan_rows, (x, out), (x_dim0, x_dim1), x.stride())
+    else:
+        launch(
+            softmax_long_rows, plan_long_rows,
+            (x, out),
+            (x_dim0, x_dim1),
+            (*x.stride(), x.is_contiguous()),
+        )  # fmt: skip
+    return (out,)
+
+
+# ---- Configurations, and a kernel's first launch ----
+
+
 def covering(size, most):
     """The smallest block that covers `size`, up to `most`."""
     return max(1, min(triton.next_power_of_2(size), most))
@@ -183,7 +213,9 @@ def plan_long_rows(width, rows, cols, **tuned):
     return rows, {"BLOCK": block, "num_warps": warps} | tuned | row_alignment(cols)
 
 
-# Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
+# Configurations by kernel, GPU and size class. Anything else gets its plan's default. One for a
+# model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
+# The size class () stands for all others.
 TUNED = {
     ("softmax_rows", "NVIDIA H100 80GB HBM3", (16384, 8192, True)): {
         "ROWS": 1,
@@ -200,27 +232,12 @@ LAUNCHES = {}
 DIRECT_LAUNCH = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
 
 
-def launch(kernel, plan, tensors, extents, ints=(), floats=()):
-    """Run `kernel` on the current stream of its tensors' device."""
-    pointers = [tensor.data_ptr() for tensor in tensors]
-    device = tensors[0].get_device()
-    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
-    key = (kernel.fn, device, extents, ints, alignment)
-    known = LAUNCHES.get(key)
-    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
-        first_launch(key, kernel, plan, tensors, extents, ints, floats)
-        return
-    _, run, programs, stream_of, handles, constants = known
-    run(
-        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
-    )
-
-
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
     device = tensors[0].device
     on_gpu = device.type == "cuda"
-    gpu = torch.cuda.get_device_name(device) if on_gpu else None
-    tuned = TUNED.get((kernel.__name__, gpu, size_class(extents)), {})
+    classes = (size_class(extents), ())
+    entries = [(kernel.__name__, gpu, size) for size in classes for gpu in gpu_names(device)]
+    tuned = next((TUNED[entry] for entry in entries if entry in TUNED), {})
     programs, config = plan(tensors[0].element_size(), *extents, **tuned)
     if programs == 0:
         return
@@ -241,25 +258,22 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
+def gpu_names(device):
+    """The model, then the architecture."""
+    if device.type != "cuda":
+        return ()
+    gpu = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        return gpu.name, gpu.gcnArchName.split(":")[0]
+    return gpu.name, f"sm_{gpu.major}{gpu.minor}"
+
+
 def size_class(extents):
     """Each extent, up to the next power of two; and whether the last one allows wide loads."""
     return (*map(triton.next_power_of_2, extents), extents[-1] % 16 == 0)
 
 
-def run_softmax(x, launch=launch):
-    x_dim0, x_dim1 = x.shape
-    out = torch.empty_like(x, memory_format=torch.contiguous_format)
-    if fits_registers(x_dim1, 16384):
-        launch(softmax_rows, plan_rows, (x, out), (x_dim0, x_dim1), x.stride())
-    else:
-        launch(
-            softmax_long_rows,
-            plan_long_rows,
-            (x, out),
-            (x_dim0, x_dim1),
-            (*x.stride(), x.is_contiguous()),
-        )
-    return (out,)
+# ---- Checks, autograd and torch.compile ----
 
 
 INTERPRETED = triton.knobs.runtime.interpret
@@ -364,6 +378,6 @@ def traceable(run, name, schema, written=(), detached=()):
     return call
 
 
-traced_softmax = traceable(run_softmax, "run_softmax_6cb1b5bb", "(Tensor x) -> Tensor[]")
+traced_softmax = traceable(run_softmax, "run_softmax_e9b8eebe", "(Tensor x) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum 83144001f7e838a8
+# Written by tritonize 0.1.0, format 1, checksum 495cb27cc8751622

@@ -8,10 +8,13 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 541.1 us, 33% of copy bandwidth
-- torch.compile: 182.9 us, 96% of copy bandwidth
-- triton: 177.9 us, 99% of copy bandwidth
-The Triton file is 3.04x as fast as eager PyTorch; the file is 1.03x as fast as torch.compile.
+- eager: 544.3 us, 33% of copy bandwidth
+- torch.compile: 192.8 us, 92% of copy bandwidth
+- triton: 186.9 us, 95% of copy bandwidth
+The file is 2.91x as fast as eager. The file is 1.03x as fast as torch.compile.
+
+Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
+gfx950.
 """
 
 import math
@@ -25,16 +28,10 @@ from torch.compiler import is_dynamo_compiling
 
 @triton.jit
 def transpose_tiles(
-    x_ptr,
-    out_ptr,
-    batches,
-    rows,
-    cols,
-    x_stride0,
-    x_stride1,
-    ROWS: tl.constexpr,
-    BLOCK: tl.constexpr,
-):
+    x_ptr, out_ptr,
+    batches, rows, cols, x_stride0, x_stride1,
+    ROWS: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
     """One program a tile. Reads x, writes out."""
     tile = tl.program_id(0)
     across = (cols - 1) // BLOCK + 1
@@ -60,6 +57,32 @@ def get_inputs():
     return [torch.randn(8192, 8192)]
 
 
+def launch(kernel, plan, tensors, extents, ints=(), floats=(), dtypes=None):
+    """Run `kernel` on the current stream of its tensors' device. Give any `dtypes` that vary."""
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    device = tensors[0].get_device()
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment, dtypes)
+    known = LAUNCHES.get(key)
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
+        first_launch(key, kernel, plan, tensors, extents, ints, floats)
+        return
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
+
+
+def run_transpose(x, launch=launch):
+    x_dim0, x_dim1 = x.shape
+    out = x.new_empty((x_dim1, x_dim0))
+    launch(transpose_tiles, plan_transpose, (x, out), (1, x_dim1, x_dim0), x.stride())
+    return (out,)
+
+
+# ---- Configurations, and a kernel's first launch ----
+
+
 def covering(size, most):
     """The smallest block that covers `size`, up to `most`."""
     return max(1, min(triton.next_power_of_2(size), most))
@@ -71,7 +94,9 @@ def plan_transpose(width, batches, rows, cols, **tuned):
     return batches * triton.cdiv(rows, config["ROWS"]) * triton.cdiv(cols, config["BLOCK"]), config
 
 
-# Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
+# Configurations by kernel, GPU and size class. Anything else gets its plan's default. One for a
+# model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
+# The size class () stands for all others.
 TUNED = {
     ("transpose_tiles", "NVIDIA H100 80GB HBM3", (1, 8192, 8192, True)): {
         "ROWS": 64,
@@ -88,27 +113,12 @@ LAUNCHES = {}
 DIRECT_LAUNCH = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
 
 
-def launch(kernel, plan, tensors, extents, ints=(), floats=()):
-    """Run `kernel` on the current stream of its tensors' device."""
-    pointers = [tensor.data_ptr() for tensor in tensors]
-    device = tensors[0].get_device()
-    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
-    key = (kernel.fn, device, extents, ints, alignment)
-    known = LAUNCHES.get(key)
-    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
-        first_launch(key, kernel, plan, tensors, extents, ints, floats)
-        return
-    _, run, programs, stream_of, handles, constants = known
-    run(
-        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
-    )
-
-
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
     device = tensors[0].device
     on_gpu = device.type == "cuda"
-    gpu = torch.cuda.get_device_name(device) if on_gpu else None
-    tuned = TUNED.get((kernel.__name__, gpu, size_class(extents)), {})
+    classes = (size_class(extents), ())
+    entries = [(kernel.__name__, gpu, size) for size in classes for gpu in gpu_names(device)]
+    tuned = next((TUNED[entry] for entry in entries if entry in TUNED), {})
     programs, config = plan(tensors[0].element_size(), *extents, **tuned)
     if programs == 0:
         return
@@ -129,16 +139,22 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
+def gpu_names(device):
+    """The model, then the architecture."""
+    if device.type != "cuda":
+        return ()
+    gpu = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        return gpu.name, gpu.gcnArchName.split(":")[0]
+    return gpu.name, f"sm_{gpu.major}{gpu.minor}"
+
+
 def size_class(extents):
     """Each extent, up to the next power of two; and whether the last one allows wide loads."""
     return (*map(triton.next_power_of_2, extents), extents[-1] % 16 == 0)
 
 
-def run_transpose(x, launch=launch):
-    x_dim0, x_dim1 = x.shape
-    out = x.new_empty((x_dim1, x_dim0))
-    launch(transpose_tiles, plan_transpose, (x, out), (1, x_dim1, x_dim0), x.stride())
-    return (out,)
+# ---- Checks, autograd and torch.compile ----
 
 
 INTERPRETED = triton.knobs.runtime.interpret
@@ -236,6 +252,6 @@ def traceable(run, name, schema, written=(), detached=()):
     return call
 
 
-traced_transpose = traceable(run_transpose, "run_transpose_1193e680", "(Tensor x) -> Tensor[]")
+traced_transpose = traceable(run_transpose, "run_transpose_e00a5e8d", "(Tensor x) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum 35d9856c82cf5e9a
+# Written by tritonize 0.1.0, format 1, checksum 43a40b594ddb933d

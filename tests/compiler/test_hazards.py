@@ -39,6 +39,10 @@ def test_a_power_of_two_needs_no_settling():
     "program", [lambda x: F.group_norm(x[:, :, :0], 2) + 1, lambda x: x[:, :0].cumsum(1) + 1]
 )
 def test_rows_that_are_always_empty(program):
+    try:
+        program(tensor(2, 4, 3))
+    except RuntimeError:
+        pytest.skip("this PyTorch refuses an empty group itself")
     assert_matches(compiled(program, tensor(2, 4, 3)).call, program, tensor(3, 4, 5))
 
 
