@@ -41,6 +41,35 @@ STRUCTURAL = [
     "{a}.double()",
     "{a}.clone()",
 ]
+# Operands, weights and biases are all computed, so each may bring a reduction or a scan along.
+LAYERS = [
+    "{a} @ {b}.mT",
+    "{a}.mT @ {b}",
+    "{a} @ {b}.flatten(0, -2).mean(0)",
+    "torch.einsum('...ij,...ij->...i', {a}, {b})",
+    "torch.einsum('bij,ckj->bick', {a}, {b})",
+    "F.linear({a}, y, {b}.sum(-1).flatten(0, -2)[0])",
+    "torch.baddbmm({b}.cumsum(-1)[..., :1], {a}, {a}.mT, alpha=0.5)",
+    "torch.addmm({a} @ {a}.t(), {a}, {b}.t(), beta=2)",
+    "F.conv1d({a}, {b}[..., :{k}], {b}.mean((1, 2)), padding=1)",
+    "F.conv1d({a}, y[:, None, :{k}], {b}.amax(-1)[0], 2, groups=y.shape[0])",
+    "F.conv2d({a}[:, None], {b}[:2, None, :2, :{k}], dilation=(1, 2), padding=2)[:, 1]",
+    "F.conv_transpose1d({a}, y[..., None].expand(-1, -1, 2), {b}.sum((0, 1)), {k})",
+    "F.max_pool1d({a}, 2, {k}, ceil_mode=True)",
+    "F.avg_pool2d({a}, 3, {k}, 1, count_include_pad=False)",
+    "F.adaptive_avg_pool1d({a}, {k})",
+    "F.batch_norm({a}, None, None, {b}.mean((0, 2)), training=True, eps=0.1)",
+    "F.group_norm({a}, 1, y[:, 0], {b}.amax((0, 2)), eps=0.1)",
+    "F.instance_norm({a}, eps=0.1)",
+    "{a}.gather({d}, {b}.argmax({d}, keepdim=True))",
+    "{a}[z.flatten()[:5] % 2]",
+    "F.cross_entropy({a}, {b}.argmin(1), reduction='none', label_smoothing=0.1)",
+    "F.huber_loss({a}, {b}.expand_as({a}))",
+    "{a}.flip({d}).cumsum({d}).flip({d})",
+    "{a}.sigmoid().cumprod({d})",
+    "{a}.logcumsumexp({d})",
+    "F.interpolate({a}, scale_factor={k})",
+]
 UPDATES = [
     "{a}.add_({b})",
     "{a}[..., 1:] = {b}[..., :-1] * 2",
@@ -82,14 +111,16 @@ def is_stable(source, sizes, seed):
     )
 
 
-def random_program(seed, all_sizes):
+def random_program(seed, all_sizes, with_layers=False):
     """Grown a line at a time. A line stays if PyTorch takes it at every one of the sizes."""
     rng = random.Random(seed)
     lines, names = [], ["x", "y", "z"]
     while len(lines) < 6:
         new, kind = f"v{len(lines)}", rng.random()
         a, b = rng.choice(names[-2:]), rng.choice(names)
-        if kind < 0.45:
+        if with_layers and rng.random() < 0.5:
+            template = rng.choice(LAYERS)
+        elif kind < 0.45:
             template = rng.choice(STRUCTURAL)
         elif kind < 0.55:
             template = rng.choice(UPDATES)
@@ -101,7 +132,7 @@ def random_program(seed, all_sizes):
         source = source_of([*lines, line], [new])
         try:
             kept = all(is_stable(source, sizes, seed) for sizes in all_sizes)
-        except (RuntimeError, IndexError, TypeError, AttributeError):
+        except (RuntimeError, IndexError, TypeError, AttributeError, ValueError):
             continue
         if kept:
             lines.append(line)

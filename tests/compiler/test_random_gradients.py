@@ -38,9 +38,11 @@ def agree(ours, theirs, tolerance):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_gradients(seed):
+@pytest.mark.parametrize("with_layers", [False, True])
+def test_random_gradients(seed, with_layers, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     awkward = tuple(random.Random(seed).sample([5, 7, 9, 13, 17, 33], 3))
-    source = random_program(seed, [EXAMPLE, awkward])
+    source = random_program(seed, [EXAMPLE, awkward], with_layers)
     # Copies, so that the program may write to them.
     source = source.replace(":\n", ":\n    x, y, z = x.clone(), y.clone(), z.clone()\n", 1)
     program = imported(f"import torch\nimport torch.nn.functional as F\n{source}").program

@@ -7,11 +7,27 @@ import os
 import random
 
 import pytest
+import torch
 from compiler.random_programs import arguments, random_program
-from compiling_programs import DEVICE, assert_matches, compiled, imported
+from compiling_programs import DEVICE, assert_matches, compiled, imported, rivals
 
 SEEDS = range(*map(int, os.environ.get("TRITONIZE_PROGRAMS", "0:40").split(":")))
 EXAMPLE = (4, 6, 8)
+
+
+def defined(source):
+    return imported(f"import torch\nimport torch.nn.functional as F\n{source}").program
+
+
+def assert_agrees(call, source, all_sizes, seed):
+    for sizes in all_sizes:
+        try:
+            assert_matches(call, defined(source), *arguments(sizes, seed), tolerance=1e-3)
+        except Exception as error:
+            # Whether such a write reaches the input depends on its strides, so the file says so.
+            if "the reference depends on its strides" not in str(error):
+                error.add_note(f"at {sizes}:\n{source}")
+                raise
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -19,14 +35,16 @@ def test_random_program(seed):
     rng = random.Random(seed)
     awkward = [tuple(rng.sample([5, 7, 9, 13, 17, 33], 3)), (5, 6, rng.choice([67, 129, 257]))]
     source = random_program(seed, [EXAMPLE, *awkward])
-    program = imported(f"import torch\nimport torch.nn.functional as F\n{source}").program
-    result = compiled(program, *(x.to(DEVICE) for x in arguments(EXAMPLE, seed)))
+    result = compiled(defined(source), *(x.to(DEVICE) for x in arguments(EXAMPLE, seed)))
     assert set(result.torch_ops) <= {"aten::cumsum"}, source
-    for sizes in [EXAMPLE, *awkward]:
-        try:
-            assert_matches(result.call, program, *arguments(sizes, seed), tolerance=1e-3)
-        except Exception as error:
-            # Whether such a write reaches the input depends on its strides, so the file says so.
-            if "the reference depends on its strides" not in str(error):
-                error.add_note(f"at {sizes}:\n{source}")
-                raise
+    assert_agrees(result.call, source, [EXAMPLE, *awkward], seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_layers_by_every_route(seed, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    all_sizes = [EXAMPLE, tuple(random.Random(seed).sample([5, 7, 9, 11], 3))]
+    source = random_program(seed, all_sizes, with_layers=True)
+    for result in rivals(defined(source), *(x.to(DEVICE) for x in arguments(EXAMPLE, seed))):
+        assert_agrees(result.call, source, all_sizes, seed)

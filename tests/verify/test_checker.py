@@ -121,6 +121,13 @@ def test_a_result_that_hardly_depends_on_the_input_is_unverifiable(check_source)
     assert "a constant" in verdict.failures[0].detail
 
 
+def test_a_reference_that_dies_on_an_empty_input_is_checked_without(check_source):
+    dies = "__import__('signal').raise_signal(8)"
+    verdict = check_source(mapping(f"x + 1 if x.numel() or x.is_meta else {dies}"))
+    assert verdict.verdict == "correct"
+    assert "No input was empty" in " ".join(verdict.method.notes)
+
+
 def test_a_plain_copy_is_verifiable(check_source):
     assert check_source(mapping("x.clone()", "x")).correct
 

@@ -15,7 +15,7 @@ from tritonize.targets import target_named
 from tritonize.verify.examination import Examination
 from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.trial import Candidate, LiveCandidate, Options
-from tritonize.worker import Limits, Worker
+from tritonize.worker import Limits, Worker, WorkerError
 from tritonize.worker.gpu import gpu_is_likely
 from tritonize.worker.limits import machine_memory
 from tritonize.worker.remote import Remote
@@ -146,12 +146,23 @@ class Checker:
         memory = int(options.memory * 2**30) if options.memory else machine_memory() * 3 // 4
         for foreign in filter(None, (self._runner, self._ahead)):
             foreign.worker.limits = Limits(memory, _MOST_OUTPUT)
-        for remote in (self._judge, self._runner, self._ahead):
-            if remote is not None:
-                remote.revive()  # The last candidate may have ended the process.
-        verdict = Examination(self._judge, self._runner, self._ahead, candidate, options).verdict()
+        try:
+            verdict = self._examined(candidate, options)
+        except WorkerError as error:
+            # A candidate's death is a verdict, so this is the judge's. Some of PyTorch's CPU
+            # kernels divide by a size, and one of 0 is then fatal.
+            if error.kind != "crash" or "signal 8" not in error.cause:
+                raise
+            self._judge.revive()
+            self._judge.call("avoid_empty_inputs")
+            verdict = self._examined(candidate, options)
         verdict.method.seconds = time.monotonic() - start
         return verdict
+
+    def _examined(self, candidate: Candidate, options: Options) -> Verdict:
+        for remote in filter(None, (self._judge, self._runner, self._ahead)):
+            remote.revive()  # The last candidate may have ended the process.
+        return Examination(self._judge, self._runner, self._ahead, candidate, options).verdict()
 
 
 def check_once(

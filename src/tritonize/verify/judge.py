@@ -47,6 +47,7 @@ class Judge:
         self._sandbox_folder = sandbox_folder
         self.gpu, self._reference = gpu, Reference(spec, gpu)
         self.space, self._plan = self._reference.space, self._reference.plan
+        self._tries_empty = True
         self.begin(Options())
 
     @property
@@ -60,6 +61,10 @@ class Judge:
 
     def plan(self) -> Plan:
         return self._plan
+
+    def avoid_empty_inputs(self) -> None:
+        note = "No input was empty, since the reference ended its process on one."
+        self._tries_empty, self._plan = False, replace(self._plan, notes=(*self._plan.notes, note))
 
     def device_name(self) -> str:
         return torch.cuda.get_device_name() if self.gpu else "interpreter"
@@ -83,6 +88,8 @@ class Judge:
 
     def recipe(self, trial: Trial) -> Recipe | None:
         """None if the reference does not take this input, or it is too large to interpret."""
+        if 0 in trial.sizes and not self._tries_empty:
+            return None
         if self._reference.random_in(trial) and not trial.gradients:
             trial = replace(trial, draws=max(trial.draws, FEW_DRAWS))
         recipe = self.space.recipe(trial)

@@ -31,7 +31,10 @@ class Product(Array):
         value = rounded(value, self.dtype) if self.is_rounded else value
         read.labels[value] = Label(self.name, self.origin, self)
         store = Store(buffer, index, value, self.origin)
-        return Kernel(tiling.axes, (), (store,), read.labels, tiling=tiling)
+        kernel = Kernel(tiling.axes, (), (store,), read.labels, tiling=tiling)
+        if loops := [*kernel.find("reduce"), *kernel.find("scan")]:  # in a bias
+            raise NotInlinedError(kernel.owners(loops, self))
+        return kernel
 
 
 def product_for(node: Node, element: Callable[[Reader], Element]) -> Product:
