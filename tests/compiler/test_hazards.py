@@ -152,3 +152,21 @@ def test_twins_with_long_names_launch_the_kernel_that_is_kept():
     result = compiled(program, tensor(4, 4))
     assert result.source.count("def program_") < result.kernels
     assert_matches(result.call, program, tensor(3, 3))
+
+
+@pytest.mark.parametrize("bias", [lambda y: y.sum(0), lambda y: y[0].cumsum(0)])
+def test_a_bias_that_needs_a_loop_is_stored_before_the_product(bias):
+    def program(x, y):
+        return torch.addmm(bias(y), x, y)
+
+    result = compiled(program, tensor(3, 4), tensor(4, 5))
+    assert result.torch_ops == []
+    assert_matches(result.call, program, tensor(6, 7), tensor(7, 9))
+
+
+def test_a_check_never_divides_by_an_empty_size():
+    def program(x, y):
+        return x.reshape(y.shape[0], -1) * y[:, None]
+
+    with pytest.raises(ValueError, match=r"y.shape\[0\] must be at least 1"):
+        compiled(program, tensor(12), tensor(3)).call(tensor(0), tensor(0))

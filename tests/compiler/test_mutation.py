@@ -4,6 +4,8 @@ import pytest
 import torch
 from compiling_programs import assert_matches, compiled, tensor, transposed
 
+from tritonize.problem.spec import Settings
+
 
 def scale(x, y):
     return x.mul_(2).add_(y)
@@ -131,6 +133,43 @@ def test_strides_are_restricted_only_where_they_decide_what_a_write_reaches():
     assert_matches(compiled(private, tensor(4, 6)).call, private, tensor(3, 5))
     with pytest.raises(ValueError, match="x must be contiguous"):
         compiled(shared, tensor(4, 6)).call(transposed(tensor(4, 6)))
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize(
+    "copy, shapes",
+    [
+        (lambda y: y.transpose(1, 2).contiguous(), [(2, 1, 3), (2, 3, 1)]),
+        (lambda y: y.transpose(0, 1).reshape(-1, y.shape[2]), [(1, 2, 3), (2, 1, 3)]),
+        (lambda y: y[..., :3].flatten(1), [(2, 4, 3), (2, 1, 5)]),
+    ],
+    ids=["contiguous", "reshape", "flatten"],
+)
+def test_a_write_to_a_copy_is_refused_where_pytorch_would_make_none(copy, shapes, backward):
+    def program(x):
+        y = x * 2
+        copy(y).zero_()
+        return y
+
+    example = tensor(3, 4, 5).requires_grad_(backward)
+    call = compiled(program, example, settings=Settings(backward=backward)).call
+    x = tensor(4, 2, 7)
+    assert torch.equal(call(x), x * 2)
+    for x in [*(tensor(*shape) for shape in shapes), transposed(tensor(3, 4, 5))]:
+        with pytest.raises(ValueError, match="must"):
+            call(x)
+    assert not any(program(tensor(*shape)).all() for shape in shapes)
+
+
+def test_a_write_through_a_reshape_binds_the_strides_of_a_trained_file():
+    def program(x):
+        y = x * 2
+        y.reshape(-1).mul_(3)
+        return y
+
+    call = compiled(program, tensor(4, 6).requires_grad_(), settings=Settings(backward=True)).call
+    with pytest.raises(ValueError, match="x must be contiguous"):
+        call(transposed(tensor(4, 6)))
 
 
 @pytest.mark.parametrize(

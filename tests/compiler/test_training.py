@@ -71,10 +71,11 @@ def test_gates():
     [
         (nn.BatchNorm1d(3), (4, 3), [(9, 3), (0, 3), (2, 3)]),
         (nn.BatchNorm2d(3, momentum=0.3), (2, 3, 4, 5), [(3, 3, 2, 7), (0, 3, 2, 2), (2, 3, 1, 1)]),
+        (nn.BatchNorm1d(3, momentum=None), (4, 3), [(9, 3), (0, 3), (2, 3), (5, 3)]),
         (nn.InstanceNorm1d(3, track_running_stats=True), (2, 3, 5), [(4, 3, 9), (1, 3, 2)]),
         pytest.param(nn.BatchNorm1d(3, affine=False), (2, 3, 5), [(2, 3, 2500)], marks=SLOW),
     ],
-    ids=["batch_1d", "batch_2d", "instance", "long"],
+    ids=["batch_1d", "batch_2d", "averaged", "instance", "long"],
 )
 def test_running_statistics(norm, example, others):
     ours, theirs = (copy.deepcopy(norm).to(DEVICE) for _ in range(2))

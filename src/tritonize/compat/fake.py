@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -21,6 +22,8 @@ ValueNeeded = (
     symbolic_shapes.GuardOnDataDependentSymNode,
     fake_tensor.DataDependentOutputException,
 )
+NO_VALIDATION = (torch.distributions.Distribution, "_validate_args", False)
+"""The patch under which distributions, unless asked to, do not look at their arguments' values."""
 
 
 class _Interceptor(TorchDispatchMode):
@@ -129,6 +132,22 @@ class FakeWorld:
             + equal
             + self._fixed
         )
+
+
+@contextlib.contextmanager
+def before_autograd(op: Op, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Call `replacement(original, ...)` where autograd would see `op`, also from inside C++.
+
+    `original` is the op as eager PyTorch runs it, without any decomposition in Python.
+    """
+    keys = torch._C.DispatchKey
+    own = keys.CompositeImplicitAutograd if is_composite(op) else keys.Autograd
+    kernel = partial(replacement, partial(op._op_dk, own))
+    with (
+        mock.patch.dict(op.py_kernels, {keys.AutogradCPU: kernel, keys.AutogradCUDA: kernel}),
+        mock.patch.dict(op._dispatch_cache, clear=True),
+    ):
+        yield
 
 
 def _replaying_views() -> Any:

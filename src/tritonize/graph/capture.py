@@ -110,13 +110,15 @@ def _attempt(
         backward = None
         if freedom.gradients:
             backward = differentiate(recorder, arguments.tensors, returned, result)
+    for root in arguments.roots:  # the caller can see its inputs
+        recorder.memory.use(Slot(root))
+    for condition in recorder.memory.conditions:
+        symbols.require(condition)
     conditions = symbols.solve()
     if conditions is None:
         return None
     mutations = [mutation_of(root) for root in arguments.roots if root.writes]
     assumptions = arguments.assumptions + conditions
-    for root in arguments.roots:  # the caller can see its inputs
-        recorder.memory.use(Slot(root))
     if recorder.memory.depends_on_strides:
         assumptions += _example_layouts(arguments.inputs)
     autocast = getattr(torch, problem.settings.autocast or "", None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from tritonize.graph.nodes import Node, Origin, Value, View
 from tritonize.graph.refusals import UnsupportedWriteError
+from tritonize.graph.sizes import Size
 from tritonize.graph.views import shape_after
 
 
@@ -18,6 +19,8 @@ class Fork:
     That matters only if one side is written and the other is then read.
     """
 
+    copies_while: tuple[Size, ...] = ()
+    """If it made a copy: conditions on the sizes under which the same layout still does."""
     result_written: bool = False
     source_written: bool = False
 
@@ -60,6 +63,8 @@ class Memory:
     def __init__(self, nodes: list[Node]) -> None:
         self.nodes = nodes
         self.depends_on_strides = False
+        self.conditions: dict[Size, None] = {}
+        """Under which the copies that matter stay copies."""
         self.viewed: dict[tuple[Value, View], Value] = {}
 
     def read(self, slot: Slot) -> Value:
@@ -68,8 +73,9 @@ class Memory:
     def use(self, slot: Slot) -> Value:
         """Read a value on which the result depends."""
         for fork in slot.root.forks:
-            across = fork.source_written if fork in slot.forks else fork.result_written
-            self.depends_on_strides |= across
+            if fork.source_written if fork in slot.forks else fork.result_written:
+                self.depends_on_strides = True
+                self.conditions |= dict.fromkeys(fork.copies_while)
         return self.read(slot)
 
     def write(self, slot: Slot, value: Value, tracked: bool) -> None:

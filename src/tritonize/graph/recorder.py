@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Container, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -25,8 +26,9 @@ from tritonize.graph.refusals import (
     RefusalError,
     UnsupportedWriteError,
 )
+from tritonize.graph.restated import RESTATED
 from tritonize.graph.symbols import Symbols
-from tritonize.graph.views import MAY_COPY, VIEWS
+from tritonize.graph.views import MAY_COPY, VIEWS, stays_a_copy
 from tritonize.graph.windows import pooled, pooled_rank
 
 _LARGEST_CONSTANT = 4096
@@ -157,6 +159,8 @@ class Recorder:
             result = self._in_parts(name, op, args, kwargs)
             if result is not NotImplemented:
                 return result
+        elif op in RESTATED and (result := self._restated(op, args)) is not NotImplemented:
+            return result
         if name == "view.dtype" and args[1].itemsize != args[0].element_size():
             return self._compute("view_as_other_width", op, args, kwargs, is_lowered=False)
         if name in VIEWS or packet in VIEWS:
@@ -167,6 +171,11 @@ class Recorder:
         if not is_lowered and (result := self._decomposed(op, args, kwargs)) is not NotImplemented:
             return result
         return self._compute(name, op, args, kwargs, is_lowered)
+
+    def _restated(self, op: Op, args: tuple) -> Any:
+        """As if the user had written its rule, so that each branch on a size is a condition."""
+        with self.world.in_parts(), self.world.unguarded(), mock.patch.object(self, "depth", 0):
+            return RESTATED[op](*args)
 
     def _in_parts(self, name: str, op: Op, args: tuple, kwargs: dict) -> Any:
         """An op that autograd brings, by its rule."""
@@ -221,6 +230,7 @@ class Recorder:
         for tensor, view, value in zip(tensors, views, values, strict=True):
             viewed = slot.viewed(view, may_copy=name in MAY_COPY)
             if name in MAY_COPY and not fake.shares_storage(tensor, source):
+                viewed.forks[-1].copies_while = stays_a_copy(self.symbols, source, tensor)
                 self.nodes.append(Node("clone", {"self": self.memory.read(viewed)}, [value]))
                 tracked = slot.tracked and torch.is_grad_enabled()
                 root = Root(value, tracked, copy_of=viewed, forks=slot.root.forks)
@@ -254,7 +264,9 @@ class Recorder:
         written = [key for key in changed_arguments(op) if named[key] is not None]
         statistics = [key for key in _updated_statistics(name, named) if key not in written]
         written += statistics
-        if not is_lowered or (written and pooled_rank(name.partition(".")[0])):
+        if "upsample" in name and name.endswith("_backward"):
+            result = with_shape(self.symbols, op, named, named["input_size"])
+        elif not is_lowered or (written and pooled_rank(name.partition(".")[0])):
             with contextlib.nullcontext() if is_lowered else self.world.only_equalities():
                 result = op(*args, **kwargs)
         elif rank := pooled_rank(name):

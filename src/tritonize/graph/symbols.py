@@ -156,8 +156,12 @@ class Symbols:
                 bounds = self._bounds(ordered) if bounds is None else bounds
                 if any(_weaker(reduced, other) for other in bounds.get(reduced.lhs, ())):
                     continue
+            written = self._shortest(condition, reduced)
+            for needed in _nonzero_divisors(written):
+                assumptions += [self.phrased(needed)] * (needed not in seen)
+                seen.add(needed)
             seen.add(reduced)
-            assumptions.append(self.phrased(self._shortest(condition, reduced)))
+            assumptions.append(self.phrased(written))
             self._learn(reduced)
             bounds = None if reduced.is_Equality else bounds
         self._learn_ones(ordered)
@@ -243,6 +247,13 @@ class Symbols:
 def _urgency(condition: Size) -> tuple[bool, int]:
     """Simple equalities go first, since they make many of the other conditions redundant."""
     return not condition.is_Equality, len(condition.atoms(Div))
+
+
+def _nonzero_divisors(condition: Size) -> list[Size]:
+    """What must be checked before `condition` can be, since a tensor may be empty."""
+    divisions = (x for x in sympy.postorder_traversal(condition) if isinstance(x, Div | Mod))
+    factors = (factor for x in divisions for factor in sympy.Mul.make_args(x.args[1]))
+    return [x >= 1 for x in factors if x.is_nonnegative and not x.is_positive]
 
 
 def _plain(condition: Size) -> Size:

@@ -1,5 +1,6 @@
 """PyTorch's many view ops, each as one of a few steps, with the conditions under which it holds."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,7 +47,8 @@ def _unfold(symbols: Symbols, shape: Shape, args: dict, results: list[Shape]) ->
 
 def _reshape(symbols: Symbols, shape: Shape, args: dict, results: list[Shape]) -> list[View | None]:
     for size in results[0]:
-        for division in size.atoms(Div):
+        # A division that the input's sizes hold already, as after a pool, may have a remainder.
+        for division in size.atoms(Div) - product(shape).atoms(Div):
             if symbols.traced(Mod(*division.args)) == 0:
                 symbols.require_equal(Mod(*division.args), sympy.S.Zero)
     symbols.require_equal(product(shape), product(results[0]))
@@ -147,7 +149,7 @@ VIEWS: dict[str, Rule] = {
     **dict.fromkeys(["reshape", "reshape_as", "flatten", "ravel"], _reshape),
     **dict.fromkeys(["expand", "expand_as", "broadcast_to"], _expand),
     **dict.fromkeys(["permute", "transpose", "t"], _permute),
-    **dict.fromkeys(["split", "split_with_sizes", "chunk"], _split),
+    **dict.fromkeys(["split", "split_with_sizes", "chunk", "unsafe_split"], _split),
     "detach": _always(View("detach", ())),
     "contiguous": _contiguous,
     "diagonal": _diagonal,
@@ -161,6 +163,29 @@ VIEWS: dict[str, Rule] = {
 
 MAY_COPY = {"contiguous", "reshape", "reshape_as", "flatten", "ravel"}
 """These return a view or a copy, as the strides allow."""
+
+
+def stays_a_copy(symbols: Symbols, source: torch.Tensor, copy: torch.Tensor) -> tuple[Size, ...]:
+    """Conditions that are enough for one of MAY_COPY to copy again, from the same layout.
+
+    It copied since two dimensions that are neighbours in the copy are none in the source, which
+    counts for nothing once either has size 1.
+    """
+    sizes, strides, shape, steps = (
+        [symbols.of(n, is_size=True) for n in each]
+        for each in (source.shape, source.stride(), copy.shape, copy.stride())
+    )
+    keeps_shape = sizes == shape
+    dims = [dim for dim, size in enumerate(sizes) if symbols.traced(size) > 1]
+    if keeps_shape:
+        dims.sort(key=lambda dim: -symbols.traced(steps[dim]))
+    cuts = {symbols.traced(product(shape[k:])) for k in range(len(shape)) if not keeps_shape}
+    for outer, inner in reversed(list(itertools.pairwise(dims))):
+        gap = sympy.Ne(strides[outer], strides[inner] * sizes[inner])
+        if symbols.traced(gap) and symbols.traced(product(sizes[inner:])) not in cuts:
+            is_turned = symbols.traced(strides[outer]) < symbols.traced(strides[inner])
+            return sympy.Ne(sizes[outer], 1), sympy.Ne(sizes[inner], 1), *[gap] * (not is_turned)
+    return tuple(sympy.Ne(sizes[dim], 1) for dim in dims[-1:])
 
 
 def shape_after(view: View, shape: Shape) -> Shape:

@@ -1,6 +1,8 @@
 """Catch what a reference does without running an op, and so without the dispatcher seeing it."""
 
 import contextlib
+import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,11 +12,16 @@ import sympy
 import torch
 
 from tritonize.compat import fake
+from tritonize.graph import value_reads
 from tritonize.graph.memory import Root, Slot
 from tritonize.graph.nodes import Node, View, leaves
 from tritonize.graph.recorder import Recorder
 from tritonize.graph.refusals import LeavesDeviceError, RefusalError, UnsupportedWriteError
+from tritonize.graph.restated import RESTATED_FOR_AUTOGRAD
+from tritonize.graph.views import stays_a_copy
 from tritonize.problem.errors import is_user_file
+
+aten = torch.ops.aten
 
 
 @contextlib.contextmanager
@@ -42,6 +49,7 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
     replacing = _refusing(UnsupportedWriteError("assigns to a tensor's .data"))
     patches = [
         *fake.taking_symbols(),
+        *value_reads.stand_ins(),
         (tensor, "contiguous", _contiguous(recorder, tensor.contiguous)),
         *(
             (tensor, name, _indexing(getattr(tensor, name)))
@@ -74,10 +82,41 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for owner, name, replacement in patches:
             stack.enter_context(mock.patch.object(owner, name, replacement))
+        for op, replacement in _for_autograd(recorder).items() if backward else ():
+            stack.enter_context(fake.before_autograd(op, replacement))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(fake.watching_branches(branched))
         stack.enter_context(recorder.world.intercepting(recorder.handle, autograd=backward))
         yield
+
+
+def _for_autograd(recorder: Recorder) -> dict[fake.Op, Callable[..., Any]]:
+    """Autograd takes a composite op apart before the recorder sees it."""
+
+    def restated(rule: Callable[..., Any], original: Callable[..., Any], *args: Any) -> Any:
+        with recorder.world.unguarded():
+            result = rule(*args)
+        return original(*args) if result is NotImplemented else result
+
+    def reshape(original: Callable[..., Any], source: torch.Tensor, *args: Any) -> torch.Tensor:
+        with recorder.world.unguarded():  # It asks only whether the strides allow a view.
+            result = original(source, *args)
+        if result is not source:
+            _fork(recorder, source, result)
+        return result
+
+    reshapes = (aten.reshape.default, aten.flatten.using_ints, aten.ravel.default)
+    rules = {op: functools.partial(restated, rule) for op, rule in RESTATED_FOR_AUTOGRAD.items()}
+    return {**rules, **dict.fromkeys(reshapes, reshape)}
+
+
+def _fork(recorder: Recorder, source: torch.Tensor, result: torch.Tensor) -> None:
+    """Note that other strides could make a view of this copy, or a copy of this view."""
+    before, after = recorder.slot(source).viewed(None, may_copy=True), recorder.slot(result)
+    if after.root is not before.root:
+        before.forks[-1].copies_while = stays_a_copy(recorder.symbols, source, result)
+    after.root.forks = before.root.forks
+    recorder.bind(result, dataclasses.replace(after, forks=before.forks))
 
 
 def _refusing(error: RefusalError) -> Callable[[], None]:
@@ -131,6 +170,8 @@ def _contiguous(recorder: Recorder, original: Callable[..., torch.Tensor]) -> Ca
             result = torch.ops.aten.alias(tensor)
             view = View("contiguous", (layout,))
             recorder.bind(result, recorder.slot(tensor).viewed(view, may_copy=True))
+        elif recorder.world.has_autograd and not recorder.depth:
+            _fork(recorder, tensor, result)
         return result
 
     return contiguous

@@ -27,6 +27,5 @@ VIEWS = {"as_pairs": "pairs", "as_complex": "joined"}
 def match_library(graph: Graph) -> None:
     fuse_attention(graph)
     group_products(graph)
-    if any(node.name == "fft_dft" for node in graph.nodes):
-        fuse_convolutions(graph)
-        split_complex(graph)
+    fuse_convolutions(graph)
+    split_complex(graph)

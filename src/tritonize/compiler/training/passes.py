@@ -60,7 +60,8 @@ def planned(graph: Graph, routes: Routes) -> Passes:
     if (used - known) & graph.unknown:
         raise InputError(
             "With --backward, a gradient cannot depend on a number that is read from a tensor, as "
-            "by .item(). Keep it a tensor."
+            "by .item(), or on how many elements x[mask] picks. Keep the number a tensor, and "
+            "choose with torch.where."
         )
     numbers = sorted(used - known - graph.sources.keys(), key=str)
     inputs += [Input(symbol.name, symbol.name, symbol) for symbol in numbers]

@@ -71,8 +71,8 @@ def _binary_cross_entropy_backward(t: Steps, grad: Tensor, x: Tensor, *rest: Any
 
 
 def _glu_backward(t: Steps, grad: Tensor, x: Tensor, dim: int) -> Any:
-    (value, gate), grad = t.wide(x).chunk(2, dim), t.wide(grad)
-    gate = gate.sigmoid()
+    halves = t.wide(x).unflatten(dim, (2, grad.shape[dim])).unbind(dim % x.ndim)
+    value, gate, grad = halves[0], halves[1].sigmoid(), t.wide(grad)
     return t.cast(torch.cat([grad * gate, grad * value * gate * (1 - gate)], dim), x.dtype)
 
 

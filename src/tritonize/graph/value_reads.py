@@ -1,0 +1,50 @@
+"""Stand-ins for where PyTorch's own Python reads a tensor's value, which capture does not have."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tritonize.compat import fake
+
+
+def stand_ins() -> list[tuple[Any, str, Any]]:
+    """As (owner, name, replacement)."""
+    norms = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+    return [
+        fake.NO_VALIDATION,
+        (torch.Tensor, "__bool__", _taking_as_valid(torch.Tensor.__bool__)),
+        *((norm, "forward", _averaging(norm.forward)) for norm in norms),
+    ]
+
+
+def _taking_as_valid(original: Callable[[torch.Tensor], bool]) -> Callable[[torch.Tensor], bool]:
+    """`gaussian_nll_loss` asks whether a variance is negative, only to raise."""
+
+    def truth(tensor: torch.Tensor) -> bool:
+        here = inspect.currentframe()
+        caller = here and here.f_back and here.f_back.f_code
+        return caller is not F.gaussian_nll_loss.__code__ and original(tensor)
+
+    return truth
+
+
+def _averaging(original: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """With `momentum=None` the statistics are the mean over all batches so far."""
+
+    def forward(norm: Any, input: torch.Tensor) -> torch.Tensor:
+        if norm.momentum is not None or not norm.training or not norm.track_running_stats:
+            return original(norm, input)
+        norm.num_batches_tracked.add_(1)
+        running = norm.running_mean, norm.running_var
+        mean, variance = (each.clone() for each in running)
+        result = F.batch_norm(input, mean, variance, norm.weight, norm.bias, True, 1.0, norm.eps)
+        with torch.no_grad():
+            for old, new in zip(running, (mean, variance), strict=True):
+                old.add_((new - old) / norm.num_batches_tracked)
+        return result
+
+    return forward
