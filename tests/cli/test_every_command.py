@@ -53,6 +53,10 @@ def tritonize(line, folder, **options):
     return subprocess.run([*TRITONIZE, *line.split()], cwd=folder, text=True, **options)
 
 
+def full(*args, **kwargs):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
 def option(command, flag):
     return next((each for each in COMMANDS[command].params if flag in each.opts), None)
 
@@ -99,8 +103,8 @@ def test_work_goes_on_when_nobody_reads_its_progress(folder, closed_pipe):
 
 @pytest.mark.parametrize("line", ["compare old old", "compare old new --json"])
 def test_results_that_cannot_be_printed_are_no_answer(folder, line):
-    with open("/dev/full", "w") as full:
-        done = tritonize(line, folder, stdout=full)
+    with open("/dev/full", "w") as device:
+        done = tritonize(line, folder, stdout=device)
     message = "Error: The standard output could not be written: No space left on device.\n"
     assert (done.returncode, done.stderr) == (2, message)
 
@@ -119,9 +123,6 @@ def test_results_that_cannot_be_printed_are_no_answer(folder, line):
     ],
 )
 def test_a_full_disk_is_named_before_any_work(folder, capsys, monkeypatch, line, some_room):
-    def full(*args, **kwargs):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
     monkeypatch.setattr(tempfile, "TemporaryFile" if some_room else "gettempdir", full)
     before = set(folder.iterdir())
     assert exit_status(*line.split(), cwd=folder) == 2
@@ -148,6 +149,20 @@ def test_a_disk_that_fills_meanwhile_gives_one_message(folder, capsys, monkeypat
     assert exit_status("env", cwd=folder) == 2
     message = "Error: /scratch/trial.c could not be written: Disk quota exceeded.\n"
     assert capsys.readouterr().err.endswith(message)
+
+
+@pytest.mark.parametrize(("fills", "status"), [(True, 2), (False, 1)])
+def test_a_failure_on_a_disk_that_has_filled_is_no_answer(
+    folder, capsys, monkeypatch, fills, status
+):
+    def survey():
+        if fills:
+            monkeypatch.setattr(tempfile, "TemporaryFile", full)
+        raise typer.Exit(1)
+
+    monkeypatch.setattr("tritonize.environment.survey.survey", survey)
+    assert exit_status("env", cwd=folder) == status
+    assert ("can no longer be written: No space left" in capsys.readouterr().err) == fills
 
 
 @pytest.mark.parametrize("writable", [True, False])

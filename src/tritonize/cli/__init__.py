@@ -14,6 +14,7 @@ from tritonize.cli.env import env
 from tritonize.cli.optimize import optimize
 from tritonize.cli.port import port
 from tritonize.cli.report import report
+from tritonize.cli.scratch import blaming_a_full_disk
 from tritonize.cli.streams import forgiving
 from tritonize.cli.suite import suite
 from tritonize.cli.tune import tune
@@ -64,7 +65,7 @@ def main() -> None:
 
 def _run() -> None:
     try:
-        with forgiving("stdout"):
+        with forgiving("stdout"), blaming_a_full_disk():
             app(prog_name="tritonize")
     except OSError as error:
         if error.errno not in _DISK_FAULTS:

@@ -1,16 +1,20 @@
-"""Find a disk's fault before any work. In a compiler it would pass for a fault of the kernel."""
+"""Find a disk's fault. In a compiler it would pass for a fault of the kernel."""
 
 import atexit
+import contextlib
 import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from tritonize.errors import InputError
+from tritonize.errors import InputError, TritonizeError
 
 _TRIAL_BYTES = 1 << 20
 """About what Triton stores for a few kernels."""
+_relied_on: dict[Path, str] = {}
+"""The folders that this command's work writes to, each with the variable that moves it."""
 
 
 def require_room() -> None:
@@ -32,6 +36,26 @@ def require_room() -> None:
             "Set TRITON_CACHE_DIR to keep compiled kernels between runs.",
             file=sys.stderr,
         )
+    else:
+        _relied_on[cache] = "TRITON_CACHE_DIR"
+    _relied_on[temporary] = "TMPDIR"
+
+
+@contextlib.contextmanager
+def blaming_a_full_disk() -> Iterator[None]:
+    """The answer "no" becomes InputError if a folder that had room before the work has none."""
+    _relied_on.clear()
+    try:
+        yield
+    except (SystemExit, TritonizeError) as end:
+        is_no = end.code == 1 if isinstance(end, SystemExit) else not isinstance(end, InputError)
+        for folder, variable in _relied_on.items() if is_no else ():
+            if obstacle := _obstacle(folder):
+                raise InputError(
+                    f"{folder} can no longer be written: {obstacle}. That may be what failed. "
+                    f"Free some space, or set {variable} to another folder, and run this again."
+                ) from None
+        raise
 
 
 def _obstacle(folder: Path) -> str | None:

@@ -144,7 +144,7 @@ def _unmeasured(file: str, run: Run, found: set[str]) -> list[Unmeasured]:
 
 def _notes(run: Run, parts: Breakdown) -> list[str]:
     if not run.timeline.work:
-        return ["it holds no work on a GPU."]
+        return ["it holds no work on a GPU. For code that runs on the CPU, use `--with perf`."]
     notes = [
         f"the GPU idles for {duration(parts.time[cause])} of {duration(parts.judged)} while {what}."
         for cause, what in _UNCLAIMED.items()
