@@ -11,6 +11,7 @@ from verify.faults import AXPY_OUT, AXPY_START, WRONG, ZOO, Fault, specs
 from tritonize.errors import InputError
 from tritonize.verify import sanitizer
 from tritonize.verify.judge import Judge
+from tritonize.verify.survey import Survey
 from tritonize.verify.trial import Recipe, Trial
 
 interpreter_only = pytest.mark.skipif(torch.cuda.is_available(), reason="tests the lack of a GPU")
@@ -126,6 +127,41 @@ def test_a_reference_that_dies_on_an_empty_input_is_checked_without(check_source
     verdict = check_source(mapping(f"x + 1 if x.numel() or x.is_meta else {dies}"))
     assert verdict.verdict == "correct"
     assert "No input was empty" in " ".join(verdict.method.notes)
+
+
+RECURRENCE = """
+def reference(x):
+    total, steps = 0, []
+    for row in x:
+        steps.append(total := total + row)
+    return torch.stack(steps)
+
+def candidate(x):
+    return x.cumsum(0) if len(x) < {right_below} else x
+
+def get_inputs():
+    return [torch.randn(20, 8)]
+"""
+
+
+@pytest.mark.parametrize("right_below, expected", [(10**9, "correct"), (200, "wrong")])
+def test_a_reference_that_loops_gets_long_loops_but_no_endless_one(
+    right_below, expected, check_source
+):
+    verdict = check_source(RECURRENCE.format(right_below=right_below), needs_kernel=False)
+    assert verdict.verdict == expected
+    assert "loops in Python" in " ".join(verdict.method.notes)
+
+
+@pytest.mark.parametrize(
+    "logs, undefined",
+    [([-60, 50, 50], True), ([60, -50, -50], True), ([3, -60, -60], False), ([60, 60], False)],
+)
+def test_a_product_is_undefined_only_if_it_returns_from_beyond_the_range(logs, undefined):
+    factors = torch.tensor([0.0, *logs]).exp()
+    with Survey() as survey:
+        factors.cumprod(0)
+    assert survey.undefined == undefined
 
 
 def test_a_plain_copy_is_verifiable(check_source):

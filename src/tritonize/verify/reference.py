@@ -103,6 +103,8 @@ class Reference:
         else:
             values, self.ordinary = found.recipe.trial.values, found
             space.learn(found.survey)
+            if space.loops:
+                notes.append("The reference loops in Python, so its loop was not made very long.")
         self.random = found.random_values() if found else set()
         names = tuple(symbol.name for symbol in space.symbols)
         starts = tuple(plan.starts(space))

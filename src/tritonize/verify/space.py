@@ -16,12 +16,15 @@ from tritonize.verify import integers
 from tritonize.verify.calls import Call, argument_names, build, inexact, resized, spelled
 from tritonize.verify.recipes import VALUES_SAID, Integers, TensorForm, tensor_source, variable
 from tritonize.verify.sizes import Slot, Symbol, Values, find_symbols, resolved
-from tritonize.verify.survey import Survey
+from tritonize.verify.survey import Survey, TooManyStepsError
 from tritonize.verify.trees import leaves, named_leaves, rebuilt
 from tritonize.verify.trial import Recipe, Sizes, Trial
 
 _LARGEST_PROBE = 1 << 22
 _LARGEST_EXAMPLE_BYTES = 1 << 30
+# A reference that loops in Python may run this many ops, or this many times the example's.
+_MOST_STEPS, _MOST_GROWTH = 4000, 3
+_BEYOND_REACH = 2**62
 _DEFAULT_IGNORED = -100
 _GEOMETRY = re.compile(r"kernel|stride|padding|dilation|groups|pool_size|window_size")
 
@@ -59,6 +62,9 @@ class Space:
         self.forms: dict[int, TensorForm] = {}
         self._surveys: dict[tuple, Survey | None] = {}
         self._on_meta = False
+        self._most_steps = math.inf
+        self._too_long: list[Values] = []
+        """The grown sizes of each run that took too many steps."""
         self.special: list[str] = []
         """The keys of `recipes.SPECIAL` that are worth a trial."""
 
@@ -71,12 +77,22 @@ class Space:
         tensors = [self.leaves[index][1] for index in self.first]
         return all(is_dense(t) or (t.layout == torch.sparse_csr and t.dim() == 2) for t in tensors)
 
+    @property
+    def loops(self) -> bool:
+        """Whether it has been seen to run more ops, by half, at some sizes than at others."""
+        steps = [survey.steps for survey in self._surveys.values() if survey]
+        return bool(steps) and max(steps) > 1.5 * min(steps) + 8
+
     def infer_sizes(self, on_meta: bool) -> None:
         """Meta tensors make any size free to try, but some references need values."""
         self._rules = self._integer_rules()
         self.forms = {i: self._form(i) for i in sorted(set(self.first.values()))}
         self._surveys.clear()
-        self._on_meta = on_meta and self._survey({}, "meta") is not None
+        self._most_steps, self._too_long = math.inf, []
+        example = self._survey({}, "meta") if on_meta else None
+        self._on_meta = example is not None
+        if example:
+            self._most_steps = max(_MOST_STEPS, _MOST_GROWTH * example.steps)
         self.symbols = find_symbols(self.slots, self._measure)
 
     def infer_integers(self, sizes: Sizes) -> bool:
@@ -135,6 +151,8 @@ class Space:
         """The size of the largest tensor, as far as it is known without values."""
         values = resolved(self.symbols, sizes)
         survey = self._measure(values) if self._on_meta else None
+        if survey is None and self._takes_too_long(values):
+            return _BEYOND_REACH
         given = [math.prod(self._shape(index, values)) for index in self.first]
         scalars = [values.get(slot, slot.example) for slot in self.slots if not given]
         # A constructor may well make its sparse matrix from a dense one.
@@ -219,14 +237,27 @@ class Space:
 
     def _survey(self, values: Values, device: str) -> Survey | None:
         try:
-            if device != "meta" and self._too_large(values):
+            if self._takes_too_long(values) or (device != "meta" and self._too_large(values)):
                 return None
-            call = self._call(values, device)
-            with self.problem.running(device), Survey() as survey:
+            call, most = self._call(values, device), self._most_steps
+            with (
+                self.problem.running(device),
+                Survey(most if device == "meta" else math.inf) as survey,
+            ):
                 call.function(*call.args)
+        except TooManyStepsError:
+            if grown := {slot: size for slot, size in values.items() if size > slot.example}:
+                self._too_long.append(grown)
+            return None
         except Exception:
             return None
         return survey
+
+    def _takes_too_long(self, values: Values) -> bool:
+        return any(
+            all(values.get(slot, slot.example) >= size for slot, size in grown.items())
+            for grown in self._too_long
+        )
 
     def _too_large(self, values: Values) -> bool:
         counts = [math.prod(self._shape(index, values)) for index in self.first]

@@ -1,5 +1,6 @@
 """Watch the reference run, and note what bears on its trials and its tolerance."""
 
+import math
 from typing import Any
 
 import torch
@@ -11,11 +12,19 @@ _BOUNDED = COMPARISONS | {"clamp", "clamp_min", "clamp_max", "hardtanh"}
 _MOVES = {"clone", "copy", "_to_copy", "_unsafe_view"}
 _LARGEST_EDGE = 60_000
 """Within the range of float16."""
+_MOST_FACTORS = 1 << 21
+"""Larger trials have a GPU's own answer."""
+
+
+class TooManyStepsError(Exception):
+    """The reference ran more ops than it was given time for."""
 
 
 class Survey(OpMode):
-    def __init__(self) -> None:
+    def __init__(self, most_steps: float = math.inf) -> None:
         super().__init__()
+        self.steps, self._most_steps = 0, most_steps
+        """How many ops have run."""
         self.ops: set[str] = set()
         self.largest = 0
         """The most elements in any tensor."""
@@ -33,7 +42,7 @@ class Survey(OpMode):
         self.ignored: int | None = None
         """A loss's `ignore_index`."""
         self.undefined = False
-        """Whether a float was cast to an integer that cannot hold it: CPU and GPU then differ."""
+        """Whether PyTorch's CPU and GPU differ: a cast overflowed, or a part of a product would."""
 
     @property
     def attends(self) -> bool:
@@ -45,6 +54,9 @@ class Survey(OpMode):
         return {"_safe_softmax", "tril"} <= self.ops
 
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        self.steps += 1
+        if self.steps > self._most_steps:
+            raise TooManyStepsError
         if op_name(op) == "convolution" and args[0].is_meta:
             _require_channels(*args)
         if "flash_attention_for_cpu" in op_name(op) and not (args[0].shape[1] and args[1].shape[1]):
@@ -70,6 +82,8 @@ class Survey(OpMode):
             self.reduction = max(self.reduction, shrinks, *given[0].shape, 1)
         if name in ("_to_copy", "copy") and not made[0].is_meta:
             self.undefined |= _overflows(given[-1], made[0].dtype)
+        if name == "cumprod" and made[0].is_floating_point() and not made[0].is_meta:
+            self.undefined |= _returns_from_beyond_the_range(given[0], args[1])
         return result
 
 
@@ -93,3 +107,17 @@ def _overflows(source: torch.Tensor, dtype: torch.dtype) -> bool:
         return False
     limits, source = torch.iinfo(dtype), source.float() if source.itemsize == 1 else source
     return not limits.min - 1 < source.min().item() <= source.max().item() < limits.max + 1
+
+
+def _returns_from_beyond_the_range(factors: torch.Tensor, dim: int) -> bool:
+    """Whether a stretch multiplies to more, or less, than a float holds, and the whole does not.
+
+    The CPU goes through them in turn, in float64. Any parallel scan gets 0, inf or NaN there.
+    """
+    if not 0 < factors.numel() <= _MOST_FACTORS:
+        return False
+    most = math.log(torch.finfo(torch.promote_types(factors.dtype, torch.float32)).max)
+    logs = factors.detach().double().abs().log().cumsum(dim)
+    rise, fall = logs - logs.cummin(dim).values, logs.cummax(dim).values - logs
+    returns = ((rise > most) & (logs < 0.9 * most)) | ((fall > most) & (logs > -0.9 * most))
+    return bool((returns & logs.isfinite()).any())
