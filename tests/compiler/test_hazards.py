@@ -164,6 +164,13 @@ def test_a_bias_that_needs_a_loop_is_stored_before_the_product(bias):
     assert_matches(result.call, program, tensor(6, 7), tensor(7, 9))
 
 
+def test_log_softmax_over_one_class_has_a_gradient():
+    def program(x):
+        return x.sum(1, keepdim=True).log_softmax(1) + x
+
+    assert_trains_alike(trainable(program, *wanting((3, 4))).call, program, wanting((5, 2)))
+
+
 def test_a_check_never_divides_by_an_empty_size():
     def program(x, y):
         return x.reshape(y.shape[0], -1) * y[:, None]

@@ -11,7 +11,7 @@ from verify.faults import AXPY_OUT, AXPY_START, WRONG, ZOO, Fault, specs
 from tritonize.errors import InputError
 from tritonize.verify import sanitizer
 from tritonize.verify.judge import Judge
-from tritonize.verify.survey import Survey
+from tritonize.verify.survey import Survey, TooManyStepsError
 from tritonize.verify.trial import Recipe, Trial
 
 interpreter_only = pytest.mark.skipif(torch.cuda.is_available(), reason="tests the lack of a GPU")
@@ -162,6 +162,22 @@ def test_a_product_is_undefined_only_if_it_returns_from_beyond_the_range(logs, u
     with Survey() as survey:
         factors.cumprod(0)
     assert survey.undefined == undefined
+
+
+def test_a_median_of_an_expanded_tensor_is_undefined():
+    for x, undefined in [
+        (torch.zeros(3, 4), False),
+        (torch.zeros(12)[:3, None].expand(3, 4), True),
+    ]:
+        with Survey() as survey:
+            x.median(1)
+        assert survey.undefined == undefined
+
+
+def test_a_loop_inside_an_op_counts_as_steps():
+    x, weight = torch.empty(2, 3, device="meta"), torch.empty(10**9, 3, 3, device="meta")
+    with pytest.raises(TooManyStepsError), Survey(most_steps=100):
+        torch.nn.functional.bilinear(x, x, weight)
 
 
 def test_a_plain_copy_is_verifiable(check_source):

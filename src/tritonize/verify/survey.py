@@ -42,7 +42,7 @@ class Survey(OpMode):
         self.ignored: int | None = None
         """A loss's `ignore_index`."""
         self.undefined = False
-        """Whether PyTorch's CPU and GPU differ: a cast overflowed, or a part of a product would."""
+        """Whether PyTorch's CPU and GPU differ, as where a cast to an integer overflows."""
 
     @property
     def attends(self) -> bool:
@@ -54,7 +54,8 @@ class Survey(OpMode):
         return {"_safe_softmax", "tril"} <= self.ops
 
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        self.steps += 1
+        # `F.bilinear` loops inside its op, over the output's features, on meta tensors too.
+        self.steps += len(args[1]) if op_name(op) == "_trilinear" else 1
         if self.steps > self._most_steps:
             raise TooManyStepsError
         if op_name(op) == "convolution" and args[0].is_meta:
@@ -82,6 +83,8 @@ class Survey(OpMode):
             self.reduction = max(self.reduction, shrinks, *given[0].shape, 1)
         if name in ("_to_copy", "copy") and not made[0].is_meta:
             self.undefined |= _overflows(given[-1], made[0].dtype)
+        if name.endswith("median"):  # The CPU's kernel takes a stride of 0 for 1.
+            self.undefined |= 0 in given[0].stride()
         if name == "cumprod" and made[0].is_floating_point() and not made[0].is_meta:
             self.undefined |= _returns_from_beyond_the_range(given[0], args[1])
         return result

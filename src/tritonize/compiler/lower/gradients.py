@@ -118,7 +118,7 @@ def _sparse_sum(call: Call, x: Array, dim: int) -> Body:
         at = tuple(axis if k in along.dims else place for k, place in enumerate(index))
         with read.once():
             term = along.value(read, at)
-        return _closed_sum(term, axis) or read(total, index)
+        return term if axis == 0 else _closed_sum(term, axis) or read(total, index)
 
     return body
 
