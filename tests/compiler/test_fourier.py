@@ -125,7 +125,7 @@ def test_complex_arithmetic_is_compiled(reference):
     agrees(file, reference, tensor(2, 8), tensor(8))
 
 
-def test_complex_arithmetic_needs_no_transform():
+def test_a_rotation_needs_no_transform():
     def rotary(x, turns):
         pairs = torch.view_as_complex(x.float().reshape(x.shape[0], -1, 2))
         return torch.view_as_real(pairs * turns).flatten(1).relu()
@@ -133,6 +133,7 @@ def test_complex_arithmetic_needs_no_transform():
     file = compiled(rotary, tensor(3, 8), signal(4))
     assert (file.torch_ops, file.kernels) == ([], 1)
     agrees(file, rotary, tensor(5, 6), signal(3))
+    assert compiled(lambda z: (z / z.conj()).abs() + 1, signal(4)).torch_ops != []
 
 
 def test_another_complex_op_is_left_to_pytorch():

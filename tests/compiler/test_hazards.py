@@ -171,6 +171,12 @@ def test_log_softmax_over_one_class_has_a_gradient():
     assert_trains_alike(trainable(program, *wanting((3, 4))).call, program, wanting((5, 2)))
 
 
+def test_the_gradient_of_a_variance_refuses_a_single_element():
+    call = trainable(lambda x: x / x.std(1, keepdim=True), *wanting((3, 4))).call
+    with pytest.raises(ValueError, match=r"x.shape\[1\].* must differ from"):
+        call(*wanting((3, 1)))
+
+
 def test_a_check_never_divides_by_an_empty_size():
     def program(x, y):
         return x.reshape(y.shape[0], -1) * y[:, None]

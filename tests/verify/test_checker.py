@@ -155,7 +155,14 @@ def test_a_reference_that_loops_gets_long_loops_but_no_endless_one(
 
 @pytest.mark.parametrize(
     "logs, undefined",
-    [([-60, 50, 50], True), ([60, -50, -50], True), ([3, -60, -60], False), ([60, 60], False)],
+    [
+        ([-60, 50, 50], True),
+        ([60, -50, -50], True),
+        ([torch.inf, -50, -50], True),
+        ([torch.inf, -50], False),
+        ([3, -60, -60], False),
+        ([60, 60], False),
+    ],
 )
 def test_a_product_is_undefined_only_if_it_returns_from_beyond_the_range(logs, undefined):
     factors = torch.tensor([0.0, *logs]).exp()

@@ -127,13 +127,17 @@ _RULES: dict[str, Callable[[Symbols, Node], None]] = {
 
 
 def require_for_autograd(symbols: Symbols, node: Node) -> None:
-    """Autograd takes attention apart as suits the example, and the parts take no empty tensor."""
+    """Autograd's formulas take no empty attention, and divide by sizes on the host."""
     sizes = set[Size]()
     if node.name.startswith("_scaled_dot_product"):
         sizes = {*node.args["query"].shape, *node.args["key"].shape}
     elif isinstance(scale := node.args.get("other"), sympy.Basic):
-        divisors = (x.args[1] for x in scale.atoms(sympy.Function) if x.func.__name__ == "TrueDiv")
+        divisors = [x.args[1] for x in scale.atoms(sympy.Function) if x.func.__name__ == "TrueDiv"]
         products = (x for x in divisors if not x.has(sympy.Add))
+        # Such as a variance's count, less its correction.
+        for count in sorted((x for x in divisors if x.has(sympy.Add)), key=str):
+            if any(size.is_nonnegative for size in count.free_symbols - symbols.unknown):
+                symbols.require(sympy.Ne(count, 0))
         sizes = {size for x in products for size in x.free_symbols if size.is_nonnegative}
     for size in sorted(sizes - symbols.unknown, key=str):
         symbols.require(size > 0)

@@ -85,8 +85,8 @@ class Survey(OpMode):
             self.undefined |= _overflows(given[-1], made[0].dtype)
         if name.endswith("median"):  # The CPU's kernel takes a stride of 0 for 1.
             self.undefined |= 0 in given[0].stride()
-        if name == "cumprod" and made[0].is_floating_point() and not made[0].is_meta:
-            self.undefined |= _returns_from_beyond_the_range(given[0], args[1])
+        if name in ("prod", "cumprod") and made[0].is_floating_point() and not made[0].is_meta:
+            self.undefined |= _returns_from_beyond_the_range(*args)
         return result
 
 
@@ -112,15 +112,18 @@ def _overflows(source: torch.Tensor, dtype: torch.dtype) -> bool:
     return not limits.min - 1 < source.min().item() <= source.max().item() < limits.max + 1
 
 
-def _returns_from_beyond_the_range(factors: torch.Tensor, dim: int) -> bool:
+def _returns_from_beyond_the_range(factors: torch.Tensor, dim: int | None = None, *_: Any) -> bool:
     """Whether a stretch multiplies to more, or less, than a float holds, and the whole does not.
 
-    The CPU goes through them in turn, in float64. Any parallel scan gets 0, inf or NaN there.
+    The CPU goes through them in turn, in float64. In a parallel order they give 0, inf or NaN.
     """
     if not 0 < factors.numel() <= _MOST_FACTORS:
         return False
     most = math.log(torch.finfo(torch.promote_types(factors.dtype, torch.float32)).max)
-    logs = factors.detach().double().abs().log().cumsum(dim)
-    rise, fall = logs - logs.cummin(dim).values, logs.cummax(dim).values - logs
-    returns = ((rise > most) & (logs < 0.9 * most)) | ((fall > most) & (logs > -0.9 * most))
-    return bool((returns & logs.isfinite()).any())
+    logs = factors.detach().double().abs().log()
+    logs, dim = (logs.flatten(), 0) if dim is None else (logs, dim)
+    has_inf, has_zero = ((logs == sign * math.inf).any(dim, keepdim=True) for sign in (1, -1))
+    logs = logs.nan_to_num(0, 0, 0).cumsum(dim)
+    rises, falls = logs - logs.cummin(dim).values > most, logs.cummax(dim).values - logs > most
+    ends_low, ends_high = has_zero | (logs < 0.9 * most), has_inf | (logs > -0.9 * most)
+    return bool((rises & ends_low | falls & ends_high).any())

@@ -6,7 +6,7 @@ that stand for one op; the patterns of several ops are found here.
 
 from tritonize.compiler.library.attention import fuse_attention
 from tritonize.compiler.library.convolutions import fuse_convolutions
-from tritonize.compiler.library.pairs import split_complex
+from tritonize.compiler.library.pairs import only_rotates, split_complex
 from tritonize.compiler.library.products import group_products
 from tritonize.graph.nodes import Graph
 
@@ -27,5 +27,8 @@ VIEWS = {"as_pairs": "pairs", "as_complex": "joined"}
 def match_library(graph: Graph) -> None:
     fuse_attention(graph)
     group_products(graph)
-    fuse_convolutions(graph)
-    split_complex(graph)
+    has_transform = any(node.name == "fft_dft" for node in graph.nodes)
+    if has_transform:
+        fuse_convolutions(graph)
+    if has_transform or only_rotates(graph):
+        split_complex(graph)

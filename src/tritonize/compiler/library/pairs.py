@@ -36,6 +36,23 @@ class Pair(NamedTuple):
     imag: Any
 
 
+def only_rotates(graph: Graph) -> bool:
+    """Whether its complex numbers are only made, viewed and multiplied, as in a rotary embedding.
+
+    In other ops PyTorch passes a NaN from one part to the other. A transform does so anyway.
+    """
+    for node in graph.nodes:
+        kinds = {
+            x.dtype.is_complex for x in [*operands(node), *node.results] if isinstance(x, Value)
+        }
+        is_product = node.name == "mul.Tensor" and kinds == {True} and len([*operands(node)]) == 2
+        if True in kinds and not (
+            is_product or node.name in {*ALIASES, "view", "polar", "complex"}
+        ):
+            return False
+    return True
+
+
 def split_complex(graph: Graph) -> None:
     splitter = _Splitter(graph)
     for node in graph.nodes:
