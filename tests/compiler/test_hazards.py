@@ -173,8 +173,14 @@ def test_log_softmax_over_one_class_has_a_gradient():
 
 def test_the_gradient_of_a_variance_refuses_a_single_element():
     call = trainable(lambda x: x / x.std(1, keepdim=True), *wanting((3, 4))).call
-    with pytest.raises(ValueError, match=r"x.shape\[1\].* must differ from"):
+    with pytest.raises(ValueError, match=r"^x.shape\[1\] must differ from 1;"):
         call(*wanting((3, 1)))
+
+
+def test_the_gradient_of_a_group_norm_refuses_empty_planes():
+    call = trainable(lambda x, w: F.group_norm(x, 2, w), *wanting((3, 4, 5), (4,))).call
+    with pytest.raises(ValueError, match=r"x.shape\[2\] must be at least 1"):
+        call(*wanting((3, 4, 0), (4,)))
 
 
 def test_a_check_never_divides_by_an_empty_size():

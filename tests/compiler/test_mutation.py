@@ -142,8 +142,10 @@ def test_strides_are_restricted_only_where_they_decide_what_a_write_reaches():
         (lambda y: y.transpose(1, 2).contiguous(), [(2, 1, 3), (2, 3, 1)]),
         (lambda y: y.transpose(0, 1).reshape(-1, y.shape[2]), [(1, 2, 3), (2, 1, 3)]),
         (lambda y: y[..., :3].flatten(1), [(2, 4, 3), (2, 1, 5)]),
+        (lambda y: y[..., 0].contiguous(), [(2, 2, 1)]),
+        (lambda y: y.mT.reshape(y.shape), [(2, 2, 2)]),
     ],
-    ids=["contiguous", "reshape", "flatten"],
+    ids=["contiguous", "reshape", "flatten", "column", "same shape"],
 )
 def test_a_write_to_a_copy_is_refused_where_pytorch_would_make_none(copy, shapes, backward):
     def program(x):
@@ -159,6 +161,17 @@ def test_a_write_to_a_copy_is_refused_where_pytorch_would_make_none(copy, shapes
         with pytest.raises(ValueError, match="must"):
             call(x)
     assert not any(program(tensor(*shape)).all() for shape in shapes)
+
+
+def test_a_write_through_a_view_is_refused_where_pytorch_would_copy():
+    def program(x):
+        x[:, ::2].reshape(-1).zero_()
+
+    call, x = compiled(program, tensor(3, 6)).call, tensor(2, 4)
+    call(x)
+    assert not x[:, ::2].any() and x[:, 1::2].all()
+    with pytest.raises(ValueError, match="must"):
+        call(tensor(2, 3))
 
 
 def test_a_write_through_a_reshape_binds_the_strides_of_a_trained_file():

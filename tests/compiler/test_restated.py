@@ -42,9 +42,13 @@ def test_sizes_that_pytorch_refuses_are_refused(name):
         compiled(MOVES[name], tensor(2, 8, 4, 6)).call(tensor(2, 7, 3, 6))
 
 
-def test_upsampling_keeps_channels_last():
-    x = tensor(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
-    assert compiled(MOVES["nearest"], x).call(x).stride() == MOVES["nearest"](x).stride()
+@pytest.mark.parametrize("name", MOVES)
+def test_a_move_has_pytorchs_layout(name):
+    def program(x):
+        return MOVES[name](x[:, :8])
+
+    x = tensor(2, 12, 4, 6).contiguous(memory_format=torch.channels_last)
+    assert compiled(program, x).call(x).stride() == program(x).stride()
 
 
 @pytest.mark.parametrize("options", [{"scale_factor": 1.5}, {"scale_factor": 41}, {"size": 9}])
@@ -57,13 +61,14 @@ def test_other_resampling_is_left_to_pytorch(options):
     assert_matches(result.call, program, tensor(3, 2, 7))
 
 
-def test_smooth_resampling_has_pytorchs_own_gradient():
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_other_resampling_has_pytorchs_own_gradient(mode):
     def program(x):
-        return F.interpolate(x, scale_factor=2, mode="bilinear").tanh()
+        return F.interpolate(x, scale_factor=1.1, mode=mode).tanh()
 
     result = trainable(program, *wanting((2, 3, 4, 5)))
-    assert result.torch_ops == ["aten::upsample_bilinear2d", "aten::upsample_bilinear2d_backward"]
-    assert_trains_alike(result.call, program, wanting((1, 2, 7, 3)))
+    assert result.torch_ops == [f"aten::upsample_{mode}2d", f"aten::upsample_{mode}2d_backward"]
+    assert_trains_alike(result.call, program, wanting((1, 2, 17, 4)))
 
 
 @pytest.mark.gpu

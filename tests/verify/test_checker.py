@@ -158,8 +158,9 @@ def test_a_reference_that_loops_gets_long_loops_but_no_endless_one(
     [
         ([-60, 50, 50], True),
         ([60, -50, -50], True),
-        ([torch.inf, -50, -50], True),
-        ([torch.inf, -50], False),
+        ([-torch.inf, 50, 50], True),
+        ([50, -torch.inf, 50], False),
+        ([torch.inf, -50, -50], False),
         ([3, -60, -60], False),
         ([60, 60], False),
     ],
@@ -171,14 +172,18 @@ def test_a_product_is_undefined_only_if_it_returns_from_beyond_the_range(logs, u
     assert survey.undefined == undefined
 
 
-def test_a_median_of_an_expanded_tensor_is_undefined():
-    for x, undefined in [
-        (torch.zeros(3, 4), False),
-        (torch.zeros(12)[:3, None].expand(3, 4), True),
-    ]:
-        with Survey() as survey:
-            x.median(1)
-        assert survey.undefined == undefined
+@pytest.mark.parametrize(
+    "reference, candidate, expected",
+    [
+        ("x - x.median(1, True)[0]", "x - x.contiguous().median(1, True)[0]", "correct"),
+        ("x.cumprod(1)", "x.cumprod(1).where(x[:, :1].isfinite() | (x.size(1) < 9), 0)", "wrong"),
+    ],
+    ids=["an expanded median is left out", "a product's infinite rows are not"],
+)
+def test_what_pytorch_leaves_undefined(reference, candidate, expected, check_source):
+    source = f"reference = lambda x: {reference}\ncandidate = lambda x: {candidate}\n"
+    source += "def get_inputs():\n    return [torch.randn(20, 8)]\n"
+    assert check_source(source, needs_kernel=False).verdict == expected
 
 
 def test_a_loop_inside_an_op_counts_as_steps():

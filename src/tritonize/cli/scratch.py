@@ -51,8 +51,9 @@ def blaming_a_full_disk() -> Iterator[None]:
         is_no = end.code == 1 if isinstance(end, SystemExit) else not isinstance(end, InputError)
         for folder, variable in _relied_on.items() if is_no else ():
             if obstacle := _obstacle(folder):
+                cause = f"{end}\n" * isinstance(end, TritonizeError)
                 raise InputError(
-                    f"{folder} can no longer be written: {obstacle}. That may be what failed. "
+                    f"{cause}{folder} can no longer be written: {obstacle}. That may be the cause. "
                     f"Free some space, or set {variable} to another folder, and run this again."
                 ) from None
         raise

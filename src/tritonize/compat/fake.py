@@ -11,6 +11,7 @@ import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
+from torch._prims_common import suggest_memory_format
 from torch._subclasses import fake_tensor
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
@@ -217,6 +218,18 @@ def values_of(tensor: torch.Tensor) -> Any:
     """`tolist()` of a real tensor, from inside the fake world."""
     with _disable_current_modes():
         return tensor.tolist()
+
+
+def suggested_layout(tensor: torch.Tensor) -> torch.memory_format:
+    """The memory format that PyTorch would give a result, going by the example's strides."""
+    sizes, strides = (
+        [n if isinstance(n, int) else n.node.hint for n in each]
+        for each in (tensor.shape, tensor.stride())
+    )
+    if None in (*sizes, *strides):
+        return torch.contiguous_format
+    with _disable_current_modes():
+        return suggest_memory_format(torch.empty_strided(sizes, strides, device="meta"))
 
 
 def shares_storage(a: torch.Tensor, b: torch.Tensor) -> bool:

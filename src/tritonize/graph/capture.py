@@ -112,8 +112,9 @@ def _attempt(
             backward = differentiate(recorder, arguments.tensors, returned, result)
     for root in arguments.roots:  # the caller can see its inputs
         recorder.memory.use(Slot(root))
-    for condition in recorder.memory.conditions:
-        symbols.require(condition)
+    for fork in recorder.memory.forks_that_matter:
+        for condition in fork.conditions():
+            symbols.require(condition)
     conditions = symbols.solve()
     if conditions is None:
         return None

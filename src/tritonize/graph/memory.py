@@ -6,9 +6,9 @@ lead from there to it. A write gives the root a new value, which every view of i
 
 from dataclasses import dataclass, field
 
+from tritonize.graph.copies import Conditions
 from tritonize.graph.nodes import Node, Origin, Value, View
 from tritonize.graph.refusals import UnsupportedWriteError
-from tritonize.graph.sizes import Size
 from tritonize.graph.views import shape_after
 
 
@@ -19,8 +19,8 @@ class Fork:
     That matters only if one side is written and the other is then read.
     """
 
-    copies_while: tuple[Size, ...] = ()
-    """If it made a copy: conditions on the sizes under which the same layout still does."""
+    conditions: Conditions
+    """Under which the same layout still gets the same of the two."""
     result_written: bool = False
     source_written: bool = False
 
@@ -49,8 +49,8 @@ class Slot:
     forks: tuple[Fork, ...] = ()
     """Those that it is a result of."""
 
-    def viewed(self, view: View | None, may_copy: bool = False) -> "Slot":
-        forks = (Fork(),) if may_copy else ()
+    def viewed(self, view: View | None, may_copy: Conditions | None = None) -> "Slot":
+        forks = (Fork(may_copy),) if may_copy else ()
         self.root.forks += forks
         return Slot(self.root, (*self.views, view) if view else self.views, self.forks + forks)
 
@@ -63,8 +63,7 @@ class Memory:
     def __init__(self, nodes: list[Node]) -> None:
         self.nodes = nodes
         self.depends_on_strides = False
-        self.conditions: dict[Size, None] = {}
-        """Under which the copies that matter stay copies."""
+        self.forks_that_matter: dict[Fork, None] = {}
         self.viewed: dict[tuple[Value, View], Value] = {}
 
     def read(self, slot: Slot) -> Value:
@@ -75,7 +74,7 @@ class Memory:
         for fork in slot.root.forks:
             if fork.source_written if fork in slot.forks else fork.result_written:
                 self.depends_on_strides = True
-                self.conditions |= dict.fromkeys(fork.copies_while)
+                self.forks_that_matter[fork] = None
         return self.read(slot)
 
     def write(self, slot: Slot, value: Value, tracked: bool) -> None:

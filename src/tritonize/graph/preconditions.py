@@ -137,7 +137,9 @@ def require_for_autograd(symbols: Symbols, node: Node) -> None:
         # Such as a variance's count, less its correction.
         for count in sorted((x for x in divisors if x.has(sympy.Add)), key=str):
             if any(size.is_nonnegative for size in count.free_symbols - symbols.unknown):
-                symbols.require(sympy.Ne(count, 0))
+                whole = count.replace(lambda x: x.func.__name__ == "float", lambda x: x.args[0])
+                correction, total = sympy.nsimplify(whole).as_coeff_Add()
+                symbols.require(sympy.Ne(total, -correction))
         sizes = {size for x in products for size in x.free_symbols if size.is_nonnegative}
     for size in sorted(sizes - symbols.unknown, key=str):
         symbols.require(size > 0)

@@ -11,6 +11,7 @@ import torch
 from tritonize.compat import fake
 from tritonize.compat.fake import SYMBOLIC, Op
 from tritonize.compat.torch_schemas import changed_arguments, named_arguments
+from tritonize.graph.copies import same_choice
 from tritonize.graph.library import library_result
 from tritonize.graph.lookups import RESIZED, resized
 from tritonize.graph.memory import Memory, Root, Slot
@@ -28,7 +29,7 @@ from tritonize.graph.refusals import (
 )
 from tritonize.graph.restated import RESTATED
 from tritonize.graph.symbols import Symbols
-from tritonize.graph.views import MAY_COPY, VIEWS, stays_a_copy
+from tritonize.graph.views import MAY_COPY, VIEWS
 from tritonize.graph.windows import pooled, pooled_rank
 
 _LARGEST_CONSTANT = 4096
@@ -228,9 +229,9 @@ class Recorder:
         named = self._arguments(named_arguments(op, args, kwargs))
         views = VIEWS[name](self.symbols, shape, named, [value.shape for value in values])
         for tensor, view, value in zip(tensors, views, values, strict=True):
-            viewed = slot.viewed(view, may_copy=name in MAY_COPY)
-            if name in MAY_COPY and not fake.shares_storage(tensor, source):
-                viewed.forks[-1].copies_while = stays_a_copy(self.symbols, source, tensor)
+            may_copy = same_choice(self.symbols, name, source, tensor) if name in MAY_COPY else None
+            viewed = slot.viewed(view, may_copy)
+            if may_copy and not fake.shares_storage(tensor, source):
                 self.nodes.append(Node("clone", {"self": self.memory.read(viewed)}, [value]))
                 tracked = slot.tracked and torch.is_grad_enabled()
                 root = Root(value, tracked, copy_of=viewed, forks=slot.root.forks)
@@ -322,7 +323,10 @@ class Recorder:
         return map_leaves(named, convert)
 
 
-_NEVER_DECOMPOSED = ("matmul", "linear.", "conv", "einsum", "scaled_dot", "lstm", "gru", "rnn_")
+_NEVER_DECOMPOSED = (
+    *("matmul", "linear.", "conv", "einsum", "scaled_dot", "lstm", "gru", "rnn_"),
+    *("upsample", "_upsample"),  # Their parts also round an index otherwise than eager PyTorch.
+)
 
 
 def _updated_statistics(name: str, args: dict[str, Any]) -> list[str]:

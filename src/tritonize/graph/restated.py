@@ -11,21 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tritonize.compat.fake import Op
+from tritonize.compat.fake import Op, suggested_layout
 
 aten = torch.ops.aten
 # PyTorch multiplies by the factor's float32 reciprocal, which further up may fall short.
 _EXACT_FACTORS = range(1, 17)
 
 
-def _fresh(x: Tensor, layout: torch.memory_format = torch.contiguous_format) -> Tensor:
-    return x.clone(memory_format=layout)
+def _like(result: Tensor, x: Tensor) -> Tensor:
+    """A new tensor, which is channels-last if `x` is."""
+    return result.clone(memory_format=suggested_layout(x))
 
 
-def _layout(x: Tensor) -> torch.memory_format:
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim)
-    is_last = layout and x.is_contiguous(memory_format=layout) and not x.is_contiguous()
-    return layout if layout and is_last else torch.contiguous_format
+def _shuffled(result: Tensor, x: Tensor) -> Tensor:
+    """Only the CPU's pixel shuffles keep a layout."""
+    return _like(result, x) if x.is_cpu else result.clone(memory_format=torch.contiguous_format)
 
 
 def _pixel_shuffle(x: Tensor, factor: int) -> Any:
@@ -33,7 +33,8 @@ def _pixel_shuffle(x: Tensor, factor: int) -> Any:
         return NotImplemented
     *batch, channels, height, width = x.shape
     pieces = x.unflatten(-3, (channels // factor**2, factor, factor)).movedim((-4, -3), (-3, -1))
-    return _fresh(pieces.reshape(*batch, channels // factor**2, height * factor, width * factor))
+    shape = *batch, channels // factor**2, height * factor, width * factor
+    return _shuffled(pieces.reshape(shape), x)
 
 
 def _pixel_unshuffle(x: Tensor, factor: int) -> Any:
@@ -43,14 +44,14 @@ def _pixel_unshuffle(x: Tensor, factor: int) -> Any:
         return NotImplemented
     *outer, height, width = x.shape
     pieces = x.reshape(*outer, height // factor, factor, width // factor, factor)
-    return _fresh(pieces.movedim((-3, -1), (-4, -3)).flatten(-5, -3))
+    return _shuffled(pieces.movedim((-3, -1), (-4, -3)).flatten(-5, -3), x)
 
 
 def _channel_shuffle(x: Tensor, groups: Any) -> Any:
     if x.ndim < 3 or groups < 1 or x.shape[1] % groups:
         return NotImplemented
     pieces = x.unflatten(1, (groups, x.shape[1] // groups)).transpose(1, 2)
-    return _fresh(pieces.flatten(1, 2), _layout(x))
+    return _like(pieces.flatten(1, 2), x)
 
 
 def _resampled(op: Op, x: Tensor, size: Sequence[Any] | None, *rest: Any) -> Any:
@@ -77,7 +78,7 @@ def _nearest(x: Tensor, size: Sequence[Any], *factors: float | None) -> Any:
         return NotImplemented
     apart = x[(..., *(slice(None), None) * len(steps))]
     copies = apart.expand(-1, -1, *(count for step in steps for count in (-1, step)))
-    return _fresh(copies.reshape(*x.shape[:2], *sizes), _layout(x))
+    return _like(copies.reshape(*x.shape[:2], *sizes), x)
 
 
 def _global_average(x: Tensor, size: Sequence[Any]) -> Any:

@@ -1,6 +1,5 @@
 """PyTorch's many view ops, each as one of a few steps, with the conditions under which it holds."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -163,29 +162,6 @@ VIEWS: dict[str, Rule] = {
 
 MAY_COPY = {"contiguous", "reshape", "reshape_as", "flatten", "ravel"}
 """These return a view or a copy, as the strides allow."""
-
-
-def stays_a_copy(symbols: Symbols, source: torch.Tensor, copy: torch.Tensor) -> tuple[Size, ...]:
-    """Conditions that are enough for one of MAY_COPY to copy again, from the same layout.
-
-    It copied since two dimensions that are neighbours in the copy are none in the source, which
-    counts for nothing once either has size 1.
-    """
-    sizes, strides, shape, steps = (
-        [symbols.of(n, is_size=True) for n in each]
-        for each in (source.shape, source.stride(), copy.shape, copy.stride())
-    )
-    keeps_shape = sizes == shape
-    dims = [dim for dim, size in enumerate(sizes) if symbols.traced(size) > 1]
-    if keeps_shape:
-        dims.sort(key=lambda dim: -symbols.traced(steps[dim]))
-    cuts = {symbols.traced(product(shape[k:])) for k in range(len(shape)) if not keeps_shape}
-    for outer, inner in reversed(list(itertools.pairwise(dims))):
-        gap = sympy.Ne(strides[outer], strides[inner] * sizes[inner])
-        if symbols.traced(gap) and symbols.traced(product(sizes[inner:])) not in cuts:
-            is_turned = symbols.traced(strides[outer]) < symbols.traced(strides[inner])
-            return sympy.Ne(sizes[outer], 1), sympy.Ne(sizes[inner], 1), *[gap] * (not is_turned)
-    return tuple(sympy.Ne(sizes[dim], 1) for dim in dims[-1:])
 
 
 def shape_after(view: View, shape: Shape) -> Shape:

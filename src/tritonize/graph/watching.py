@@ -13,15 +13,20 @@ import torch
 
 from tritonize.compat import fake
 from tritonize.graph import value_reads
+from tritonize.graph.copies import same_choice
 from tritonize.graph.memory import Root, Slot
 from tritonize.graph.nodes import Node, View, leaves
 from tritonize.graph.recorder import Recorder
 from tritonize.graph.refusals import LeavesDeviceError, RefusalError, UnsupportedWriteError
 from tritonize.graph.restated import RESTATED_FOR_AUTOGRAD
-from tritonize.graph.views import stays_a_copy
 from tritonize.problem.errors import is_user_file
 
 aten = torch.ops.aten
+_RESHAPES = {
+    "reshape": aten.reshape.default,
+    "flatten": aten.flatten.using_ints,
+    "ravel": aten.ravel.default,
+}
 
 
 @contextlib.contextmanager
@@ -98,23 +103,21 @@ def _for_autograd(recorder: Recorder) -> dict[fake.Op, Callable[..., Any]]:
             result = rule(*args)
         return original(*args) if result is NotImplemented else result
 
-    def reshape(original: Callable[..., Any], source: torch.Tensor, *args: Any) -> torch.Tensor:
+    def reshape(name: str, original: Callable[..., Any], source: torch.Tensor, *args: Any) -> Any:
         with recorder.world.unguarded():  # It asks only whether the strides allow a view.
             result = original(source, *args)
         if result is not source:
-            _fork(recorder, source, result)
+            _fork(recorder, name, source, result)
         return result
 
-    reshapes = (aten.reshape.default, aten.flatten.using_ints, aten.ravel.default)
     rules = {op: functools.partial(restated, rule) for op, rule in RESTATED_FOR_AUTOGRAD.items()}
-    return {**rules, **dict.fromkeys(reshapes, reshape)}
+    return {**rules, **{op: functools.partial(reshape, name) for name, op in _RESHAPES.items()}}
 
 
-def _fork(recorder: Recorder, source: torch.Tensor, result: torch.Tensor) -> None:
+def _fork(recorder: Recorder, name: str, source: torch.Tensor, result: torch.Tensor) -> None:
     """Note that other strides could make a view of this copy, or a copy of this view."""
-    before, after = recorder.slot(source).viewed(None, may_copy=True), recorder.slot(result)
-    if after.root is not before.root:
-        before.forks[-1].copies_while = stays_a_copy(recorder.symbols, source, result)
+    conditions = same_choice(recorder.symbols, name, source, result)
+    before, after = recorder.slot(source).viewed(None, conditions), recorder.slot(result)
     after.root.forks = before.root.forks
     recorder.bind(result, dataclasses.replace(after, forks=before.forks))
 
@@ -169,9 +172,10 @@ def _contiguous(recorder: Recorder, original: Callable[..., torch.Tensor]) -> Ca
             layout = options.get("memory_format", torch.contiguous_format)
             result = torch.ops.aten.alias(tensor)
             view = View("contiguous", (layout,))
-            recorder.bind(result, recorder.slot(tensor).viewed(view, may_copy=True))
+            conditions = same_choice(recorder.symbols, "contiguous", tensor, result)
+            recorder.bind(result, recorder.slot(tensor).viewed(view, conditions))
         elif recorder.world.has_autograd and not recorder.depth:
-            _fork(recorder, tensor, result)
+            _fork(recorder, "contiguous", tensor, result)
         return result
 
     return contiguous

@@ -264,6 +264,8 @@ class Judge:
         # of its domain, and what inf - inf gives depends on the order of a sum.
         nan_binds = trial.values in NAN or (strict and not infinite)
         nan_binds &= not (oracle.survey.adds_causal_mask and trial.values in NAN)
+        # What an infinity is multiplied by may have underflowed, in one order and not in another.
+        strict &= not oracle.survey.ops & {"prod", "cumprod"}
         return Rule(nan_binds, strict or not infinite, self.options.rtol, self.options.atol)
 
     def _floors(self, oracle: Oracle) -> dict[str, float]:

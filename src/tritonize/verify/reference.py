@@ -60,7 +60,9 @@ class Reference:
             oracle, self._error = None, error
         # Writing to an expanded tensor is as undefined as a cast that overflows.
         if oracle and key.values not in GIVEN:
-            overlaps = oracle.mutated and key.layout.startswith("expanded")
+            # So is the CPU's median of one, which takes a stride of 0 for 1.
+            needs_room = oracle.mutated or oracle.survey.ops & {"median", "nanmedian"}
+            overlaps = needs_room and key.layout.startswith("expanded")
             # Attention gives zeros where every score is -inf, by a convention meant for masks.
             is_masked = oracle.survey.attends and key.values in INFINITE
             if overlaps or oracle.survey.undefined or is_masked:

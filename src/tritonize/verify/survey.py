@@ -83,8 +83,6 @@ class Survey(OpMode):
             self.reduction = max(self.reduction, shrinks, *given[0].shape, 1)
         if name in ("_to_copy", "copy") and not made[0].is_meta:
             self.undefined |= _overflows(given[-1], made[0].dtype)
-        if name.endswith("median"):  # The CPU's kernel takes a stride of 0 for 1.
-            self.undefined |= 0 in given[0].stride()
         if name in ("prod", "cumprod") and made[0].is_floating_point() and not made[0].is_meta:
             self.undefined |= _returns_from_beyond_the_range(*args)
         return result
@@ -122,8 +120,6 @@ def _returns_from_beyond_the_range(factors: torch.Tensor, dim: int | None = None
     most = math.log(torch.finfo(torch.promote_types(factors.dtype, torch.float32)).max)
     logs = factors.detach().double().abs().log()
     logs, dim = (logs.flatten(), 0) if dim is None else (logs, dim)
-    has_inf, has_zero = ((logs == sign * math.inf).any(dim, keepdim=True) for sign in (1, -1))
-    logs = logs.nan_to_num(0, 0, 0).cumsum(dim)
+    logs = logs.nan_to_num(0, 0, -1e6).cumsum(dim)  # so that a factor of 0 ends a stretch
     rises, falls = logs - logs.cummin(dim).values > most, logs.cummax(dim).values - logs > most
-    ends_low, ends_high = has_zero | (logs < 0.9 * most), has_inf | (logs > -0.9 * most)
-    return bool((rises & ends_low | falls & ends_high).any())
+    return bool((rises & (logs < 0.9 * most) | falls & (logs > -0.9 * most)).any())
