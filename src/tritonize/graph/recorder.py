@@ -265,7 +265,7 @@ class Recorder:
         written = [key for key in changed_arguments(op) if named[key] is not None]
         statistics = [key for key in _updated_statistics(name, named) if key not in written]
         written += statistics
-        if "upsample" in name and name.endswith("_backward"):
+        if name.startswith(_UPSAMPLING) and op.namespace == "aten" and name.endswith("_backward"):
             result = with_shape(self.symbols, op, named, named["input_size"])
         elif not is_lowered or (written and pooled_rank(name.partition(".")[0])):
             with contextlib.nullcontext() if is_lowered else self.world.only_equalities():
@@ -323,9 +323,10 @@ class Recorder:
         return map_leaves(named, convert)
 
 
+_UPSAMPLING = ("upsample", "_upsample")
 _NEVER_DECOMPOSED = (
     *("matmul", "linear.", "conv", "einsum", "scaled_dot", "lstm", "gru", "rnn_"),
-    *("upsample", "_upsample"),  # Their parts also round an index otherwise than eager PyTorch.
+    *_UPSAMPLING,  # Their parts also round an index otherwise than eager PyTorch.
 )
 
 
