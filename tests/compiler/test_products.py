@@ -166,6 +166,8 @@ CONVOLUTIONS = [
 
 @pytest.mark.parametrize("layer, example, other", CONVOLUTIONS, ids=str)
 def test_convolutions_by_every_route(layer, example, other):
+    torch.manual_seed(0)  # The error of a dozen results in TF32 varies widely with the weights.
+    layer.reset_parameters()
     layer = layer.to(DEVICE)
     found = rivals(layer, tensor(*example))
     assert found[0].torch_ops == [] and found[-1].route == "convolution in PyTorch"
