@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from compiler.test_backward import assert_trains_alike, trainable, wanting
 from compiling_programs import DEVICE, assert_matches, assert_same, compiled, tensor
-from torch.distributions import Categorical, Normal
+from torch.distributions import Categorical, Distribution, Normal
 
 from tritonize.errors import InputError
 from tritonize.problem.spec import Settings
@@ -113,7 +113,8 @@ def test_a_backward_pass_leaves_the_sizes_free(program):
     ],
     ids=["gaussian_nll_loss", "Normal", "Categorical"],
 )
-def test_pytorchs_validation_is_no_branch(program):
+def test_pytorchs_validation_is_no_branch(program, monkeypatch):
+    monkeypatch.setattr(Distribution, "_validate_args", True)  # torch.compile turns it off for good
     result = compiled(program, tensor(3, 4), tensor(3, 4))
     assert result.torch_ops == []
     assert_matches(result.call, program, tensor(5, 7, seed=0), tensor(5, 7, seed=1))

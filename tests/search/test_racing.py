@@ -135,6 +135,7 @@ def race(files, monkeypatch):
         (timer, "clock", lambda call: (0, device_us(call.thunk))),
         (timer, "device_times", sampled(device_us)),
         (timer, "wall_times", wall_us),
+        (tuning, "clock", lambda call: (0, 10)),
         (tuning, "device_times", lambda thunks, budget: {k: [10 - k] for k in thunks}),
         (tuning, "CANDIDATES", dict.fromkeys(tuning.CANDIDATES, lambda *_: [{"num_warps": 2}])),
         (torch.cuda, "get_device_name", lambda: "Fake"),

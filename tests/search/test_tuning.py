@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from tritonize.ops.kernels import fft, grouped_mm, spmv
 from tritonize.problem.spec import Settings
 from tritonize.runtime import plans
 from tritonize.runtime import products as product_plans
+from tritonize.search import tuning
 from tritonize.search.track import TunableFile
 from tritonize.search.tuning import CANDIDATES, fastest, launch_sites
 
@@ -173,3 +175,26 @@ def test_the_tuned_configuration_is_the_one_that_runs():
     assert (launch.arguments["ROWS"], launch.options["num_warps"]) == (16, 16)
     (launch,) = record_launches(lambda: result.call(x[:, :100]))
     assert launch.options["num_warps"] == 4
+
+
+@pytest.mark.parametrize(
+    ("first_calls", "hasty", "expected"),
+    [
+        ([1200, 1000, 1050], True, [1200, 999, 1049]),
+        ([1200, 1000, 1100], True, [1200, 1000, 1100]),
+        ([120, 100, 110], True, [119, 99, 109]),
+        ([1200, 1000, 1100], False, [1199, 999, 1099]),
+    ],
+    ids=["two are near", "one is far ahead", "a short kernel", "no haste"],
+)
+def test_one_call_rules_out_only_a_long_kernels_slow_configurations(
+    monkeypatch, first_calls, hasty, expected
+):
+    """Sampling finds a microsecond less than the first call, so that it shows."""
+    site = SimpleNamespace(run=lambda config: config["us"])
+    monkeypatch.setattr(tuning, "clock", lambda call: (0, call.thunk()))
+    monkeypatch.setattr(
+        tuning, "device_times", lambda thunks, budget: {k: [f() - 1] for k, f in thunks.items()}
+    )
+    trial = site, [{"us": us} for us in first_calls]
+    assert tuning.median_times(trial, hasty) == dict(enumerate(expected))
