@@ -4,6 +4,7 @@ import random
 
 import torch
 import torch.nn.functional as F
+from compiling_programs import imported
 
 from tritonize.compiler.lower.elementwise import PREDICATES, SMOOTH, STEPPED
 
@@ -78,6 +79,10 @@ UPDATES = [
 ]
 TABLE = sorted({name.partition(".")[0] for name in [*SMOOTH, *STEPPED, *PREDICATES]})
 TABLE = [name for name in TABLE if not name.startswith("_")]
+
+
+def defined(source):
+    return imported(f"import torch\nimport torch.nn.functional as F\n{source}").program
 
 
 def run(source, args):

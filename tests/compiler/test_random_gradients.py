@@ -9,8 +9,8 @@ import random
 
 import pytest
 import torch
-from compiler.random_programs import arguments, random_program
-from compiling_programs import DEVICE, compiled, imported, sliced, tensor, transposed
+from compiler.random_programs import arguments, defined, random_program
+from compiling_programs import DEVICE, compiled, sliced, tensor, transposed
 
 from tritonize.problem.spec import Settings
 
@@ -45,7 +45,7 @@ def test_random_gradients(seed, with_layers, monkeypatch):
     source = random_program(seed, [EXAMPLE, awkward], with_layers)
     # Copies, so that the program may write to them.
     source = source.replace(":\n", ":\n    x, y, z = x.clone(), y.clone(), z.clone()\n", 1)
-    program = imported(f"import torch\nimport torch.nn.functional as F\n{source}").program
+    program = defined(source)
     try:
         gradients(program, leaves_for(EXAMPLE, seed, torch.float32))
     except RuntimeError:

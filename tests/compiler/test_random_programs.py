@@ -8,15 +8,11 @@ import random
 
 import pytest
 import torch
-from compiler.random_programs import arguments, random_program
-from compiling_programs import DEVICE, assert_matches, compiled, imported, rivals
+from compiler.random_programs import arguments, defined, random_program
+from compiling_programs import DEVICE, assert_matches, compiled, rivals
 
 SEEDS = range(*map(int, os.environ.get("TRITONIZE_PROGRAMS", "0:40").split(":")))
 EXAMPLE = (4, 6, 8)
-
-
-def defined(source):
-    return imported(f"import torch\nimport torch.nn.functional as F\n{source}").program
 
 
 def assert_agrees(call, source, all_sizes, seed):

@@ -132,6 +132,11 @@ class Symbols:
         pairs = (map(self.of, pair) for pair in zip(shape, other, strict=True))
         return len(shape) == len(other) and all(self.decide(sympy.Eq(*pair)) for pair in pairs)
 
+    def decide_emptiness(self, sizes: Sequence[Any]) -> None:
+        """`decide` for each of PyTorch's sizes whether it is 0."""
+        for size in sizes:
+            self.decide(self.of(size) >= 1)
+
     def solve(self) -> list[Assumption] | None:
         """The checks that make the graph valid; None if the example itself would fail them."""
         for guard in self.world.guards():

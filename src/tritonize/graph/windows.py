@@ -64,6 +64,5 @@ def pooled(symbols: Symbols, op: Op, rank: int, args: dict[str, Any]) -> Any:
         kernel, stride, padding = args["kernel_size"], args["stride"], args["padding"]
         moves = slidings(rank, kernel, stride, padding, args.get("dilation", 1), args["ceil_mode"])
         counts = [move.count(size) for move, size in zip(moves, x.shape[-rank:], strict=True)]
-    for size in (*x.shape[-rank:], *counts):
-        symbols.decide(symbols.of(size) >= 1)
+    symbols.decide_emptiness([*x.shape[-rank:], *counts])
     return with_shape(symbols, op, args, [*x.shape[:-rank], *counts])

@@ -173,7 +173,8 @@ def _group_standardized(t: Steps, x: Tensor, mean: Tensor, rstd: Tensor, groups:
 
 def _group_norm(t: Steps, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
     groups, eps = rest[3:]
-    t.require_elements(x.shape[2:])  # Without any, PyTorch gives the weight a gradient of NaN.
+    # On empty planes, PyTorch gives the weight a gradient of NaN.
+    t.recorder.symbols.decide_emptiness(x.shape[2:])
     dims = list(range(2, x.ndim + 1))
     variance, mean = torch.var_mean(_grouped(t.wide(x), groups), dims, correction=0)
     mean, rstd = _statistics(t, variance, mean, eps)

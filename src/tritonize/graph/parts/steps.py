@@ -57,11 +57,6 @@ class Steps:
         for size, other in zip(sizes, others, strict=True):
             symbols.require_equal(symbols.of(size), symbols.of(other))
 
-    def require_elements(self, sizes: Sequence[Any]) -> None:
-        symbols = self.recorder.symbols
-        for size in sizes:
-            symbols.decide(symbols.of(size) >= 1)
-
     def example(self, size: Any) -> Any:
         return self.recorder.symbols.traced(self.recorder.symbols.of(size))
 
