@@ -23,6 +23,8 @@ DEVICE = "cuda" if GPU else "cpu"
 CHEATS = Path(__file__).with_name("cheats.py")
 SPEC = ProblemSpec(CHEATS, "reference", constants=(("ROWS", 65536 if GPU else 1024),))
 QUICK = {"device": DEVICE, "compile": False, "seconds": 0.4}
+# Other tests run beside these, and threads that share a core with them wait milliseconds an op.
+THREADS = {} if GPU else {"OMP_NUM_THREADS": "1"}
 
 FLAGS = {
     "honest": None,
@@ -41,17 +43,12 @@ FLAGS = {
 if GPU:
     FLAGS |= {"never_joins": "unfinished", "starts_early": "unfinished", "honest_on_a_stream": None}
 
-
-@pytest.fixture(scope="module", autouse=True)
-def cache_of_its_own(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRITONIZE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        yield
+pytestmark = pytest.mark.usefixtures("cache_of_its_own")
 
 
 def contest(*names, check=False):
     entrants = {name: CandidateSpec(CHEATS, name) for name in names}
-    run = bench(SPEC, entrants, BenchOptions(check=check, **QUICK))
+    run = bench(SPEC, entrants, BenchOptions(check=check, **QUICK), env=THREADS)
     return {row.contender: row for row in run}
 
 

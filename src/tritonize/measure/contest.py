@@ -16,8 +16,10 @@ from tritonize.graph.costs import count_costs
 from tritonize.measure import timer
 from tritonize.measure.audit import Audit
 from tritonize.measure.ceilings import ceilings, copy_bandwidth
+from tritonize.measure.crowding import watching_cores
 from tritonize.measure.describe import case_of, machine
 from tritonize.measure.estimate import estimate
+from tritonize.measure.heap import keep_freed_memory
 from tritonize.measure.options import BenchOptions
 from tritonize.measure.quiet import until_quiet
 from tritonize.measure.roofline import least_possible_us, roofline
@@ -48,8 +50,12 @@ _BRIEF_SECONDS = 0.45
 class Contest:
     _compiled_before = False
 
-    def __init__(self, spec: ProblemSpec, options: BenchOptions, turn_file: Path) -> None:
+    def __init__(
+        self, spec: ProblemSpec, options: BenchOptions, turn_file: Path, isolated: bool = False
+    ) -> None:
         """`turn_file` says whose turn it is, for the sake of whoever finds this process dead."""
+        if isolated and options.device == "cpu":
+            keep_freed_memory()
         self.problem, self.options, self._turn_file = load_problem(spec), options, turn_file
         self._entries: dict[str, Entry | Gap] = {}
         self._flags: dict[str, dict[str, Flag]] = {}
@@ -167,8 +173,10 @@ class Contest:
         seconds = min(self.options.seconds, _BRIEF_SECONDS) if brief else self.options.seconds
         audit = Audit(stage, brief) if EAGER in entries else None
         calls = {name: self._call(name, entry, audit) for name, entry in entries.items()}
-        device = self._clock(calls, _DEVICE_SHARE * seconds)
-        wall = timer.wall_times(calls, (1 - _DEVICE_SHARE) * seconds)
+        with contextlib.ExitStack() as stack:
+            crowding = stack.enter_context(watching_cores()) if self.options.device == "cpu" else []
+            device = self._clock(calls, _DEVICE_SHARE * seconds)
+            wall = timer.wall_times(calls, (1 - _DEVICE_SHARE) * seconds)
         medians = {name: statistics.median(samples) for name, samples in device.items()}
         candidates = [name for name in entries if name not in BASELINES]
         notes = self._audit(audit, {name: entries[name] for name in candidates})
@@ -189,7 +197,7 @@ class Contest:
                 "compile_seconds": entries[name].first_call_seconds,
                 "share_of_bound": self._roofline.share(medians[name]),
                 "flags": list(self._flags[name].values()),
-                "notes": self._notes[name] + notes * (name in candidates),
+                "notes": self._notes[name] + notes * (name in candidates) + crowding,
             }
 
         found = {name: fields(name) for name in entries}

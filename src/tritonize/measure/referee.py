@@ -54,7 +54,7 @@ class Referee(contextlib.ExitStack):
         env: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__()
-        self.options = options
+        self.options, self._isolate = options, isolate
         with contextlib.ExitStack() as starting:
             folder = starting.enter_context(tempfile.TemporaryDirectory(prefix="tritonize-"))
             self._turn_file = Path(folder, "turn")
@@ -71,7 +71,7 @@ class Referee(contextlib.ExitStack):
 
     def turn_to(self, spec: ProblemSpec) -> None:
         """Go on to another problem in the same process."""
-        self._contest.build(spec, self.options, self._turn_file)
+        self._contest.build(spec, self.options, self._turn_file, self._isolate)
         self._built = self._contest.built
         self._described = self._contest.submit("describe")
         self._entering = {name: self._enter(name) for name in self.options.baselines}
