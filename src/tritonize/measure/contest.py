@@ -54,13 +54,12 @@ class Contest:
         self, spec: ProblemSpec, options: BenchOptions, turn_file: Path, isolated: bool = False
     ) -> None:
         """`turn_file` says whose turn it is, for the sake of whoever finds this process dead."""
-        if isolated and options.device == "cpu":
-            keep_freed_memory()
         self.problem, self.options, self._turn_file = load_problem(spec), options, turn_file
         self._entries: dict[str, Entry | Gap] = {}
         self._flags: dict[str, dict[str, Flag]] = {}
         self._notes: dict[str, list[str]] = {}
         self._roofline: Roofline | None = None
+        self._keeps_memory = isolated and options.device == "cpu"
 
     def describe(self) -> tuple[Case, Machine]:
         return case_of(self.problem), machine(self.options.device)
@@ -124,7 +123,6 @@ class Contest:
         }
         with self.stage.running(), self._turn_file.open("wb", buffering=0) as self._turn:
             self._seal = Seal()
-            self._take_turn(EAGER)
             fields |= self._measure(entries)
             while unruly := self._unruly(entries):  # Their work ran into the others' time.
                 entries = {name: entry for name, entry in entries.items() if name not in unruly}
@@ -168,7 +166,17 @@ class Contest:
         finally:
             stage.restore()
 
+    def _call_bytes(self) -> int:
+        """What a call of the reference reads and allocates."""
+        assert self._roofline is not None
+        eager = self.stage.eager
+        peak = timer.peak_bytes(eager.thunk, self.options.device) if isinstance(eager, Entry) else 0
+        self.stage.restore()
+        return self._roofline.costs.bytes_read + peak
+
     def _measure(self, entries: Mapping[str, Entry]) -> dict[str, Fields]:
+        self._take_turn(EAGER)
+        faults = keep_freed_memory(self._call_bytes()) if self._keeps_memory else []
         stage, brief = self.stage, self._is_brief(entries)
         seconds = min(self.options.seconds, _BRIEF_SECONDS) if brief else self.options.seconds
         audit = Audit(stage, brief) if EAGER in entries else None
@@ -177,6 +185,7 @@ class Contest:
             crowding = stack.enter_context(watching_cores()) if self.options.device == "cpu" else []
             device = self._clock(calls, _DEVICE_SHARE * seconds)
             wall = timer.wall_times(calls, (1 - _DEVICE_SHARE) * seconds)
+        shared_notes = faults + crowding
         medians = {name: statistics.median(samples) for name, samples in device.items()}
         candidates = [name for name in entries if name not in BASELINES]
         notes = self._audit(audit, {name: entries[name] for name in candidates})
@@ -197,7 +206,7 @@ class Contest:
                 "compile_seconds": entries[name].first_call_seconds,
                 "share_of_bound": self._roofline.share(medians[name]),
                 "flags": list(self._flags[name].values()),
-                "notes": self._notes[name] + notes * (name in candidates) + crowding,
+                "notes": self._notes[name] + notes * (name in candidates) + shared_notes,
             }
 
         found = {name: fields(name) for name in entries}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 _THREADS = Path("/proc/self/task")
 _MOST_WAITING = 0.15
-"""Of the time in which threads have work."""
+"""Of any one thread, over the time in which the busiest has work."""
 
 
 @contextlib.contextmanager
@@ -19,15 +19,15 @@ def watching_cores(threads: Path = _THREADS) -> Iterator[list[str]]:
     notes: list[str] = []
     before = _nanoseconds(threads)
     yield notes
-    running = waiting = 0
+    busy = waiting = 0
     for thread, (ran, waited) in _nanoseconds(threads).items():
         ran_before, waited_before = before.get(thread, (0, 0))
-        running += ran - ran_before
-        waiting += waited - waited_before
-    if waiting > _MOST_WAITING * (running + waiting):
+        busy = max(busy, ran - ran_before + waited - waited_before)
+        waiting = max(waiting, waited - waited_before)
+    if waiting > _MOST_WAITING * busy:
         notes.append(
-            f"Threads waited for a free core {waiting / (running + waiting):.0%} of the time, so "
-            "these times may be far too long. Stop other work, or lower OMP_NUM_THREADS."
+            f"A thread waited for a free core {waiting / busy:.0%} of the time, so these times "
+            "may be far too long. Measure again on an idle machine."
         )
 
 

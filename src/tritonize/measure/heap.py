@@ -8,17 +8,32 @@ import ctypes
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+from tritonize.worker.limits import machine_memory
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 _NEVER = -1
-_LARGEST_KEPT = 32 << 20
-"""Where glibc's own threshold stops growing. Larger blocks get new pages in any program."""
+_USUAL_MMAP_MAX, _USUAL_TRIM_THRESHOLD = 65536, 128 << 10
+_SETTINGS = ("trim_threshold", "mmap_threshold", "mmap_max")
+_ROOM = 8
+"""The machine's memory over a call's. Gaps between kept blocks more than double the heap."""
 
 
-def keep_freed_memory() -> None:
-    """For the rest of this process's life. Settings of the user's own stand."""
-    chosen = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
-    tuned = "_threshold=" in os.environ.get("GLIBC_TUNABLES", "")
-    if platform.libc_ver()[0] == "glibc" and not (chosen or tuned):
-        mallopt = ctypes.CDLL(None).mallopt
-        if mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT):
-            mallopt(_M_TRIM_THRESHOLD, _NEVER)
+def keep_freed_memory(call_bytes: int) -> list[str]:
+    """From now on, if calls of this size leave room. Returns a note if they do not.
+
+    Settings of the user's own stand.
+    """
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    chosen = any(f"MALLOC_{name.upper()}_" in os.environ or name in tunables for name in _SETTINGS)
+    if platform.libc_ver()[0] != "glibc" or chosen:
+        return []
+    libc = ctypes.CDLL(None)
+    if _ROOM * call_bytes <= machine_memory():
+        # Large blocks too, or they would get old pages only where earlier work had left room.
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, _NEVER)
+        return []
+    libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+    libc.mallopt(_M_TRIM_THRESHOLD, _USUAL_TRIM_THRESHOLD)
+    libc.malloc_trim(ctypes.c_size_t(0))
+    return ["Page faults are in these times: there is no room to keep memory between calls."]
