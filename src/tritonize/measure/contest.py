@@ -60,6 +60,7 @@ class Contest:
         self._notes: dict[str, list[str]] = {}
         self._roofline: Roofline | None = None
         self._keeps_memory = isolated and options.device == "cpu"
+        self._heap_notes: list[str] = []
 
     def describe(self) -> tuple[Case, Machine]:
         return case_of(self.problem), machine(self.options.device)
@@ -104,7 +105,7 @@ class Contest:
         return self.stage.compiled(_MODES[name]) if name in _MODES else self.stage.eager
 
     def calibrate(self) -> str | None:
-        """Find the roofline, with the device otherwise idle. Returns the GPU's UUID."""
+        """Find the roofline and set up the heap, with the device idle. Returns the GPU's UUID."""
         stage, on_gpu = self.stage, self.options.device == "cuda"
         if on_gpu:
             until_quiet()
@@ -113,6 +114,8 @@ class Contest:
             memory = MemoryLevel(name="memory", bytes=None, gb_per_s=copy_bandwidth())
             limits = limits.model_copy(update={"memory": [*limits.memory[:-1], memory]})
         self._roofline = roofline(self._costs(), limits, warm=not on_gpu)
+        if self._keeps_memory:
+            self._heap_notes = keep_freed_memory(self._roofline.costs.bytes_read + self._peak())
         return f"GPU-{torch.cuda.get_device_properties().uuid}" if on_gpu else None
 
     def run(self, names: Sequence[str]) -> dict[str, Fields]:
@@ -123,6 +126,7 @@ class Contest:
         }
         with self.stage.running(), self._turn_file.open("wb", buffering=0) as self._turn:
             self._seal = Seal()
+            self._take_turn(EAGER)
             fields |= self._measure(entries)
             while unruly := self._unruly(entries):  # Their work ran into the others' time.
                 entries = {name: entry for name, entry in entries.items() if name not in unruly}
@@ -166,17 +170,17 @@ class Contest:
         finally:
             stage.restore()
 
-    def _call_bytes(self) -> int:
-        """What a call of the reference reads and allocates."""
-        assert self._roofline is not None
-        eager = self.stage.eager
-        peak = timer.peak_bytes(eager.thunk, self.options.device) if isinstance(eager, Entry) else 0
-        self.stage.restore()
-        return self._roofline.costs.bytes_read + peak
+    def _peak(self) -> int:
+        """The bytes that a call of the reference allocates."""
+        stage = self.stage
+        if isinstance(stage.eager, Gap):
+            return 0
+        with stage.running():
+            peak = timer.peak_bytes(stage.eager.thunk, self.options.device)
+        stage.restore()
+        return peak
 
     def _measure(self, entries: Mapping[str, Entry]) -> dict[str, Fields]:
-        self._take_turn(EAGER)
-        faults = keep_freed_memory(self._call_bytes()) if self._keeps_memory else []
         stage, brief = self.stage, self._is_brief(entries)
         seconds = min(self.options.seconds, _BRIEF_SECONDS) if brief else self.options.seconds
         audit = Audit(stage, brief) if EAGER in entries else None
@@ -185,7 +189,7 @@ class Contest:
             crowding = stack.enter_context(watching_cores()) if self.options.device == "cpu" else []
             device = self._clock(calls, _DEVICE_SHARE * seconds)
             wall = timer.wall_times(calls, (1 - _DEVICE_SHARE) * seconds)
-        shared_notes = faults + crowding
+        shared_notes = self._heap_notes + crowding
         medians = {name: statistics.median(samples) for name, samples in device.items()}
         candidates = [name for name in entries if name not in BASELINES]
         notes = self._audit(audit, {name: entries[name] for name in candidates})
