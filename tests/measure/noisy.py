@@ -27,6 +27,11 @@ def on_a_small_machine(x):
     return reference(x)
 
 
+def takes_a_quarter(x):
+    heap.machine_memory = lambda: 64 * x.nbytes
+    return reference(x.repeat(16, 1)[: len(x)])
+
+
 def shares_one_core(x):
     core = {min(os.sched_getaffinity(0))}
     for thread in os.listdir("/proc/self/task"):

@@ -81,7 +81,15 @@ def test_crowded_cores_are_noted_on_every_row():
     ],
 )
 def test_freed_memory_is_kept_unless_the_user_says_otherwise(env, gap):
-    assert contest("wants_old_pages", OMP_NUM_THREADS="1", **env)[-1].gap == gap
+    eager, probe = contest("wants_old_pages", OMP_NUM_THREADS="1", **env)
+    assert probe.gap == gap
+    assert any("Page faults" in note for note in eager.notes) == bool(env)
+
+
+@counts_faults
+def test_a_greedy_candidate_leaves_no_room_to_keep_memory():
+    rows = contest("takes_a_quarter", OMP_NUM_THREADS="1")
+    assert all(row.device_us and any("no room" in note for note in row.notes) for row in rows)
 
 
 @counts_faults

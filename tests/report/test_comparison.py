@@ -93,6 +93,12 @@ def test_it_says_what_else_changed():
     assert "source changed: softmax" in source and "+20%" in drift
 
 
+def test_a_note_on_either_side_alone_is_shown():
+    old, new = ([record(notes=[note, "On both."])] for note in ("Crowded.", "Throttled."))
+    differences = compare_results(old, new, 0.05).differences
+    assert differences == ["OLD notes: Crowded.", "NEW notes: Throttled."]
+
+
 def test_a_task_that_now_fails_before_its_inputs_are_known_is_broken():
     crash = record(time=None, checked="unchecked", case=Case(problem="big"), task="big@2")
     comparison = compare_results(run(task="big@1"), [crash], 0.05)

@@ -73,3 +73,17 @@ def test_without_a_gpu_correct_is_no_failure_and_no_speed():
 def test_an_impossible_time_is_no_win(time):
     [standing] = summarize(run(candidate={"device_us": around(time)})).standings
     assert (standing.against[0].fast_1, standing.failures) == (0, {"not timed": 1})
+
+
+@pytest.mark.parametrize(
+    "note",
+    [
+        "A thread waited for a free core 50% of the time, so these times may be far too long.",
+        "Another process was on the GPU. Any work of theirs is in these times.",
+    ],
+)
+def test_times_on_a_shared_device_are_pointed_out(note):
+    calm = run(400, 100, 100, problem="calm", candidate={"notes": ["The GPU was throttled."]})
+    records = [*calm, *run(400, 100, 100, problem="shared", candidate={"notes": [note]})]
+    assert summarize(records).standings[0].disturbed == 1
+    assert "may spoil 1 problem" in printed(records) and "spoil" not in printed(calm)

@@ -61,6 +61,7 @@ class Contest:
         self._roofline: Roofline | None = None
         self._keeps_memory = isolated and options.device == "cpu"
         self._heap_notes: list[str] = []
+        self._peaks: dict[str, int] = {}
 
     def describe(self) -> tuple[Case, Machine]:
         return case_of(self.problem), machine(self.options.device)
@@ -91,6 +92,9 @@ class Contest:
             if isinstance(entry, Gap):
                 return 0.0
             with stage.running():
+                if self._keeps_memory and name not in self._peaks:
+                    stage.restore()
+                    self._peaks[name] = timer.peak_bytes(entry.thunk, self.options.device)
                 return timer.clock(Call(entry.thunk, stage.restore))[1] / 1e6
         finally:
             torch.cuda.empty_cache()  # Others need the memory while this waits for its turn.
@@ -115,7 +119,8 @@ class Contest:
             limits = limits.model_copy(update={"memory": [*limits.memory[:-1], memory]})
         self._roofline = roofline(self._costs(), limits, warm=not on_gpu)
         if self._keeps_memory:
-            self._heap_notes = keep_freed_memory(self._roofline.costs.bytes_read + self._peak())
+            peak = max(self._peaks.values(), default=0)
+            self._heap_notes = keep_freed_memory(self._roofline.costs.bytes_read + peak)
         return f"GPU-{torch.cuda.get_device_properties().uuid}" if on_gpu else None
 
     def run(self, names: Sequence[str]) -> dict[str, Fields]:
@@ -169,16 +174,6 @@ class Contest:
             return Costs(bytes_read=0, bytes_written=0, flops={}, uncounted=["all of them"])
         finally:
             stage.restore()
-
-    def _peak(self) -> int:
-        """The bytes that a call of the reference allocates."""
-        stage = self.stage
-        if isinstance(stage.eager, Gap):
-            return 0
-        with stage.running():
-            peak = timer.peak_bytes(stage.eager.thunk, self.options.device)
-        stage.restore()
-        return peak
 
     def _measure(self, entries: Mapping[str, Entry]) -> dict[str, Fields]:
         stage, brief = self.stage, self._is_brief(entries)

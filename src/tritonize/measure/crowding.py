@@ -8,6 +8,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from tritonize.records.measurement import CROWDED_CORES
+
 _THREADS = Path("/proc/self/task")
 _MOST_WAITING = 0.15
 """Of any one thread, over the time in which the busiest has work."""
@@ -26,8 +28,8 @@ def watching_cores(threads: Path = _THREADS) -> Iterator[list[str]]:
         waiting = max(waiting, waited - waited_before)
     if waiting > _MOST_WAITING * busy:
         notes.append(
-            f"A thread waited for a free core {waiting / busy:.0%} of the time, so these times "
-            "may be far too long. Measure again on an idle machine."
+            f"{CROWDED_CORES} {waiting / busy:.0%} of the time, so these times may be far too "
+            "long. Measure again on an idle machine."
         )
 
 

@@ -19,14 +19,16 @@ _ROOM = 8
 
 
 def keep_freed_memory(call_bytes: int) -> list[str]:
-    """From now on, if calls of this size leave room. Returns a note if they do not.
+    """From now on, if calls of this size leave room. The user's own settings stand.
 
-    Settings of the user's own stand.
+    Returns a note if memory is not kept.
     """
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     chosen = any(f"MALLOC_{name.upper()}_" in os.environ or name in tunables for name in _SETTINGS)
-    if platform.libc_ver()[0] != "glibc" or chosen:
+    if platform.libc_ver()[0] != "glibc":
         return []
+    if chosen:
+        return ["Page faults may be in these times: the environment sets up glibc's heap."]
     libc = ctypes.CDLL(None)
     if _ROOM * call_bytes <= machine_memory():
         # Large blocks too, or they would get old pages only where earlier work had left room.

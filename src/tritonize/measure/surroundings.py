@@ -11,6 +11,7 @@ from typing import Any
 import pynvml
 
 from tritonize.measure import SUITE_PID
+from tritonize.records.measurement import SHARED_GPU
 from tritonize.worker.limits import family_of
 
 _POLL_SECONDS = 0.1
@@ -80,7 +81,7 @@ class _Watch(threading.Thread):
             yield f"The GPU was throttled by {reason} in {count} of {self._polls} looks{lowest}."
         if count := max(self._strangers, self._count_strangers()):
             who = "Another process was" if count == 1 else f"{count} other processes were"
-            yield f"{who} on the GPU. Any work of theirs is in these times."
+            yield f"{who} on the GPU. {SHARED_GPU}"
 
     def _count_strangers(self) -> int:
         try:

@@ -9,6 +9,9 @@ from tritonize.records.timing import COMPILED, EAGER, Estimate, Record
 SCHEMA = 1
 AUTOTUNED = "torch.compile max-autotune"
 BASELINES = (EAGER, COMPILED, AUTOTUNED)
+# Stored notes are recognised by these words.
+CROWDED_CORES = "A thread waited for a free core"
+SHARED_GPU = "Any work of theirs is in these times."
 
 Checked = Literal["correct", "wrong", "unverifiable", "unchecked", "baseline"]
 
@@ -146,6 +149,11 @@ class Measurement(Record):
     @property
     def unanswered(self) -> str | None:
         return self.llm.unanswered if self.llm else None
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether other work shared the device while it was timed."""
+        return any(CROWDED_CORES in note or SHARED_GPU in note for note in self.notes)
 
     @property
     def trusted(self) -> bool:

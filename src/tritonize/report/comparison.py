@@ -213,9 +213,9 @@ def _differences(pairs: Sequence[Pair]) -> Iterator[str]:
             references[new.case.problem] = None
         if old.checked == "correct" and new.checked == "unchecked" and not new.gap:
             changed["NEW was not checked"] += 1
-        changed.update(
-            f"NEW notes: {note.rstrip('.')}" for note in new.notes if note not in old.notes
-        )
+        for side, own, other in ("OLD", old, new), ("NEW", new, old):
+            notes = (note.rstrip(".") for note in own.notes if note not in other.notes)
+            changed.update(f"{side} notes: {note}" for note in notes)
     for text, count in changed.items():
         yield f"{text} ({counted(count, 'row')})." if count < len(pairs) else f"{text}."
     if references:

@@ -42,6 +42,8 @@ class Standing(Record):
     """The problems that can enter no mean, by cause. "flagged" and "not timed" are correct."""
     against: list[Against]
     """Empty where there was no GPU to time on."""
+    disturbed: int = 0
+    """The problems that were timed on crowded cores, or beside another process on the GPU."""
 
 
 class Summary(Record):
@@ -98,6 +100,7 @@ def _standing(device: str, entries: list[Entry], problems: int, baselines: list[
         share_correct=len(correct) / problems,
         failures=dict(failures.most_common()),
         against=[against(name, correct, problems) for name in baselines] if timed else [],
+        disturbed=sum(entry.record.disturbed for entry in entries),
     )
 
 
@@ -135,6 +138,9 @@ def summary_report(summary: Summary) -> Iterator[RenderableType]:
         )
         if standing.failures:
             yield Text(f"Counted as failures: {failures_of(standing)}.", "yellow")
+        if standing.disturbed:
+            problems = counted(standing.disturbed, "problem")
+            yield Text(f"Other work shared the device, and may spoil {problems}.", "yellow")
         yield _table(standing) if standing.against else Text("Nothing was timed.")
     for index, models in enumerate(summary.models):
         if index or standings:
