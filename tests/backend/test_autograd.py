@@ -133,3 +133,29 @@ def test_two_gradients_share_no_memory_and_only_those_that_would_are_copied(tmp_
     assert_compiled()
     (path,) = (tmp_path / "cache/graphs").iterdir()
     assert path.read_text().count(".clone()") == 1
+
+
+def test_a_lazily_negated_input_keeps_its_sign():
+    def program(x, weight):
+        return (x * 2).sin() * weight
+
+    call, weight = compiled(program), rand(8, grad=True)
+    z = torch.complex(rand(3, 8), rand(3, 8))
+    for x in (z.imag, z.conj().imag, z.imag):
+        assert_trains_alike(call, program, x, weight)
+    assert_compiled()
+
+
+def test_a_lazily_negated_gradient_keeps_its_sign():
+    args = rand(3, 8, grad=True), rand(8, grad=True)
+    negated = torch.complex(rand(3, 8), rand(3, 8)).conj().imag
+    outs = compiled(gated)(*args), gated(*args)
+    close(*(torch.autograd.grad(out, args, negated) for out in outs))
+    assert_compiled()
+
+
+@pytest.mark.parametrize("norm", [torch.nn.BatchNorm1d, torch.nn.LayerNorm])
+def test_an_empty_batch_trains(norm):
+    model = torch.nn.Sequential(norm(3)).to(DEVICE)
+    assert_trains_alike(compiled(model), model, rand(0, 3, grad=True))
+    assert_compiled()

@@ -66,6 +66,21 @@ def test_gradients_match_at_other_sizes(program, example, other):
     assert_trains_alike(result.call, program, wanting(*other))
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda a, b: (torch.complex(b, a) * torch.complex(a.tanh(), b.tanh()).conj()).real.sum(-1),
+        lambda a, b: torch.fft.hfft(torch.complex(a.sin(), b.cos())) * 2,
+        lambda a, b: torch.complex(a.sin(), b.sin()).conj().imag.square() * a,
+        lambda a, b: a.sgn() * b + a,
+    ],
+    ids=["conjugate", "hfft", "saved", "sgn"],
+)
+def test_lazy_negations_and_zeros(program):
+    args = wanting((3, 8), (3, 8))
+    assert_trains_alike(trainable(program, *args).call, program, args)
+
+
 def saved_by(call, *args):
     result = call(*args)  # In torch 2.11, what is saved goes with it.
     return result.grad_fn.saved_tensors

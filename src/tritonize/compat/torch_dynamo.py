@@ -53,7 +53,8 @@ def stands_for_a_float(node: fx.Node) -> bool:
 
 def is_ordinary(example: torch.Tensor) -> bool:
     is_dense = example.layout == torch.strided and not (example.is_nested or example.is_quantized)
-    return is_dense and type(example) in (fake_tensor.FakeTensor, torch.Tensor, torch.nn.Parameter)
+    is_plain = type(example) in (fake_tensor.FakeTensor, torch.Tensor, torch.nn.Parameter)
+    return is_dense and is_plain and not example.is_neg()
 
 
 def is_written(example: torch.Tensor) -> bool:

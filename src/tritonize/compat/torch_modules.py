@@ -8,6 +8,8 @@ from torch import nn
 
 CHILDREN = "_modules"
 """The key of its submodules, with those that are None or stand twice."""
+HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+"""The keys of its hooks, which every call reads."""
 
 
 def attribute_tables(state: dict[str, Any]) -> tuple[dict[str, Any], ...]:

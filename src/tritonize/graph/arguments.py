@@ -30,6 +30,16 @@ class Guarded(Assumption):
 
 
 @dataclass(frozen=True)
+class Hooks(Assumption):
+    """A submodule that is called has as many hooks as capture saw."""
+
+    broken: str = ""
+    statement: str = "No submodule may gain or lose a hook"
+    path: str = ""
+    count: int = 0
+
+
+@dataclass(frozen=True)
 class Freedom:
     """What a capture tries to leave open."""
 

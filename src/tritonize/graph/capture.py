@@ -88,8 +88,8 @@ def _attempt(
         if isinstance(reference, torch.nn.Module):
             if training is not None:
                 reference.train(training)
-            reference = stack.enter_context(watched_state(reference, arguments))
-            function = reference.forward
+            # Not `__call__`: the generated class inherits that, and runs the module's own hooks.
+            function = stack.enter_context(watched_state(reference, arguments)).forward
         args, kwargs = arguments.call(function, problem.example)
         scope = getattr(inspect.unwrap(function), "__globals__", {})
         if freedom.sizes and is_user_file(scope.get("__file__") or "") and scope:
@@ -100,7 +100,7 @@ def _attempt(
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(recording(recorder, freedom.gradients))
         before = map_leaves([args, kwargs], id)
-        result = reference(*args, **kwargs)
+        result = function(*args, **kwargs)
         if map_leaves([args, kwargs], id) != before:
             raise UnsupportedWriteError("changes a list or dict that it was passed")
         recorder.name_variables()

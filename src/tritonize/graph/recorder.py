@@ -151,6 +151,8 @@ class Recorder:
             raise BranchOnValueError
         if packet == "is_same_size" and self.depth == 1:
             return self.symbols.decide_alike(args[0].shape, args[1].shape)
+        if packet == "_efficientzerotensor":  # PyTorch would compute with it on the meta device.
+            return self._handle(torch.ops.aten.zeros.default, args, kwargs)
         if packet in ("item", "_local_scalar_dense"):
             return self._item(args[0])
         name = packet if overload == "default" else f"{packet}.{overload}"

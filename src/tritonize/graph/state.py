@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from tritonize.compat import torch_modules
-from tritonize.graph.arguments import Arguments
+from tritonize.graph.arguments import Arguments, Hooks
 from tritonize.graph.nodes import leaves
 from tritonize.graph.refusals import UnsupportedWriteError
 from tritonize.problem.tensors import map_tensors
@@ -77,6 +77,8 @@ class _State:
         for check in self._structure.pop(id(part), ()):
             self.arguments.assume(*check)
         state = object.__getattribute__(part, "__dict__")
+        if name in torch_modules.HOOKS:
+            self._assume_hooks(part, state)
         if (weights := torch_modules.listed_weights(state, name)) is not None:
             return [self.get(part, each) for each in weights]
         for table in torch_modules.attribute_tables(state):
@@ -91,6 +93,12 @@ class _State:
                     self.read[id(part), name] = stand_in
                 return self.read[id(part), name]
         return object.__getattribute__(part, name)
+
+    def _assume_hooks(self, part: nn.Module, state: dict[str, Any]) -> None:
+        path, dotted = self.places[id(part)]
+        hooks = Hooks(path=path, count=sum(len(state[name]) for name in torch_modules.HOOKS))
+        if dotted and hooks not in self.arguments.assumptions:
+            self.arguments.assumptions.append(hooks)
 
     def _stand_in(self, item: Any, path: str, wish: str) -> Any:
         if not isinstance(item, torch.Tensor):

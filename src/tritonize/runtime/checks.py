@@ -28,6 +28,13 @@ def check_tensor(name: str, tensor: Any, dtype: torch.dtype, ndim: int, beside: 
         raise ValueError(f"{name} must be on a GPU, or else set TRITON_INTERPRET=1")
 
 
+def check_hooks(name: str, layer: torch.nn.Module, expected: int = 0) -> None:
+    """The kernels stand in for the layer's call, so a new hook would never run."""
+    found = len(layer._forward_pre_hooks) + len(layer._forward_hooks)
+    if found + len(layer._backward_pre_hooks) + len(layer._backward_hooks) != expected:
+        raise ValueError(f"{name} has gained or lost a hook since this file was generated")
+
+
 def check_result(tensor: torch.Tensor, shape: tuple, dtype: torch.dtype) -> None:
     """A kernel is about to read what PyTorch returned, and must not read past its end."""
     if tensor.shape != shape or tensor.dtype != dtype:

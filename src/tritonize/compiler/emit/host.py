@@ -13,7 +13,7 @@ from tritonize.compiler.emit.skeleton import Printed
 from tritonize.compiler.emit.text import comment, indented, tidy, tuple_of, unbracketed
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, TorchCall
-from tritonize.graph.nodes import View, leaves
+from tritonize.graph.nodes import Node, View, leaves
 from tritonize.graph.sizes import Size, number, python
 
 
@@ -180,8 +180,13 @@ def _torch_call(call: TorchCall, device: str, link: Callable[[str], str]) -> lis
     if names and node.returns_sequence:
         text = f"{'*_, ' * bool(node.written)}{tuple_of(names)[1:-1]} = {text}"
     elif names:
-        text = f"{names[0]} = {text}"
+        text = f"{names[0]} = {text}{'.resolve_neg()' * _may_negate_lazily(node)}"
     return [*lines, tidy(text)]
+
+
+def _may_negate_lazily(node: Node) -> bool:
+    """`z.conj().imag` only marks its memory as negated, which a kernel would not see."""
+    return node.name in ("imag", "_neg_view")
 
 
 def _own_op(call: TorchCall, args: dict[str, str], name: str, device: str) -> list[str]:
@@ -194,6 +199,8 @@ def _own_op(call: TorchCall, args: dict[str, str], name: str, device: str) -> li
         return [f"{name} = {args['self']}.item()"]
     if kind == "clone":
         return [f"{name} = {args['self']}.clone(memory_format=torch.contiguous_format)"]
+    if kind == "retype":
+        return [f"{name} = {args['self']}.to({call.results[0].dtype}, copy=True)"]
     if kind == "view":
         return [f"{name} = {viewed(args['self'], [call.args['view']])}"]
     part = viewed(name, [call.args["view"]])

@@ -22,7 +22,7 @@ from tritonize.compiler.emit.text import (
 )
 from tritonize.compiler.expr import HALVES
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
-from tritonize.graph.arguments import Guarded
+from tritonize.graph.arguments import Guarded, Hooks
 from tritonize.graph.nodes import Assumption, Output, Value, leaves
 from tritonize.graph.sizes import Size
 
@@ -149,7 +149,7 @@ class Interface:
             dtype, rank = str(buffer.dtype).removeprefix("torch."), len(buffer.shape)
             layout = "CSR with int32 or int64 indices" if buffer in self.sparse else "any strides"
             lines.append(f"{path}: {dtype}, {rank} dimension{'s' * (rank != 1)}, {layout}.")
-        lines += [f"{assumption.statement}." for assumption in self.graph.assumptions]
+        lines += dict.fromkeys(f"{item.statement}." for item in self.graph.assumptions)
         for buffer in dict.fromkeys(ref.buffer for ref in self.plan.updates.values()):
             lines.append(f"{self.paths[buffer]} is updated in place, and must overlap no input.")
         lines += [
@@ -178,7 +178,8 @@ class Interface:
 
     def _checks(self) -> Iterator[str]:
         assumptions = self.graph.assumptions
-        yield from (line for item in assumptions if not item.found for line in _refusal(item))
+        for first in (item for item in assumptions if not item.found):
+            yield from [self._hooks(first)] if isinstance(first, Hooks) else _refusal(first)
         yield from (f"{i.name} = {i.path}" for i in self.graph.inputs if i.name != i.path)
         for item in self.scalars:
             kind, noun = self._number_type(item.value)
@@ -193,6 +194,10 @@ class Interface:
         if self.depends_on_autocast:
             device = self._device(self.tensors[: len(self.paths)])
             yield f"{self.link('check_autocast')}({device}, {self.graph.autocast})"
+
+    def _hooks(self, hooks: Hooks) -> str:
+        expected = f", expected={hooks.count}" * bool(hooks.count)
+        return f"{self.link('check_hooks')}({hooks.path!r}, {hooks.path}{expected})"
 
     def _number_type(self, symbol: Size) -> tuple[str, str]:
         """An int may stand for a float, except where it would leave an integer tensor integer."""

@@ -51,7 +51,7 @@ class _NarrowFrame(Frame):
         sizes = [each.size for each in group.members]
         place = unflatten(group.variable, [*sizes[:start], axis.size, *sizes[stop:]])[start]
         source = self._text(place, member, f"{group.name}_span")
-        if group.mask:
+        if group.mask and axes_in(place):
             count = self.parameters.size(group.variable.size)
             narrow = f"{self._link('narrow')}({group.name}, {count})"
             source = "({}).to(tl.int64)".format(re.sub(rf"\b{group.name}\b", narrow, source))
