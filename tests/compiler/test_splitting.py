@@ -150,3 +150,13 @@ def test_rows_in_pieces_may_be_empty(shape):
     result = compiled(program, large(8, 16, 2048))
     x = tensor(*shape)
     assert_same(result.call(x), program(x))
+
+
+def test_a_sum_of_random_numbers_is_split_sooner_than_one_of_loads():
+    def drawn(x):
+        return (torch.rand_like(x) < x).sum()
+
+    loaded = compiled(lambda x: (x > 0).sum(), large(50_000))
+    result = compiled(drawn, large(50_000))
+    assert "split_rows" in result.source and "split_rows" not in loaded.source
+    assert abs(result.call(torch.full((20_000,), 0.25, device=DEVICE)) - 5000) < 400

@@ -24,6 +24,8 @@ _STARVED = {
     (True, False): (2**15, 2**12),
 }
 _LEAST_ELEMENTS = 2**17
+# One multiprocessor reads several elements in the time that it takes to draw one.
+_DRAW_COST = 4
 _MOST_PARTS = 4096
 # Up to here, neighbours in memory are too few to make a row of their own.
 _LONGEST_GATHER = 256
@@ -52,7 +54,8 @@ def is_starved(kernel: Kernel, graph: Graph) -> bool:
 def _has_few_rows(kernel: Kernel, graph: Graph) -> bool:
     rows, cols = graph.example(kernel.rows), graph.example(kernel.cols)
     most_rows, least_cols = _STARVED[reduces_columns(kernel), can_split(kernel)]
-    return rows < most_rows and cols >= least_cols and rows * cols >= _LEAST_ELEMENTS
+    work = rows * cols * (_DRAW_COST if kernel.find("random") else 1)
+    return rows < most_rows and cols >= least_cols and work >= _LEAST_ELEMENTS
 
 
 def is_starved_scan(node: Node, graph: Graph) -> bool:
