@@ -17,7 +17,7 @@ from tritonize.measure import bench as measuring
 from tritonize.measure.advice import benchmark_of
 from tritonize.measure.options import BenchOptions
 from tritonize.problem.choose import name_of
-from tritonize.problem.live import adopt, live_spec
+from tritonize.problem.live import adopt, live_spec, require_replaceable
 from tritonize.problem.spec import CandidateSpec, Settings
 from tritonize.records import store
 from tritonize.records.benchmark import Benchmark
@@ -135,6 +135,8 @@ def optimize(
     generators = generators_from(
         llm, llm_command, generator, candidates, rounds, samples, max_tokens, transcript
     )
+    if isinstance(fn_or_module, torch.nn.Module):
+        require_replaceable(fn_or_module)
     spec = live_spec(fn_or_module, example_inputs, _settings(tf32, autocast, backward), isolate)
     outcome = search.optimize(
         spec,

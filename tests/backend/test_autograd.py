@@ -146,11 +146,12 @@ def test_a_lazily_negated_input_keeps_its_sign():
     assert_compiled()
 
 
-def test_a_lazily_negated_gradient_keeps_its_sign():
+def test_gradients_that_are_only_marked_as_negated_or_as_zero():
     args = rand(3, 8, grad=True), rand(8, grad=True)
     negated = torch.complex(rand(3, 8), rand(3, 8)).conj().imag
     outs = compiled(gated)(*args), gated(*args)
-    close(*(torch.autograd.grad(out, args, negated) for out in outs))
+    close(*(torch.autograd.grad(out, args, negated, retain_graph=True) for out in outs))
+    close(*(torch.autograd.grad(out.sgn().sum(), args) for out in outs))
     assert_compiled()
 
 

@@ -81,6 +81,12 @@ def test_lazy_negations_and_zeros(program):
     assert_trains_alike(trainable(program, *args).call, program, args)
 
 
+def test_a_gradient_that_is_only_marked_as_zero():
+    args = wanting((3, 8), (8,))
+    gradients = torch.autograd.grad(trainable(rms_norm, *args).call(*args).sgn().sum(), args)
+    assert not any(gradient.any() for gradient in gradients)
+
+
 def saved_by(call, *args):
     result = call(*args)  # In torch 2.11, what is saved goes with it.
     return result.grad_fn.saved_tensors

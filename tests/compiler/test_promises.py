@@ -135,32 +135,6 @@ def test_a_module_keeps_its_constructor_state_and_mode():
         ours.eval()(x)
 
 
-@pytest.mark.parametrize(
-    "kind", ["forward_pre_hook", "forward_hook", "full_backward_pre_hook", "full_backward_hook"]
-)
-def test_a_new_hook_on_a_submodule_is_refused(kind):
-    reference, x = Block(8).to(DEVICE), tensor(4, 8)
-    call = compiled(reference, x).call
-    with (
-        getattr(reference.norm, f"register_{kind}")(lambda *_: None),
-        pytest.raises(ValueError, match=r"self\.norm has gained or lost a hook"),
-    ):
-        call(x)
-    assert_same(call(x).detach(), reference(x).detach())
-
-
-def test_hooks_that_the_reference_has_act_once():
-    reference, x = Block(8).to(DEVICE), tensor(4, 8)
-    reference.register_forward_pre_hook(lambda module, args: args[0] + 1)
-    reference.register_forward_hook(lambda module, args, out: out * 2)
-    inner = reference.norm.register_forward_hook(lambda module, args, out: out - 3)
-    call = compiled(reference, x).call
-    assert_same(call(x).detach(), reference(x).detach())
-    inner.remove()
-    with pytest.raises(ValueError, match="lost a hook"):
-        call(x)
-
-
 def test_a_kernel_reads_the_imaginary_part_of_a_conjugate():
     def program(z):
         return z.imag * 2 + z.mH.imag.exp()

@@ -1,9 +1,10 @@
-"""Where an `nn.Module` keeps its parts. These take its `__dict__`, so no hook of its own runs."""
+"""Where an `nn.Module` keeps its parts. These read its `__dict__`, so no hook of its own runs."""
 
 import contextlib
 from typing import Any
 from unittest import mock
 
+import torch
 from torch import nn
 
 CHILDREN = "_modules"
@@ -15,6 +16,13 @@ HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backwa
 def attribute_tables(state: dict[str, Any]) -> tuple[dict[str, Any], ...]:
     """Where its plain attributes, its parameters and its buffers are, by name."""
     return state, state["_parameters"], state["_buffers"]
+
+
+def is_compiled(module: nn.Module) -> bool:
+    """By `torch.compile`, its own `compile()` or TorchScript."""
+    state = vars(module)
+    is_wrapper = isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in state[CHILDREN]
+    return is_wrapper or state.get("_compiled_call_impl") is not None
 
 
 def listed_weights(state: dict[str, Any], name: str) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Stand symbolic tensors and numbers in for the example's arguments and a module's state."""
 
+import enum
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from tritonize.errors import InputError
+from tritonize.graph.configs import Configs
 from tritonize.graph.memory import Root, Slot
 from tritonize.graph.names import Names
 from tritonize.graph.nodes import Assumption, Input, Value
@@ -49,6 +51,8 @@ class Freedom:
     """Whether a first dimension of size 1 is taken for a batch, and not for broadcasting."""
     gradients: bool = False
     """Whether autograd follows the tensors that require a gradient in the example."""
+    untied: bool = True
+    """Whether a tensor that a module holds twice is two inputs, which may then differ."""
     guards: Guards | None = None
     """With these, only what they let vary is left open."""
 
@@ -66,6 +70,9 @@ class Arguments:
         self.roots: list[Root] = []
         self.tensors: dict[Value, torch.Tensor] = {}
         self.assumptions: list[Assumption] = []
+        self.configs = Configs()
+        self.repeated: set[Value | None] = set()
+        """The inputs that are one tensor in the example."""
         self._sizes: dict[str, Any] = {}
 
     def call(self, function: Callable[..., Any], example: tuple[Any, ...]) -> tuple[list, dict]:
@@ -98,7 +105,18 @@ class Arguments:
             symbolic = self.symbols.new(name, Place(path, name), item, item, is_size=False)
             self.inputs.append(Input(path, name, self.symbols.of(symbolic)))
             return symbolic
-        if item is None:
+        self.fix(item, path)
+        return self.configs.watched(item, path) if _is_state(path) else item
+
+    def fix(self, item: Any, path: str) -> None:
+        """Assume that it stays as it is, as far as a file can tell."""
+        if isinstance(item, list | tuple):
+            self.assume(f"len({path}) != {len(item)}", path, f"have length {len(item)}")
+            for k, part in enumerate(item):
+                self.fix(part, f"{path}[{k}]")
+        elif isinstance(item, enum.Enum) and _is_state(path):
+            self.assume(f"getattr({path}, 'name', None) != {item.name!r}", path, f"be {item.name}")
+        elif item is None:
             self.assume(f"{path} is not None", path, "be None")
         elif isinstance(item, bool):
             self.assume(f"not {path}" if item else path, path, f"be {item}")
@@ -113,7 +131,6 @@ class Arguments:
                 f"The argument {path} is a {type(item).__name__}. Arguments may be tensors, "
                 "numbers, strings, None, and tuples, lists and dicts of those."
             )
-        return item
 
     def _name(self, path: str, wish: str) -> str:
         usable = path.isidentifier() and Names().fresh(path) == path

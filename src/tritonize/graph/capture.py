@@ -34,7 +34,9 @@ from tritonize.graph.state import watched_state
 from tritonize.graph.symbols import Symbols
 from tritonize.graph.watching import recording
 from tritonize.problem.errors import is_user_file
+from tritonize.problem.live import require_replaceable
 from tritonize.problem.load import Problem
+from tritonize.problem.tensors import tensors_in
 from tritonize.records.generated import STRIDES_MATTER
 
 
@@ -82,14 +84,16 @@ def _attempt(
     symbols = Symbols(fake.FakeWorld(), Names([problem.name, *taken]))
     recorder = Recorder(symbols, lowered)
     arguments = Arguments(recorder, device, freedom)
-    reference = problem.reference("meta")
+    reference: Any = problem.reference("meta")
     with contextlib.ExitStack() as stack:
         function = reference
         if isinstance(reference, torch.nn.Module):
+            require_replaceable(reference)
             if training is not None:
                 reference.train(training)
-            # Not `__call__`: the generated class inherits that, and runs the module's own hooks.
-            function = stack.enter_context(watched_state(reference, arguments)).forward
+            recorder.unwatched = {id(x): x for x in tensors_in([problem.target, reference])}
+            reference = stack.enter_context(watched_state(reference, arguments))
+            function = reference.forward
         args, kwargs = arguments.call(function, problem.example)
         scope = getattr(inspect.unwrap(function), "__globals__", {})
         if freedom.sizes and is_user_file(scope.get("__file__") or "") and scope:
@@ -100,7 +104,8 @@ def _attempt(
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(recording(recorder, freedom.gradients))
         before = map_leaves([args, kwargs], id)
-        result = function(*args, **kwargs)
+        # Not `__call__`: the generated class inherits that, and runs the module's own hooks.
+        result = (reference.forward if problem.is_module else function)(*args, **kwargs)
         if map_leaves([args, kwargs], id) != before:
             raise UnsupportedWriteError("changes a list or dict that it was passed")
         recorder.name_variables()
@@ -110,6 +115,9 @@ def _attempt(
         backward = None
         if freedom.gradients:
             backward = differentiate(recorder, arguments.tensors, returned, result)
+    if any(root.writes and root.initial in arguments.repeated for root in arguments.roots):
+        tied = dataclasses.replace(freedom, untied=False)  # A write shows under both names.
+        return _attempt(problem, lowered, tied, taken, training)
     for root in arguments.roots:  # the caller can see its inputs
         recorder.memory.use(Slot(root))
     for fork in recorder.memory.forks_that_matter:

@@ -47,6 +47,8 @@ class Recorder:
         self.origins = Origins()
         self.depth = 0
         """How many ops are running: 0 while the user's own Python is."""
+        self.unwatched: dict[int, torch.Tensor] = {}
+        """By id, the module's own tensors, which must not pass for constants."""
         # The tensors are kept alive so that their ids stay their own.
         self._slots: dict[int, tuple[torch.Tensor, Slot]] = {}
         self._statements: dict[int, Origin | None] = {}
@@ -61,6 +63,11 @@ class Recorder:
 
     def slot(self, tensor: torch.Tensor) -> Slot:
         if id(tensor) not in self._slots:
+            if id(tensor) in self.unwatched:
+                raise RefusalError(
+                    "this reaches the module's tensor through a closure, a global or parameters()",
+                    "Read it as an attribute of `self`, in a method.",
+                )
             if fake.is_fake(tensor) or tensor.is_meta or tensor.numel() > _LARGEST_CONSTANT:
                 raise RefusalError(
                     f"this reads a tensor of shape {list(tensor.shape)}, which is not an argument, "

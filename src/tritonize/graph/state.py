@@ -41,8 +41,11 @@ def watched_state(module: nn.Module, arguments: Arguments) -> Iterator[nn.Module
         mock.patch.object(nn.Module, "__setattr__", assign),
         torch_modules.without_refreshing_weights(),
         mock.patch.object(nn.RNNBase, "flatten_parameters", lambda part: None),
+        arguments.configs,
     ):
         yield twin
+    for path, constant in arguments.configs.constants().items():
+        arguments.fix(constant, path)
 
 
 class _State:
@@ -52,7 +55,8 @@ class _State:
         """For each submodule: its path in Python, and its dotted name."""
         self.read: dict[tuple[int, str], Any] = {}
         self._structure: dict[int, list[tuple[str, str, str]]] = {}
-        self._tensors: dict[int, torch.Tensor] = {}
+        self._tensors: dict[int, tuple[str, torch.Tensor]] = {}
+        """The path at which each was first read, and its stand-in."""
         self._visit(module, "self", "")
 
     def _visit(self, part: nn.Module, path: str, dotted: str) -> None:
@@ -63,12 +67,13 @@ class _State:
             checks.append((f"type({path}).__name__ != {kind!r}", path, f"be a {kind}"))
         if isinstance(part, _CONTAINERS):
             checks.append((f"len({path}) != {len(part)}", path, f"have length {len(part)}"))
-        positions = list(part) if isinstance(part, nn.Sequential | nn.ModuleList) else []
-        for name, child in part.named_children():
-            where = (
-                f"{path}[{positions.index(child)}]" if child in positions else _member(path, name)
-            )
-            if id(child) not in self.places:
+        is_listed = isinstance(part, nn.Sequential | nn.ModuleList)
+        for k, (name, child) in enumerate(vars(part)[torch_modules.CHILDREN].items()):
+            where = f"{path}[{k}]" if is_listed else _member(path, name)
+            if id(child) in self.places:
+                first = self.places[id(child)][0]
+                checks.append((f"{where} is not {first}", where, f"be {first}"))
+            elif child is not None:
                 self._visit(child, where, f"{dotted}.{name}")
 
     def get(self, part: nn.Module, name: str) -> Any:
@@ -96,16 +101,25 @@ class _State:
 
     def _assume_hooks(self, part: nn.Module, state: dict[str, Any]) -> None:
         path, dotted = self.places[id(part)]
-        hooks = Hooks(path=path, count=sum(len(state[name]) for name in torch_modules.HOOKS))
+        count = sum(len(state[name]) for name in torch_modules.HOOKS) + ("forward" in state)
+        hooks = Hooks(path=path, count=count)
         if dotted and hooks not in self.arguments.assumptions:
             self.arguments.assumptions.append(hooks)
 
     def _stand_in(self, item: Any, path: str, wish: str) -> Any:
+        arguments = self.arguments
         if not isinstance(item, torch.Tensor):
-            return self.arguments.stand_in(item, path, wish)
-        if id(item) not in self._tensors:  # tied weights are one input
-            self._tensors[id(item)] = self.arguments.stand_in(item, path, wish)
-        return self._tensors[id(item)]
+            return arguments.stand_in(item, path, wish)
+        if id(item) not in self._tensors:
+            self._tensors[id(item)] = path, arguments.stand_in(item, path, wish)
+            return self._tensors[id(item)][1]
+        first, tensor = self._tensors[id(item)]
+        if not arguments.freedom.untied:
+            arguments.assume(f"{path} is not {first}", path, f"be {first}")
+            return tensor
+        again = arguments.stand_in(item, path, wish)
+        arguments.repeated |= {arguments.recorder.slot(x).root.initial for x in (tensor, again)}
+        return again
 
 
 def _is_geometry(part: nn.Module, name: str, item: Any) -> bool:

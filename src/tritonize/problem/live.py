@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from tritonize.compat import torch_modules
 from tritonize.errors import InputError
 from tritonize.problem.files import remember_source
 from tritonize.problem.live_source import live_carried
@@ -73,6 +74,19 @@ def open_live(spec: ProblemSpec) -> Live:
     for name, text in pickle.load(file).items():
         remember_source(name, text)
     return live
+
+
+def require_replaceable(module: torch.nn.Module) -> None:
+    """A subclass with a new `forward` must be able to take its place."""
+    if torch_modules.is_compiled(module):
+        raise InputError(
+            "This module is compiled, scripted or traced. Pass the plain module that it came from."
+        )
+    if "forward" in vars(module):
+        raise InputError(
+            "This module has `forward` as an attribute, which would hide the generated one. "
+            "Define it as a method of the class."
+        )
 
 
 def adopt(cls: type[M], module: torch.nn.Module) -> M:

@@ -123,8 +123,13 @@ def _load_live(spec: ProblemSpec) -> Problem:
 
 def _load_file(spec: ProblemSpec) -> Problem:
     assert spec.path is not None
+    generator = torch.get_rng_state()
     module, sets_device = _import_reference(spec.path, dict(spec.constants))
     name, target = choose_reference(module, spec.name)
+    if isinstance(target, torch.nn.Module) and not torch.equal(torch.get_rng_state(), generator):
+        with building("cpu", 0):  # Each process must find the same weights.
+            module, sets_device = _import_reference(spec.path, dict(spec.constants))
+        name, target = choose_reference(module, spec.name)
     for function in INPUT_FUNCTIONS:
         if hasattr(module, function) and not callable(getattr(module, function)):
             raise InputError(

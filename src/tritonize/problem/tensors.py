@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
+from types import MethodType
 from typing import Any, TypeVar
 
 import torch
@@ -15,7 +16,8 @@ T = TypeVar("T")
 def map_tensors(value: T, change: Callable[[torch.Tensor], torch.Tensor]) -> T:
     """A copy of nested tuples, lists, dicts and modules, with each tensor changed once.
 
-    All other objects are shared, so this works where `deepcopy` does not.
+    A module's bound methods follow it. All other objects are shared, so this works where
+    `deepcopy` does not.
     """
     return _mapped(value, change, {})
 
@@ -30,6 +32,8 @@ def _mapped(item: Any, change: Callable[[torch.Tensor], torch.Tensor], done: dic
     elif isinstance(item, torch.nn.Module):
         twin = done[id(item)] = object.__new__(type(item))
         vars(twin).update({name: visit(part) for name, part in vars(item).items()})
+    elif isinstance(item, MethodType) and isinstance(item.__self__, torch.nn.Module):
+        return MethodType(item.__func__, visit(item.__self__))
     elif isinstance(item, dict):
         mapping = done[id(item)] = copy.copy(item)
         for key, part in item.items():

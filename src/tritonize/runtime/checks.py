@@ -29,8 +29,8 @@ def check_tensor(name: str, tensor: Any, dtype: torch.dtype, ndim: int, beside: 
 
 
 def check_hooks(name: str, layer: torch.nn.Module, expected: int = 0) -> None:
-    """The kernels stand in for the layer's call, so a new hook would never run."""
-    found = len(layer._forward_pre_hooks) + len(layer._forward_hooks)
+    """The kernels stand in for the layer's call, so a new hook or `forward` would never run."""
+    found = len(layer._forward_pre_hooks) + len(layer._forward_hooks) + ("forward" in vars(layer))
     if found + len(layer._backward_pre_hooks) + len(layer._backward_hooks) != expected:
         raise ValueError(f"{name} has gained or lost a hook since this file was generated")
 

@@ -58,6 +58,13 @@ def check_backward(ctx: Any, frozen: dict[int, str] | None = None) -> None:
             )
 
 
+def in_memory(grad: torch.Tensor) -> torch.Tensor:
+    """Autograd may pass a gradient that is only marked as negated, or as zero."""
+    if not is_dynamo_compiling() and grad._is_zerotensor():
+        return torch.zeros(grad.shape, dtype=grad.dtype, device=grad.device)
+    return grad.resolve_neg()
+
+
 def traceable(
     run: Callable, name: str, schema: str, written: tuple = (), detached: tuple = ()
 ) -> Callable:

@@ -106,8 +106,7 @@ class TrainingInterface(Interface):
         }
         lines = self._fill_missing(context) if self.guarded else []
         lines += [f"{self.link('check_backward')}({context}{f', {frozen}' * bool(frozen)})"]
-        if self.guarded:  # Nothing guards a gradient, and that of `conj` is negated lazily.
-            lines += [f"{names[x]} = {names[x]}.resolve_neg()" for x in filter(None, cotangents)]
+        lines += [f"{names[x]} = {self.link('in_memory')}({names[x]})" for x in cotangents if x]
         if self.saved:
             lines.append(
                 tidy(f"{tuple_of(names[x] for x in self.saved)} = {context}.saved_tensors")
