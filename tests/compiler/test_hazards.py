@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 import tritonize
 from tritonize.errors import InputError
 from tritonize.launches.record import record_launches
+from tritonize.problem.spec import Settings
 
 SLOW = pytest.mark.slow
 
@@ -189,3 +190,41 @@ def test_a_check_never_divides_by_an_empty_size():
 
     with pytest.raises(ValueError, match=r"y.shape\[0\] must be at least 1"):
         compiled(program, tensor(12), tensor(3)).call(tensor(0), tensor(0))
+
+
+def heads_merged(x):
+    batch, tokens, width = x.shape
+    return x.view(batch, tokens, 4, -1).transpose(1, 2).softmax(-1).reshape(batch, tokens, width)
+
+
+def windows(x):
+    batch, height, width, channels = x.shape
+    tiles = x.view(batch, height // 4, 4, width // 4, 4, channels).transpose(2, 3)
+    return tiles.reshape(-1, 4, 4, channels).softmax(1)
+
+
+COINCIDING = [
+    (lambda x: x.reshape(len(x), 4, -1).softmax(2).view_as(x), (2, 4, 3, 3), (2, 8, 3, 5)),
+    (lambda x: x.reshape(-1, 8).softmax(1).reshape(x.shape), (3, 8), (3, 16)),
+    (lambda x: x.exp().reshape_as(x.t()).softmax(1), (3, 3), (2, 5)),
+    (heads_merged, (2, 4, 16), (2, 6, 16)),
+]
+# With gradients, a computed size of 1 stays 1.
+GIVING_ONES = [
+    (lambda x: x.unflatten(1, (4, -1)).softmax(1), (3, 4), (3, 8)),
+    (windows, (2, 4, 4, 3), (2, 8, 8, 3)),
+]
+
+
+@pytest.mark.parametrize(
+    "program, example, other, backward",
+    [*((*case, False) for case in COINCIDING + GIVING_ONES), *((*x, True) for x in COINCIDING)],
+)
+def test_a_new_size_that_equals_the_old_one_in_the_example(program, example, other, backward):
+    x = tensor(*example).requires_grad_(backward)
+    call = compiled(program, x, settings=Settings(backward=backward)).call
+    x = tensor(*other).requires_grad_()
+    found, expected = call(x), program(x)
+    assert_same(found.detach(), expected.detach())
+    if backward:
+        assert_same(*(torch.autograd.grad(out.sin().sum(), x) for out in (found, expected)), 1e-4)

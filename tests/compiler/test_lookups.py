@@ -128,3 +128,16 @@ def test_cross_entropy_of_the_rows_that_a_mask_keeps():
 
     result = compiled(program, tensor(6, 10), indices(6, high=3))
     assert_matches(result.call, program, tensor(9, 5), torch.arange(9, device=DEVICE) % 3)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("lengths", [tuple, torch.tensor])
+def test_ctc_loss_stays_in_pytorch(reduction, lengths):
+    def loss(x, targets):
+        sizes = lengths([6, 5]), lengths([3, 2])
+        return F.ctc_loss(x.log_softmax(2), targets, *sizes, reduction=reduction) * 2
+
+    args = tensor(6, 2, 5), torch.tensor([[1, 2, 2], [4, 3, 1]], device=DEVICE)
+    result = compiled(loss, *args)
+    assert result.torch_ops == ["aten::ctc_loss"]
+    assert_matches(result.call, loss, *args)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from compiling_programs import DEVICE, assert_same, compiled, tensor
 from torch import nn
+from torch.nn.utils import prune
 
 import tritonize
 from tritonize.errors import InputError
@@ -205,3 +206,49 @@ def test_an_instance_in_a_file_has_the_same_weights_at_each_load(tmp_path):
     spec = ProblemSpec(file, "model", inputs=("f32[4,8]",))
     first, second = (load_problem(spec).reference().weight for _ in range(2))
     assert torch.equal(first, second)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize(
+    "hooked",
+    [
+        nn.utils.weight_norm,
+        nn.utils.spectral_norm,
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+    ],
+)
+def test_a_weight_that_one_of_pytorchs_hooks_computes(hooked, backward):
+    reference = nn.Sequential(hooked(nn.Linear(8, 8, device=DEVICE)), nn.Tanh()).eval()
+    call = compiled(reference, X, settings=Settings(backward=backward)).call
+    for parameter in reference.parameters():
+        nn.init.uniform_(parameter, 0.1, 0.5)
+    assert_follows(call, reference)
+    if backward:
+        wanted = [*reference.parameters()]
+        assert_same(*(torch.autograd.grad(f(X).sum(), wanted) for f in (call, reference)), 1e-4)
+
+
+class Encoding(nn.Module):
+    def __init__(self, key, nested=False):
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True, device=DEVICE)
+        self.encoder, self.key = nn.TransformerEncoder(layer, 1, enable_nested_tensor=nested), key
+
+    def forward(self, x, mask):
+        return self.encoder(x, **{self.key: mask})
+
+
+def test_an_encoder_takes_any_mask():
+    reference, x = Encoding("mask"), tensor(2, 4, 8)
+    causal = nn.Transformer.generate_square_subsequent_mask(4, DEVICE)
+    call = compiled(reference, x, causal).call
+    for mask in (causal, causal.t().contiguous()):
+        assert_same(call(x, mask).detach(), reference(x, mask).detach(), 1e-4)
+
+
+def test_an_encoder_that_drops_padding_is_refused_with_the_way_out():
+    x, padding = tensor(2, 4, 8), torch.zeros(2, 4, dtype=torch.bool, device=DEVICE)
+    with pytest.raises(InputError, match="enable_nested_tensor=False"):
+        compiled(Encoding("src_key_padding_mask", nested=True).eval(), x, padding)
+    assert compiled(Encoding("src_key_padding_mask").eval(), x, padding).kernels

@@ -1,6 +1,7 @@
 """Where an `nn.Module` keeps its parts. These read its `__dict__`, so no hook of its own runs."""
 
 import contextlib
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -11,6 +12,12 @@ CHILDREN = "_modules"
 """The key of its submodules, with those that are None or stand twice."""
 HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 """The keys of its hooks, which every call reads."""
+NO_MASK_DETECTION = (
+    nn.modules.transformer,
+    "_detect_is_causal_mask",
+    lambda mask, is_causal=None, size=None: is_causal is True,
+)
+"""A patch. A transformer reads its mask only to see whether a quicker kernel would do."""
 
 
 def attribute_tables(state: dict[str, Any]) -> tuple[dict[str, Any], ...]:
@@ -28,6 +35,11 @@ def is_compiled(module: nn.Module) -> bool:
 def listed_weights(state: dict[str, Any], name: str) -> list[str] | None:
     """If `name` is the list in which an RNN holds its parameters again, their names."""
     return state.get("_flat_weights_names") if name == "_flat_weights" else None
+
+
+def is_reparametrizing(frame: FrameType | None) -> bool:
+    """Whether it is a hook such as `weight_norm`'s, which computes a weight before each call."""
+    return bool(frame and frame.f_globals.get("__name__", "").startswith("torch.nn.utils."))
 
 
 def without_refreshing_weights() -> contextlib.AbstractContextManager[Any]:

@@ -1,6 +1,7 @@
 """Tensors as functions from an index to an expression, and the reader that inlines them."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -210,6 +211,7 @@ def _sweeping_axis(place: Size) -> Axis | None:
     return axis if sympy.sympify(lowest).is_nonpositive else None
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _pattern(index: Index) -> Index:
     """`index` without the identity of its axes: the passes over one row read one place."""
     return tuple(place.xreplace(dict.fromkeys(axes_in(place), _ANY_AXIS)) for place in index)

@@ -53,9 +53,7 @@ class Configs(contextlib.ExitStack):
                 return found
             path = f"{self._paths[id(owner)]}.{name}"
             if isinstance(found, enum.Enum) or type(found) in _CONSTANTS or _is_listing(found):
-                self._read.setdefault(
-                    path, (owner, name, copy.copy(found))
-                )
+                self._read.setdefault(path, (owner, name, copy.copy(found)))
             return self.watched(found, path)
 
         return read

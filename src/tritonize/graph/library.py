@@ -169,11 +169,19 @@ def _require_equal(recorder: "Recorder", what: str, size: Any, wanted: Any) -> N
     symbols.require_equal(size, wanted)
 
 
+def _ctc_loss(recorder: "Recorder", op: fake.Op, args: dict[str, Any]) -> torch.Tensor:
+    """It stays whole: the sizes of its parts depend on the lengths."""
+    x = args["log_probs"]
+    shape = () if args["reduction"] else x.shape[1:-1]
+    return recorder.library_call("ctc_loss", args, shape, x.dtype, op)
+
+
 _RULES: dict[str, Callable[["Recorder", fake.Op, dict[str, Any]], Any]] = {
     **{f"fft_{name}{rank}": _fourier for name in _TRANSFORMS for rank in ("", "2", "n")},
     **dict.fromkeys(["mv", "mm", "matmul", "_sparse_mm"], _sparse_product),
     **dict.fromkeys(["addmv", "addmm", "_sparse_addmm"], _sparse_sum),
     "_grouped_mm": _ragged,
+    **dict.fromkeys(["ctc_loss.IntList", "ctc_loss.Tensor"], _ctc_loss),
     "scaled_dot_product_attention": _attention,
     **dict.fromkeys(CONVOLUTIONS, convolved),
     **dict.fromkeys(RECURRENT, recurred),

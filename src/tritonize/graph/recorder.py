@@ -29,7 +29,7 @@ from tritonize.graph.refusals import (
 )
 from tritonize.graph.restated import RESTATED
 from tritonize.graph.symbols import Symbols
-from tritonize.graph.views import MAY_COPY, VIEWS
+from tritonize.graph.views import MAY_COPY, VIEWS, as_requested
 from tritonize.graph.windows import pooled, pooled_rank
 
 _LARGEST_CONSTANT = 4096
@@ -156,6 +156,11 @@ class Recorder:
             packet = packet.removesuffix("_")
         if packet in ("is_nonzero", "equal", "allclose"):
             raise BranchOnValueError
+        if packet.startswith("_nested_tensor_from_mask"):
+            raise RefusalError(
+                "this encoder drops padding by the mask's values, so it has no single graph",
+                "Build it with enable_nested_tensor=False.",
+            )
         if packet == "is_same_size" and self.depth == 1:
             return self.symbols.decide_alike(args[0].shape, args[1].shape)
         if packet == "_efficientzerotensor":  # PyTorch would compute with it on the meta device.
@@ -233,6 +238,7 @@ class Recorder:
             raise UnsupportedWriteError("changes the shape of an argument")
         with self.world.unguarded(keep_ints=name not in ("chunk", "split", "select")):
             result = op(*args, **kwargs)
+            result = as_requested(self.symbols, name, named_arguments(op, args, kwargs), result)
         tensors = list(leaves(result))
         values = [self.describe(tensor) for tensor in tensors]
         named = self._arguments(named_arguments(op, args, kwargs))

@@ -3,6 +3,7 @@
 import contextlib
 import keyword
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -33,6 +34,8 @@ def watched_state(module: nn.Module, arguments: Arguments) -> Iterator[nn.Module
         # `self.total += x` assigns the tensor that it has just updated in place.
         if id(part) not in state.places:
             set_attribute(part, name, item)
+        elif torch_modules.is_reparametrizing(sys._getframe(1)) and name in vars(part):
+            state.read[id(part), name] = item
         elif state.read.get((id(part), name), part) is not item:
             raise UnsupportedWriteError(f"assigns to {state.places[id(part)][0]}.{name}")
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tritonize.compat import fake
+from tritonize.compat import fake, torch_modules
 
 
 def stand_ins() -> list[tuple[Any, str, Any]]:
@@ -16,6 +16,7 @@ def stand_ins() -> list[tuple[Any, str, Any]]:
     norms = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
     return [
         fake.NO_VALIDATION,
+        torch_modules.NO_MASK_DETECTION,
         (torch.Tensor, "__bool__", _taking_as_valid(torch.Tensor.__bool__)),
         *((norm, "forward", _averaging(norm.forward)) for norm in norms),
     ]

@@ -1,5 +1,6 @@
 """PyTorch's many view ops, each as one of a few steps, with the conditions under which it holds."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import sympy
 import torch
 
 from tritonize.graph.nodes import View
-from tritonize.graph.sizes import Div, Mod, Size, product
+from tritonize.graph.sizes import Div, Mod, Size, product, same
 from tritonize.graph.symbols import Symbols
 
 Shape = tuple[Size, ...]
@@ -52,6 +53,27 @@ def _reshape(symbols: Symbols, shape: Shape, args: dict, results: list[Shape]) -
                 symbols.require_equal(Mod(*division.args), sympy.S.Zero)
     symbols.require_equal(product(shape), product(results[0]))
     return [View("reshape", (results[0],))]
+
+
+def as_requested(symbols: Symbols, name: str, args: dict, result: torch.Tensor) -> torch.Tensor:
+    """PyTorch's reshape keeps a size of its input, if the example has it equal to the new one."""
+    source = args["self"]
+    if name in ("view", "_unsafe_view", "reshape"):
+        wanted = list(args["shape" if name == "reshape" else "size"])
+    elif name in ("view_as", "reshape_as"):
+        wanted = list(args["other"].shape)
+    elif name == "unflatten":
+        dim = args["dim"] % source.ndim
+        wanted = [*source.shape[:dim], *args["sizes"], *source.shape[dim + 1 :]]
+    else:
+        return result
+    sizes = list(map(symbols.of, wanted))
+    given = [k for k, size in enumerate(sizes) if symbols.traced(size) != -1]
+    if all(same(sizes[k], symbols.of(result.shape[k])) for k in given):
+        return result
+    known = math.prod(wanted[k] for k in given)
+    shape = [size if k in given else source.numel() // known for k, size in enumerate(wanted)]
+    return result.as_strided(shape, result.stride())
 
 
 def _squeeze(symbols: Symbols, shape: Shape, args: dict, results: list[Shape]) -> list[View | None]:
