@@ -131,3 +131,11 @@ def test_layer_widths_shrink_and_parameters_are_random(tmp_path):
 def test_a_reference_that_raises_is_bad_input():
     with pytest.raises(InputError, match=r"test_inference.py:\d+: running the reference failed"):
         judge_of(lambda x: x @ x, torch.randn(3, 5))
+
+
+def test_the_targets_of_ctc_loss_stay_among_its_classes():
+    def loss(x, targets):
+        return F.ctc_loss(x.log_softmax(2), targets, (6, 6), (3, 2))
+
+    found = every_call(judge_of(loss, torch.randn(6, 2, 5), torch.randint(1, 5, (2, 3))))
+    assert found and all(call.args[1].max() < call.args[0].shape[2] for call in found)

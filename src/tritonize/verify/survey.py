@@ -62,6 +62,8 @@ class Survey(OpMode):
             _require_channels(*args)
         if "flash_attention_for_cpu" in op_name(op) and not (args[0].shape[1] and args[1].shape[1]):
             raise RuntimeError("Attention needs a head.")  # torch 2.11 would die dividing by zero.
+        if op_name(op) == "_ctc_loss" and not args[0].is_meta:
+            _require_classes(*args[:2])
         result = op(*args, **kwargs)
         name, given, made = op_name(op), operands(args, kwargs), operands(result)
         self.ops.add(name)
@@ -95,6 +97,12 @@ def _require_channels(x: torch.Tensor, weight: torch.Tensor, bias: Any, *setting
     taken, given = channels if transposed else channels[::-1]
     if x.shape[1] != taken or channels[0] % groups or (bias is not None and len(bias) != given):
         raise RuntimeError("The channels of the convolution do not match.")
+
+
+def _require_classes(log_probs: torch.Tensor, targets: torch.Tensor) -> None:
+    """`ctc_loss` would read beyond its input."""
+    if (targets >= log_probs.shape[-1]).any():
+        raise IndexError("A target of ctc_loss is no class.")
 
 
 def _stored(tensor: torch.Tensor) -> int:
