@@ -212,6 +212,7 @@ COINCIDING = [
 # With gradients, a computed size of 1 stays 1.
 GIVING_ONES = [
     (lambda x: x.unflatten(1, (4, -1)).softmax(1), (3, 4), (3, 8)),
+    (lambda x: x[:, ::4].flatten(0, 1).softmax(0), (3, 4, 6), (3, 12, 6)),
     (windows, (2, 4, 4, 3), (2, 8, 8, 3)),
 ]
 
@@ -228,3 +229,14 @@ def test_a_new_size_that_equals_the_old_one_in_the_example(program, example, oth
     assert_same(found.detach(), expected.detach())
     if backward:
         assert_same(*(torch.autograd.grad(out.sin().sum(), x) for out in (found, expected)), 1e-4)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [lambda x: x.view(-1, 4) * 2, lambda x: x[::4].cumsum(0), lambda x: torch.stack([x[::4]] * 2)],
+)
+def test_a_computed_size_that_pytorch_takes_for_1_must_stay_so(program):
+    call = compiled(program, tensor(4)).call
+    assert_matches(call, program, tensor(4))
+    with pytest.raises(ValueError, match=r"x\.shape\[0\]"):
+        call(tensor(8))

@@ -1,7 +1,9 @@
 """A generated module follows the state of its reference, or refuses the call."""
 
+import argparse
 import dataclasses
 import enum
+import time
 import types
 
 import pytest
@@ -78,6 +80,13 @@ def test_tied_weights_may_be_untied(tie):
         for model in (ours, reference)
     )
     assert_same(found, expected, 1e-4)
+
+
+def test_tied_weights_train_in_one_full_graph():
+    reference = Layers(tie=True)
+    call = compiled(reference, X, settings=Settings(backward=True)).call
+    whole, wanted = torch.compile(call, fullgraph=True, backend="aot_eager"), reference.first.weight
+    assert_same(*(torch.autograd.grad(f(X).sin().sum(), wanted) for f in (whole, reference)), 1e-4)
 
 
 class Counting(nn.Module):
@@ -173,6 +182,28 @@ def test_what_is_read_of_a_config_is_checked(kind):
         reference.config = kind(**usual | {name: other})
         with pytest.raises(ValueError, match=rf"self\.config\.{name}\S* must be"):
             call(X)
+
+
+class Stopwatch:
+    def __enter__(self):
+        self.began = time.perf_counter()
+
+    def __exit__(self, *_):
+        self.seconds = time.perf_counter() - self.began
+
+
+class Timed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stopwatch, self.options = Stopwatch(), argparse.Namespace(**{"lambda": 2.0})
+
+    def forward(self, x):
+        with self.stopwatch:
+            return x * getattr(self.options, "lambda")
+
+
+def test_what_forward_writes_to_an_object_is_not_checked():
+    assert_same(compiled(Timed(), X).module.ModelNew()(X), X * 2)
 
 
 def compiled_in_place(module):

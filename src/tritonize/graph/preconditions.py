@@ -3,6 +3,7 @@
 PyTorch's own guards say far more than is needed, since they also follow its choice of strides.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,15 @@ from tritonize.graph.views import require_broadcast
 def require_preconditions(symbols: Symbols, node: Node) -> None:
     rule = _RULES.get(node.name) or _RULES.get(node.name.partition(".")[0], _broadcast)
     rule(symbols, node)
+    _keep_ones(symbols, node)
+
+
+def _keep_ones(symbols: Symbols, node: Node) -> None:
+    """PyTorch's shapes may lose or misplace a computed size that is 1 in the example."""
+    for source, result in itertools.product(_tensors(node.args), _tensors(node.results)):
+        for size in source.shape:
+            if size not in result.shape and size != 1 and symbols.traced(size) == 1:
+                symbols.require_equal(size, sympy.S.One)
 
 
 def _tensors(args: Any) -> list[Value]:
@@ -45,6 +55,8 @@ def _stack(symbols: Symbols, node: Node) -> None:
     for tensor in others:
         for size, other in zip(tensor.shape, first.shape, strict=True):
             symbols.require_equal(size, other)
+    count = node.results[0].shape[node.args["dim"]]
+    symbols.require_equal(count, sympy.Integer(1 + len(others)))
 
 
 def _normalized(symbols: Symbols, node: Node) -> None:

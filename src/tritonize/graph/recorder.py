@@ -65,7 +65,7 @@ class Recorder:
         if id(tensor) not in self._slots:
             if id(tensor) in self.unwatched:
                 raise RefusalError(
-                    "this reaches the module's tensor through a closure, a global or parameters()",
+                    "this reaches the module's tensor through a closure or another object",
                     "Read it as an attribute of `self`, in a method.",
                 )
             if fake.is_fake(tensor) or tensor.is_meta or tensor.numel() > _LARGEST_CONSTANT:

@@ -121,6 +121,7 @@ class _State:
             arguments.assume(f"{path} is not {first}", path, f"be {first}")
             return tensor
         again = arguments.stand_in(item, path, wish)
+        arguments.inputs[-1].is_repeat = True
         arguments.repeated |= {arguments.recorder.slot(x).root.initial for x in (tensor, again)}
         return again
 

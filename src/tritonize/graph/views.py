@@ -65,6 +65,9 @@ def as_requested(symbols: Symbols, name: str, args: dict, result: torch.Tensor) 
     elif name == "unflatten":
         dim = args["dim"] % source.ndim
         wanted = [*source.shape[:dim], *args["sizes"], *source.shape[dim + 1 :]]
+    elif name == "flatten" and source.ndim:
+        start, stop = args["start_dim"] % source.ndim, args["end_dim"] % source.ndim + 1
+        wanted = [*source.shape[:start], math.prod(source.shape[start:stop]), *source.shape[stop:]]
     else:
         return result
     sizes = list(map(symbols.of, wanted))

@@ -45,7 +45,10 @@ class TrainingInterface(Interface):
 
     def _dispatch(self, local: Mapping[object, str]) -> list[str]:
         targets = unbracketed(local[key] for key in self.shown) + " = "
-        return [f"{targets * bool(self.shown)}{self.function}.apply({', '.join(self.arguments)})"]
+        # Dynamo refuses a Function that is given one tensor twice.
+        repeats = {item.name for item in self.graph.inputs if item.is_repeat}
+        given = [f"{name}.view_as({name})" if name in repeats else name for name in self.arguments]
+        return [f"{targets * bool(self.shown)}{self.function}.apply({', '.join(given)})"]
 
     def definition(self) -> str:
         context = self.graph.names.fresh("ctx")
