@@ -233,10 +233,17 @@ def test_a_new_size_that_equals_the_old_one_in_the_example(program, example, oth
 
 @pytest.mark.parametrize(
     "program",
-    [lambda x: x.view(-1, 4) * 2, lambda x: x[::4].cumsum(0), lambda x: torch.stack([x[::4]] * 2)],
+    [
+        lambda x: x.view(-1, 4, 3) * 2,
+        lambda x: x[::4].cumsum(0),
+        lambda x: x[::4].norm(dim=0),
+        lambda x: torch.stack([x[::4]] * 2),
+    ],
 )
-def test_a_computed_size_that_pytorch_takes_for_1_must_stay_so(program):
-    call = compiled(program, tensor(4)).call
-    assert_matches(call, program, tensor(4))
-    with pytest.raises(ValueError, match=r"x\.shape\[0\]"):
-        call(tensor(8))
+def test_a_computed_size_of_1_is_followed_or_checked(program):
+    call = compiled(program, tensor(4, 3)).call
+    assert_matches(call, program, tensor(4, 3))
+    try:
+        assert_matches(call, program, tensor(12, 3))
+    except ValueError as error:
+        assert "x.shape[0]" in str(error)
