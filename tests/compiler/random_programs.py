@@ -4,7 +4,7 @@ import random
 
 import torch
 import torch.nn.functional as F
-from compiling_programs import imported
+from compiling_programs import DEVICE, imported
 
 from tritonize.compiler.lower.elementwise import PREDICATES, SMOOTH, STEPPED
 
@@ -106,6 +106,7 @@ def arguments(sizes, seed, double=False):
 def is_stable(source, sizes, seed):
     """Whether float32 agrees closely with float64, so that a difference would be our fault."""
     narrow, wide = (run(source, arguments(sizes, seed, double)) for double in (False, True))
+    run(source, [a.to(DEVICE) for a in arguments(sizes, seed)])  # A GPU refuses more than a CPU.
     moved = [a * (1 + 2e-6) if a.is_floating_point() else a for a in arguments(sizes, seed, True)]
     return (
         all(

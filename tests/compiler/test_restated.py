@@ -4,7 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compiler.test_backward import assert_trains_alike, trainable, wanting
-from compiling_programs import DEVICE, assert_matches, assert_same, compiled, tensor
+from compiling_programs import (
+    DEVICE,
+    assert_matches,
+    assert_same,
+    compiled,
+    sliced,
+    tensor,
+    transposed,
+)
 from torch.distributions import Categorical, Distribution, Normal
 
 from tritonize.errors import InputError
@@ -25,7 +33,10 @@ MOVES = {
 def test_a_move_is_fused(name):
     result = compiled(MOVES[name], tensor(2, 8, 4, 6))
     assert (result.torch_ops, result.kernels) == ([], 1)
-    assert_matches(result.call, MOVES[name], tensor(3, 12, 2, 10))
+    for layout in (lambda x: x, transposed, sliced):
+        x = layout(tensor(3, 12, 2, 10))
+        # On a GPU, PyTorch's channel shuffle refuses some strides.
+        assert_same(result.call(x), MOVES[name](x.contiguous()))
 
 
 @SLOW
@@ -81,6 +92,28 @@ def test_resampling_follows_autocast(mode):
     call = compiled(program, x, settings=Settings(autocast="bfloat16")).call
     with torch.autocast(DEVICE, torch.bfloat16):
         assert_same(call(x), program(x))
+
+
+@pytest.mark.parametrize(
+    "program, dtype",
+    [
+        (lambda x: torch.linalg.matmul(x, x).relu(), torch.float32),
+        (lambda x: x.matrix_power(2), torch.float32),
+        (lambda x: x.square(), torch.bfloat16),
+        (lambda x: F.cross_entropy(x, x.argmax(1)), torch.bfloat16),
+        (lambda x: torch.linalg.norm(x), torch.bfloat16),
+    ],
+)
+@pytest.mark.parametrize("enabled", [True, False])
+def test_autocast_reaches_the_parts_of_an_op(program, dtype, enabled):
+    def nested(x):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=enabled):
+            return program(x)
+
+    x = tensor(4, 4, dtype=dtype)
+    call = compiled(nested, x, settings=Settings(autocast="bfloat16")).call
+    with torch.autocast(DEVICE, torch.bfloat16):
+        assert_same(call(x), nested(x), 3e-2)
 
 
 def shifted_loss(x):

@@ -9,7 +9,7 @@ from unittest import mock
 
 import sympy
 import torch
-from torch._dispatch.python import enable_python_dispatcher
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._prims_common import suggest_memory_format
 from torch._subclasses import fake_tensor
@@ -240,8 +240,19 @@ def keyword_names(op: Op) -> set[str]:
     return {formal.name for formal in op._schema.arguments if formal.kwarg_only}
 
 
-def obeys_autocast(op: Op) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "AutocastCUDA")
+@contextlib.contextmanager
+def as_called() -> Iterator[None]:
+    """From inside `handle`: ops run as in eager PyTorch, under the caller's autocast."""
+    with (
+        torch._C._RestorePythonTLSSnapshot(),  # type: ignore[attr-defined]
+        torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False),
+        no_python_dispatcher(),
+    ):
+        yield
+
+
+def obeys_autocast(op: Op, device: str = "cuda") -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), f"Autocast{device.upper()}")
 
 
 def is_composite(op: Op) -> bool:

@@ -11,6 +11,7 @@ import torch
 from tritonize.compat import fake
 from tritonize.compat.fake import SYMBOLIC, Op
 from tritonize.compat.torch_schemas import changed_arguments, named_arguments
+from tritonize.graph.autocasting import autocast_operands
 from tritonize.graph.copies import same_choice
 from tritonize.graph.library import library_result
 from tritonize.graph.lookups import RESIZED, resized
@@ -168,6 +169,8 @@ class Recorder:
         if packet in ("item", "_local_scalar_dense"):
             return self._item(args[0])
         name = packet if overload == "default" else f"{packet}.{overload}"
+        if self.depth == 1 and not self.world.has_autograd:
+            args, kwargs = autocast_operands(self.symbols, op, args, kwargs)
         if (result := library_result(self, op, args, kwargs)) is not None:
             return result
         if self.world.has_autograd:

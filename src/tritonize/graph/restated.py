@@ -24,7 +24,7 @@ def _like(result: Tensor, x: Tensor) -> Tensor:
 
 
 def _shuffled(result: Tensor, x: Tensor) -> Tensor:
-    """Only the CPU's pixel shuffles keep a layout."""
+    """Only the CPU's shuffles keep a layout."""
     return _like(result, x) if x.is_cpu else result.clone(memory_format=torch.contiguous_format)
 
 
@@ -51,7 +51,7 @@ def _channel_shuffle(x: Tensor, groups: Any) -> Any:
     if x.ndim < 3 or groups < 1 or x.shape[1] % groups:
         return NotImplemented
     pieces = x.unflatten(1, (groups, x.shape[1] // groups)).transpose(1, 2)
-    return _like(pieces.flatten(1, 2), x)
+    return _shuffled(pieces.flatten(1, 2), x)
 
 
 def _resampled(op: Op, x: Tensor, size: Sequence[Any] | None, *rest: Any) -> Any:

@@ -1,14 +1,18 @@
 """Stand-ins for where PyTorch's own Python reads a tensor's value, which capture does not have."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from tritonize.compat import fake, torch_modules
+
+_WITH_FAST_PATH = (nn.TransformerEncoderLayer, nn.MultiheadAttention)
 
 
 def stand_ins() -> list[tuple[Any, str, Any]]:
@@ -19,6 +23,7 @@ def stand_ins() -> list[tuple[Any, str, Any]]:
         torch_modules.NO_MASK_DETECTION,
         (torch.Tensor, "__bool__", _taking_as_valid(torch.Tensor.__bool__)),
         *((norm, "forward", _averaging(norm.forward)) for norm in norms),
+        *((layer, "forward", _in_parts(layer.forward)) for layer in _WITH_FAST_PATH),
     ]
 
 
@@ -31,6 +36,17 @@ def _taking_as_valid(original: Callable[[torch.Tensor], bool]) -> Callable[[torc
         return caller is not F.gaussian_nll_loss.__code__ and original(tensor)
 
     return truth
+
+
+def _in_parts(original: Callable[..., Any]) -> Callable[..., Any]:
+    """In evaluation a layer may be one fused op, which in torch 2.11 needs real tensors."""
+
+    @functools.wraps(original)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        with mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False):
+            return original(*args, **kwargs)
+
+    return forward
 
 
 def _averaging(original: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
