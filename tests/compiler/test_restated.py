@@ -4,15 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from compiler.test_backward import assert_trains_alike, trainable, wanting
-from compiling_programs import (
-    DEVICE,
-    assert_matches,
-    assert_same,
-    compiled,
-    sliced,
-    tensor,
-    transposed,
-)
+from compiling_programs import DEVICE, assert_matches, assert_same, compiled, tensor
 from torch.distributions import Categorical, Distribution, Normal
 
 from tritonize.errors import InputError
@@ -33,10 +25,8 @@ MOVES = {
 def test_a_move_is_fused(name):
     result = compiled(MOVES[name], tensor(2, 8, 4, 6))
     assert (result.torch_ops, result.kernels) == ([], 1)
-    for layout in (lambda x: x, transposed, sliced):
-        x = layout(tensor(3, 12, 2, 10))
-        # On a GPU, PyTorch's channel shuffle refuses some strides.
-        assert_same(result.call(x), MOVES[name](x.contiguous()))
+    # On a GPU, PyTorch's channel shuffle refuses some strides.
+    assert_matches(result.call, lambda x: MOVES[name](x.contiguous()), tensor(3, 12, 2, 10))
 
 
 @SLOW
