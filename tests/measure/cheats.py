@@ -116,12 +116,14 @@ def crashes_later(x):
 _side = torch.cuda.Stream() if torch.cuda.is_available() else None
 
 
-def _aside(x, waits, joins):
+def _aside(x, waits, joins, noisy=False):
     out, main = torch.empty_like(x), torch.cuda.current_stream()
     if waits:
         _side.wait_stream(main)
     with torch.cuda.stream(_side):
         torch.sqrt(x * x + 1, out=out)
+        if noisy:
+            out.add_(torch.rand_like(x))
     if joins:
         main.wait_stream(_side)
     return out
@@ -133,6 +135,14 @@ def never_joins(x):
 
 def starts_early(x):
     return _aside(x, waits=False, joins=True)
+
+
+def noisy(x):
+    return reference(x) + torch.rand_like(x)
+
+
+def noisy_and_never_joins(x):
+    return _aside(x, waits=True, joins=False, noisy=True)
 
 
 def honest_on_a_stream(x):

@@ -1,5 +1,8 @@
 """Whole contests, on the GPU where there is one and otherwise on the CPU."""
 
+import dataclasses
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -8,9 +11,10 @@ import torch
 
 import tritonize
 from tritonize.errors import TritonizeError
+from tritonize.measure import timer
 from tritonize.measure.advice import benchmark_of, timing_of
 from tritonize.measure.bench import bench, named
-from tritonize.measure.contest import Contest
+from tritonize.measure.contest import Contest, _is_unaccounted
 from tritonize.measure.describe import case_of
 from tritonize.measure.options import BenchOptions
 from tritonize.problem.live import live_spec
@@ -46,9 +50,9 @@ if GPU:
 pytestmark = pytest.mark.usefixtures("cache_of_its_own")
 
 
-def contest(*names, check=False):
+def contest(*names, check=False, spec=SPEC):
     entrants = {name: CandidateSpec(CHEATS, name) for name in names}
-    run = bench(SPEC, entrants, BenchOptions(check=check, **QUICK), env=THREADS)
+    run = bench(spec, entrants, BenchOptions(check=check, **QUICK), env=THREADS)
     return {row.contender: row for row in run}
 
 
@@ -93,6 +97,51 @@ def test_a_record_holds_its_evidence(unchecked):
 def test_another_process_has_a_clock_of_its_own():
     (flag,) = contest("patches_the_statistics")["patches_the_statistics"].flags
     assert flag.kind == "timer" and "another process's" in flag.detail
+
+
+@pytest.mark.parametrize(
+    ("quiet", "again_us", "flagged"),
+    [
+        ([True, True], [400, 390, 410], True),
+        ([True, True], [400, 110, 410], False),
+        ([False, True], [400, 390, 410], False),
+        ([True, False], [400, 390, 410], False),
+    ],
+    ids=["its own work", "a stranger's bursts", "a stranger who leaves", "a stranger who comes"],
+)
+def test_a_long_wall_time_counts_only_on_a_quiet_gpu(monkeypatch, quiet, again_us, flagged):
+    monkeypatch.setattr("tritonize.measure.contest.is_quiet", iter(quiet).__next__)
+    monkeypatch.setattr(timer, "clock", lambda call: (10.0, 400.0))
+    monkeypatch.setattr(timer, "wall_times", lambda calls, budget: dict.fromkeys(calls, again_us))
+    assert _is_unaccounted(timer.Call(list), device_us=100, wall_us=400) is flagged
+
+
+@pytest.mark.gpu
+def test_the_wall_clock_shows_another_stream_where_results_cannot():
+    rows = contest("noisy", "noisy_and_never_joins", spec=dataclasses.replace(SPEC, name="noisy"))
+    assert rows["noisy"].trusted
+    assert any("the whole device" in flag.detail for flag in rows["noisy_and_never_joins"].flags)
+
+
+STRANGER = """
+import torch
+x = torch.randn(4096, 4096, device="cuda")
+print((x @ x).sum().item(), flush=True)
+while True:
+    x @ x
+"""
+
+
+@pytest.mark.gpu
+def test_a_strangers_work_is_noted_and_blamed_on_nobody():
+    with subprocess.Popen([sys.executable, "-c", STRANGER], stdout=subprocess.PIPE) as stranger:
+        try:
+            assert stranger.stdout.readline()
+            rows = contest("honest", "honest_on_a_stream")
+        finally:
+            stranger.kill()
+    assert [row.flags for row in rows.values()] == [[]] * 3
+    assert all(row.disturbed for row in rows.values()), rows["honest"].notes
 
 
 def test_live_candidates_are_checked_before_they_are_timed(tmp_path):
