@@ -71,8 +71,6 @@ class Arguments:
         self.tensors: dict[Value, torch.Tensor] = {}
         self.assumptions: list[Assumption] = []
         self.configs = Configs()
-        self.repeated: set[Value | None] = set()
-        """The inputs that are one tensor in the example."""
         self._sizes: dict[str, Any] = {}
 
     def call(self, function: Callable[..., Any], example: tuple[Any, ...]) -> tuple[list, dict]:
@@ -96,7 +94,7 @@ class Arguments:
             parts = {k: self.stand_in(v, f"{path}[{k!r}]", f"{wish}_{k}") for k, v in item.items()}
             return type(item)(parts)
         if isinstance(item, list | tuple):
-            self.assume(f"len({path}) != {len(item)}", path, f"have length {len(item)}")
+            self._fix_length(item, path)
             items = [self.stand_in(v, f"{path}[{k}]", f"{wish}{k}") for k, v in enumerate(item)]
             return item._make(items) if hasattr(item, "_make") else type(item)(items)
         is_free = self.freedom.scalars and self.freedom.may_vary(path)
@@ -108,10 +106,15 @@ class Arguments:
         self.fix(item, path)
         return self.configs.watched(item, path) if _is_state(path) else item
 
+    def writes_to_a_tie(self) -> bool:
+        """Whether an input is changed that in the example is one tensor with another."""
+        tied = {x.value for item in self.inputs if item.repeats for x in (item, item.repeats)}
+        return any(root.writes and root.initial in tied for root in self.roots)
+
     def fix(self, item: Any, path: str) -> None:
         """Assume that it stays as it is, as far as a file can tell."""
         if isinstance(item, list | tuple):
-            self.assume(f"len({path}) != {len(item)}", path, f"have length {len(item)}")
+            self._fix_length(item, path)
             for k, part in enumerate(item):
                 self.fix(part, f"{path}[{k}]")
         elif isinstance(item, enum.Enum) and _is_state(path):
@@ -131,6 +134,9 @@ class Arguments:
                 f"The argument {path} is a {type(item).__name__}. Arguments may be tensors, "
                 "numbers, strings, None, and tuples, lists and dicts of those."
             )
+
+    def _fix_length(self, items: list | tuple, path: str) -> None:
+        self.assume(f"len({path}) != {len(items)}", path, f"have length {len(items)}")
 
     def _name(self, path: str, wish: str) -> str:
         usable = path.isidentifier() and Names().fresh(path) == path

@@ -115,7 +115,7 @@ def _attempt(
         backward = None
         if freedom.gradients:
             backward = differentiate(recorder, arguments.tensors, returned, result)
-    if any(root.writes and root.initial in arguments.repeated for root in arguments.roots):
+    if arguments.writes_to_a_tie():
         tied = dataclasses.replace(freedom, untied=False)  # A write shows under both names.
         return _attempt(problem, lowered, tied, taken, training)
     for root in arguments.roots:  # the caller can see its inputs

@@ -5,13 +5,14 @@ import argparse
 import contextlib
 import copy
 import enum
-import keyword
 import sys
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic
 from unittest import mock
+
+from tritonize.graph.names import is_identifier
 
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy"}
 _PLAIN_BASES = (object, abc.ABC, Generic, types.SimpleNamespace, *argparse.Namespace.__mro__)
@@ -69,8 +70,7 @@ class Configs(contextlib.ExitStack):
     def _noting(self, original: Callable[..., Any]) -> Callable[[Any, str], Any]:
         def read(owner: Any, name: str) -> Any:
             found, config = original(owner, name), self._configs.get(id(owner))
-            is_plain = name.isidentifier() and not keyword.iskeyword(name)
-            if not (config and is_plain) or name.startswith("__"):
+            if not (config and is_identifier(name)) or name.startswith("__"):
                 return found
             if isinstance(found, enum.Enum) or type(found) in _CONSTANTS or _is_listing(found):
                 config.read.setdefault(name, copy.copy(found))

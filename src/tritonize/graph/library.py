@@ -1,4 +1,4 @@
-"""Record the ops that the kernel library takes, as calls of its functions.
+"""Record ops as single calls: those that the kernel library takes, and a few that stay whole.
 
 Their sizes are worked out here. PyTorch's own would follow the example's choice between cutting
 and padding, and it cannot trace a sparse matrix at all.

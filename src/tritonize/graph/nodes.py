@@ -86,8 +86,8 @@ class Input:
     """A Value, or the number's symbol."""
     dense: bool = True
     """Whether the example has no gaps or repeats in memory."""
-    is_repeat: bool = False
-    """Whether in the example it is the very tensor that an earlier input is."""
+    repeats: "Input | None" = None
+    """The earlier input that in the example is the very same tensor."""
 
 
 @dataclass(eq=False)

@@ -239,12 +239,12 @@ class Recorder:
             slot.root.frozen_by = None
         if op.__name__.partition(".")[0].endswith("_") and slot.root.initial and not slot.views:
             raise UnsupportedWriteError("changes the shape of an argument")
+        given = named_arguments(op, args, kwargs)
         with self.world.unguarded(keep_ints=name not in ("chunk", "split", "select")):
-            result = op(*args, **kwargs)
-            result = as_requested(self.symbols, name, named_arguments(op, args, kwargs), result)
+            result = as_requested(self.symbols, name, given, op(*args, **kwargs))
         tensors = list(leaves(result))
         values = [self.describe(tensor) for tensor in tensors]
-        named = self._arguments(named_arguments(op, args, kwargs))
+        named = self._arguments(given)
         views = VIEWS[name](self.symbols, shape, named, [value.shape for value in values])
         for tensor, view, value in zip(tensors, views, values, strict=True):
             may_copy = same_choice(self.symbols, name, source, tensor) if name in MAY_COPY else None

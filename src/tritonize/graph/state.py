@@ -1,7 +1,6 @@
 """Follow what `forward` reads of its module: tensors, numbers, modes and structure."""
 
 import contextlib
-import keyword
 import re
 import sys
 from collections.abc import Iterator
@@ -13,7 +12,8 @@ from torch import nn
 
 from tritonize.compat import torch_modules
 from tritonize.graph.arguments import Arguments, Hooks
-from tritonize.graph.nodes import leaves
+from tritonize.graph.names import is_identifier
+from tritonize.graph.nodes import Input, leaves
 from tritonize.graph.refusals import UnsupportedWriteError
 from tritonize.problem.tensors import map_tensors
 
@@ -58,7 +58,7 @@ class _State:
         """For each submodule: its path in Python, and its dotted name."""
         self.read: dict[tuple[int, str], Any] = {}
         self._structure: dict[int, list[tuple[str, str, str]]] = {}
-        self._tensors: dict[int, tuple[str, torch.Tensor]] = {}
+        self._tensors: dict[int, tuple[Input, torch.Tensor]] = {}
         """The path at which each was first read, and its stand-in."""
         self._visit(module, "self", "")
 
@@ -114,15 +114,15 @@ class _State:
         if not isinstance(item, torch.Tensor):
             return arguments.stand_in(item, path, wish)
         if id(item) not in self._tensors:
-            self._tensors[id(item)] = path, arguments.stand_in(item, path, wish)
-            return self._tensors[id(item)][1]
+            tensor = arguments.stand_in(item, path, wish)
+            self._tensors[id(item)] = arguments.inputs[-1], tensor
+            return tensor
         first, tensor = self._tensors[id(item)]
         if not arguments.freedom.untied:
-            arguments.assume(f"{path} is not {first}", path, f"be {first}")
+            arguments.assume(f"{path} is not {first.path}", path, f"be {first.path}")
             return tensor
         again = arguments.stand_in(item, path, wish)
-        arguments.inputs[-1].is_repeat = True
-        arguments.repeated |= {arguments.recorder.slot(x).root.initial for x in (tensor, again)}
+        arguments.inputs[-1].repeats = first
         return again
 
 
@@ -134,5 +134,4 @@ def _is_geometry(part: nn.Module, name: str, item: Any) -> bool:
 
 
 def _member(path: str, name: str) -> str:
-    plain = name.isidentifier() and not keyword.iskeyword(name)
-    return f"{path}.{name}" if plain else f"getattr({path}, {name!r})"
+    return f"{path}.{name}" if is_identifier(name) else f"getattr({path}, {name!r})"

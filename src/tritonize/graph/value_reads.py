@@ -1,4 +1,4 @@
-"""Stand-ins for where PyTorch's own Python reads a tensor's value, which capture does not have."""
+"""Stand-ins for where PyTorch's own Python needs a tensor's values, which capture lacks."""
 
 import functools
 import inspect
@@ -23,7 +23,7 @@ def stand_ins() -> list[tuple[Any, str, Any]]:
         torch_modules.NO_MASK_DETECTION,
         (torch.Tensor, "__bool__", _taking_as_valid(torch.Tensor.__bool__)),
         *((norm, "forward", _averaging(norm.forward)) for norm in norms),
-        *((layer, "forward", _in_parts(layer.forward)) for layer in _WITH_FAST_PATH),
+        *((layer, "forward", _unfused(layer.forward)) for layer in _WITH_FAST_PATH),
     ]
 
 
@@ -38,7 +38,7 @@ def _taking_as_valid(original: Callable[[torch.Tensor], bool]) -> Callable[[torc
     return truth
 
 
-def _in_parts(original: Callable[..., Any]) -> Callable[..., Any]:
+def _unfused(original: Callable[..., Any]) -> Callable[..., Any]:
     """In evaluation a layer may be one fused op, which in torch 2.11 needs real tensors."""
 
     @functools.wraps(original)

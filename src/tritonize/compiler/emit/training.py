@@ -46,7 +46,7 @@ class TrainingInterface(Interface):
     def _dispatch(self, local: Mapping[object, str]) -> list[str]:
         targets = unbracketed(local[key] for key in self.shown) + " = "
         # Dynamo refuses a Function that is given one tensor twice.
-        repeats = {item.name for item in self.graph.inputs if item.is_repeat}
+        repeats = {item.name for item in self.graph.inputs if item.repeats}
         given = [f"{name}.view_as({name})" if name in repeats else name for name in self.arguments]
         return [f"{targets * bool(self.shown)}{self.function}.apply({', '.join(given)})"]
 
