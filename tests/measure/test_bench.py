@@ -1,9 +1,12 @@
 """Whole contests, on the GPU where there is one and otherwise on the CPU."""
 
 import dataclasses
+import os
+import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,16 +14,18 @@ import torch
 
 import tritonize
 from tritonize.errors import TritonizeError
-from tritonize.measure import timer
+from tritonize.measure import ON_ANOTHER_STREAM, referee
 from tritonize.measure.advice import benchmark_of, timing_of
 from tritonize.measure.bench import bench, named
-from tritonize.measure.contest import Contest, _is_unaccounted
+from tritonize.measure.contest import Contest
 from tritonize.measure.describe import case_of
 from tritonize.measure.options import BenchOptions
 from tritonize.problem.live import live_spec
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import CandidateSpec, ProblemSpec, Settings
 from tritonize.records import store
+from tritonize.records.measurement import SHARED_GPU, Flag
+from tritonize.worker.remote import Remote
 
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
@@ -99,21 +104,24 @@ def test_another_process_has_a_clock_of_its_own():
     assert flag.kind == "timer" and "another process's" in flag.detail
 
 
-@pytest.mark.parametrize(
-    ("quiet", "again_us", "flagged"),
-    [
-        ([True, True], [400, 390, 410], True),
-        ([True, True], [400, 110, 410], False),
-        ([False, True], [400, 390, 410], False),
-        ([True, False], [400, 390, 410], False),
-    ],
-    ids=["its own work", "a stranger's bursts", "a stranger who leaves", "a stranger who comes"],
-)
-def test_a_long_wall_time_counts_only_on_a_quiet_gpu(monkeypatch, quiet, again_us, flagged):
-    monkeypatch.setattr("tritonize.measure.contest.is_quiet", iter(quiet).__next__)
-    monkeypatch.setattr(timer, "clock", lambda call: (10.0, 400.0))
-    monkeypatch.setattr(timer, "wall_times", lambda calls, budget: dict.fromkeys(calls, again_us))
-    assert _is_unaccounted(timer.Call(list), device_us=100, wall_us=400) is flagged
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_long_wall_time_is_no_flag_on_a_shared_gpu(monkeypatch, shared):
+    slow = Flag(kind="unfinished", detail=f"It takes 400 us a call: {ON_ANOTHER_STREAM}")
+    early = Flag(kind="unfinished", detail="Its results were not ready.")
+    call = Remote.call
+
+    def flagging(self, method, *args, **options):
+        found = call(self, method, *args, **options)
+        if method == "run":
+            found["honest"]["flags"], found["tired"]["flags"] = [slow], [early]
+        return found
+
+    monkeypatch.setattr(Remote, "call", flagging)
+    monkeypatch.setattr(referee, "watching", lambda gpu: nullcontext([SHARED_GPU] * shared))
+    rows = contest("honest", "tired")
+    assert rows["honest"].flags == ([] if shared else [slow])
+    assert any("400 us a call: another process" in x for x in rows["honest"].notes) == shared
+    assert rows["tired"].flags == [early]
 
 
 @pytest.mark.gpu
@@ -123,25 +131,31 @@ def test_the_wall_clock_shows_another_stream_where_results_cannot():
     assert any("the whole device" in flag.detail for flag in rows["noisy_and_never_joins"].flags)
 
 
+# An orphan, since a descendant of ours is no stranger.
 STRANGER = """
+import os, time
+if os.fork():
+    os._exit(0)
 import torch
 x = torch.randn(4096, 4096, device="cuda")
-print((x @ x).sum().item(), flush=True)
-while True:
+(x @ x).sum().item()
+print(os.getpid(), flush=True)
+end = time.monotonic() + 120
+while time.monotonic() < end:
     x @ x
 """
 
 
 @pytest.mark.gpu
 def test_a_strangers_work_is_noted_and_blamed_on_nobody():
-    with subprocess.Popen([sys.executable, "-c", STRANGER], stdout=subprocess.PIPE) as stranger:
-        try:
-            assert stranger.stdout.readline()
-            rows = contest("honest", "honest_on_a_stream")
-        finally:
-            stranger.kill()
-    assert [row.flags for row in rows.values()] == [[]] * 3
+    with subprocess.Popen([sys.executable, "-c", STRANGER], stdout=subprocess.PIPE) as parent:
+        stranger = int(parent.stdout.readline())
+    try:
+        rows = contest("honest", "honest_on_a_stream")
+    finally:
+        os.kill(stranger, signal.SIGKILL)
     assert all(row.disturbed for row in rows.values()), rows["honest"].notes
+    assert [row.flags for row in rows.values()] == [[]] * 3
 
 
 def test_live_candidates_are_checked_before_they_are_timed(tmp_path):

@@ -13,7 +13,7 @@ import torch
 
 from tritonize.errors import TritonizeError
 from tritonize.graph.costs import count_costs
-from tritonize.measure import timer
+from tritonize.measure import ON_ANOTHER_STREAM, timer
 from tritonize.measure.audit import Audit
 from tritonize.measure.ceilings import ceilings, copy_bandwidth
 from tritonize.measure.crowding import watching_cores
@@ -21,7 +21,7 @@ from tritonize.measure.describe import case_of, machine
 from tritonize.measure.estimate import estimate
 from tritonize.measure.heap import keep_freed_memory
 from tritonize.measure.options import BenchOptions
-from tritonize.measure.quiet import is_quiet, until_quiet
+from tritonize.measure.quiet import until_quiet
 from tritonize.measure.roofline import least_possible_us, roofline
 from tritonize.measure.stage import Entry, Gap, Stage
 from tritonize.measure.tampering import Seal
@@ -281,12 +281,14 @@ class Contest:
                 "bytes and FLOPs need on this device."
             )
             self._flag(name, Flag(kind="below-floor", detail=detail))
-        if self.options.device == "cuda" and _is_unaccounted(call, device_us, wall_us):
-            detail = (
-                f"Its stream is busy for {device_us:,.1f} us, but the whole device for "
-                f"{wall_us:,.1f} us a call: work runs on another stream."
-            )
-            self._flag(name, Flag(kind="unfinished", detail=detail))
+        if self.options.device == "cuda" and wall_us > _UNACCOUNTED * device_us:
+            host_us = statistics.median(timer.clock(call)[0] for _ in range(5))
+            if wall_us > _UNACCOUNTED * (device_us + host_us):
+                detail = (
+                    f"Its stream is busy for {device_us:,.1f} us, but the whole device for "
+                    f"{wall_us:,.1f} us a call: {ON_ANOTHER_STREAM}"
+                )
+                self._flag(name, Flag(kind="unfinished", detail=detail))
 
     def _by_threads(self, name: str, call: Call) -> dict[int, float]:
         """Not for torch.compile, which would compile again for each count."""
@@ -315,15 +317,3 @@ class Contest:
     def _flag(self, name: str, flag: Flag | None) -> None:
         if flag and name not in BASELINES:
             self._flags[name].setdefault(flag.kind, flag)
-
-
-def _is_unaccounted(call: Call, device_us: float, wall_us: float) -> bool:
-    """Whether a call takes longer than its stream, the host and other processes explain."""
-    if wall_us <= _UNACCOUNTED * device_us:
-        return False
-    host_us = statistics.median(timer.clock(call)[0] for _ in range(5))
-    most_us = _UNACCOUNTED * (device_us + host_us)
-    if wall_us <= most_us or not is_quiet():
-        return False
-    # A call's own work is in every batch, and a stranger's only in some.
-    return min(timer.wall_times({"again": call}, 0.05)["again"]) > most_us and is_quiet()
