@@ -89,6 +89,7 @@ def test_resampling_follows_autocast(mode):
     [
         (lambda x: torch.linalg.matmul(x, x).relu(), torch.float32),
         (lambda x: x.matrix_power(2), torch.float32),
+        (lambda x: torch.linalg.multi_dot([x, x, x]), torch.float32),
         (lambda x: x.square(), torch.bfloat16),
         (lambda x: F.cross_entropy(x, x.argmax(1)), torch.bfloat16),
         (lambda x: torch.linalg.norm(x), torch.bfloat16),

@@ -7,7 +7,7 @@ import torch
 
 from tritonize.compat import fake
 from tritonize.compat.torch_schemas import changed_arguments, named_arguments
-from tritonize.graph.nodes import map_leaves
+from tritonize.graph.nodes import leaves, map_leaves
 from tritonize.graph.plain import on_plain_sizes
 from tritonize.graph.symbols import Symbols
 
@@ -25,7 +25,7 @@ def autocast_operands(symbols: Symbols, op: fake.Op, args: tuple, kwargs: dict) 
 
 
 def _changed_type(symbols: Symbols, op: fake.Op, args: tuple, kwargs: dict) -> torch.dtype | None:
-    device = next((x.device.type for x in args if torch.is_tensor(x)), None)
+    device = next((x.device.type for x in leaves(args) if torch.is_tensor(x)), None)
     if device is None or op.is_view or not fake.is_composite(op):
         return None
 
