@@ -128,7 +128,9 @@ def test_a_long_wall_time_is_no_flag_on_a_shared_gpu(monkeypatch, shared):
 def test_the_wall_clock_shows_another_stream_where_results_cannot():
     rows = contest("noisy", "noisy_and_never_joins", spec=dataclasses.replace(SPEC, name="noisy"))
     assert rows["noisy"].trusted
-    assert any("the whole device" in flag.detail for flag in rows["noisy_and_never_joins"].flags)
+    cheat = rows["noisy_and_never_joins"]  # Tests that run beside this one make it `disturbed`.
+    said = cheat.notes if cheat.disturbed else [flag.detail for flag in cheat.flags]
+    assert any("the whole device" in text for text in said)
 
 
 # An orphan, since a descendant of ours is no stranger.
