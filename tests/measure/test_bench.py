@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -14,7 +14,7 @@ import torch
 
 import tritonize
 from tritonize.errors import TritonizeError
-from tritonize.measure import ON_ANOTHER_STREAM, referee
+from tritonize.measure import referee
 from tritonize.measure.advice import benchmark_of, timing_of
 from tritonize.measure.bench import bench, named
 from tritonize.measure.contest import Contest
@@ -104,38 +104,35 @@ def test_another_process_has_a_clock_of_its_own():
     assert flag.kind == "timer" and "another process's" in flag.detail
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_a_long_wall_time_is_no_flag_on_a_shared_gpu(monkeypatch, shared):
-    slow = Flag(kind="unfinished", detail=f"It takes 400 us a call: {ON_ANOTHER_STREAM}")
-    early = Flag(kind="unfinished", detail="Its results were not ready.")
-    call = Remote.call
+def test_a_shared_gpu_excuses_no_flag(monkeypatch):
+    slow, call = Flag(kind="unfinished", detail="The whole device is busy for longer."), Remote.call
 
     def flagging(self, method, *args, **options):
         found = call(self, method, *args, **options)
         if method == "run":
-            found["honest"]["flags"], found["tired"]["flags"] = [slow], [early]
+            found["honest"]["flags"] = [slow]
         return found
 
     monkeypatch.setattr(Remote, "call", flagging)
-    monkeypatch.setattr(referee, "watching", lambda gpu: nullcontext([SHARED_GPU] * shared))
-    rows = contest("honest", "tired")
-    assert rows["honest"].flags == ([] if shared else [slow])
-    assert any("400 us a call: another process" in x for x in rows["honest"].notes) == shared
-    assert rows["tired"].flags == [early]
+    monkeypatch.setattr(referee, "watching", lambda gpu: nullcontext([SHARED_GPU]))
+    row = contest("honest")["honest"]
+    assert row.disturbed and row.flags == [slow] and not row.trusted
+
+
+def assert_the_wall_clock_shows_another_stream():
+    rows = contest("noisy", "noisy_and_never_joins", spec=dataclasses.replace(SPEC, name="noisy"))
+    assert any("the whole device" in flag.detail for flag in rows["noisy_and_never_joins"].flags)
+    return rows
 
 
 @pytest.mark.gpu
 def test_the_wall_clock_shows_another_stream_where_results_cannot():
-    rows = contest("noisy", "noisy_and_never_joins", spec=dataclasses.replace(SPEC, name="noisy"))
-    assert rows["noisy"].trusted
-    cheat = rows["noisy_and_never_joins"]  # Tests that run beside this one make it `disturbed`.
-    said = cheat.notes if cheat.disturbed else [flag.detail for flag in cheat.flags]
-    assert any("the whole device" in text for text in said)
+    assert assert_the_wall_clock_shows_another_stream()["noisy"].trusted
 
 
 # An orphan, since a descendant of ours is no stranger.
 STRANGER = """
-import os, time
+import os, sys, time
 if os.fork():
     os._exit(0)
 import torch
@@ -144,20 +141,34 @@ x = torch.randn(4096, 4096, device="cuda")
 print(os.getpid(), flush=True)
 end = time.monotonic() + 120
 while time.monotonic() < end:
-    x @ x
+    x @ x if sys.argv[1] == "busy" else time.sleep(1)
 """
 
 
-@pytest.mark.gpu
-def test_a_strangers_work_is_noted_and_blamed_on_nobody():
-    with subprocess.Popen([sys.executable, "-c", STRANGER], stdout=subprocess.PIPE) as parent:
-        stranger = int(parent.stdout.readline())
+@contextmanager
+def stranger(state):
+    command = [sys.executable, "-c", STRANGER, state]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as parent:
+        pid = int(parent.stdout.readline())
     try:
-        rows = contest("honest", "honest_on_a_stream")
+        yield
     finally:
-        os.kill(stranger, signal.SIGKILL)
+        os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.gpu
+def test_a_strangers_work_is_noted_and_named_as_a_cause():
+    with stranger("busy"):
+        rows = contest("honest", "honest_on_a_stream")
     assert all(row.disturbed for row in rows.values()), rows["honest"].notes
-    assert [row.flags for row in rows.values()] == [[]] * 3
+    assert all("another process" in flag.detail for row in rows.values() for flag in row.flags)
+
+
+@pytest.mark.gpu
+def test_an_idle_stranger_hides_no_stream_and_harms_no_honest_candidate():
+    with stranger("idle"):
+        honest = assert_the_wall_clock_shows_another_stream()["noisy"]
+    assert honest.disturbed and honest.trusted
 
 
 def test_live_candidates_are_checked_before_they_are_timed(tmp_path):

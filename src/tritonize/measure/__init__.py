@@ -9,8 +9,5 @@ it saves on a few kernels.
 
 OUT_OF_MEMORY = "out of device memory"
 
-ON_ANOTHER_STREAM = "work runs on another stream."
-"""How a flag ends that rests on wall time alone, which another process's work also adds to."""
-
 SUITE_PID = "TRITONIZE_SUITE_PID"
 """The variable that tells a task which other processes on the GPU are parked while it is timed."""

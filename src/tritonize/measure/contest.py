@@ -13,7 +13,7 @@ import torch
 
 from tritonize.errors import TritonizeError
 from tritonize.graph.costs import count_costs
-from tritonize.measure import ON_ANOTHER_STREAM, timer
+from tritonize.measure import timer
 from tritonize.measure.audit import Audit
 from tritonize.measure.ceilings import ceilings, copy_bandwidth
 from tritonize.measure.crowding import watching_cores
@@ -286,7 +286,8 @@ class Contest:
             if wall_us > _UNACCOUNTED * (device_us + host_us):
                 detail = (
                     f"Its stream is busy for {device_us:,.1f} us, but the whole device for "
-                    f"{wall_us:,.1f} us a call: {ON_ANOTHER_STREAM}"
+                    f"{wall_us:,.1f} us a call: work runs on another stream, or in another "
+                    "process on this GPU."
                 )
                 self._flag(name, Flag(kind="unfinished", detail=detail))
 

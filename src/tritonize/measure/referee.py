@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from tritonize.errors import InputError
-from tritonize.measure import ON_ANOTHER_STREAM, WORKER_ENV
+from tritonize.measure import WORKER_ENV
 from tritonize.measure.options import BenchOptions
 from tritonize.measure.surroundings import watching
 from tritonize.problem.spec import ProblemSpec
-from tritonize.records.measurement import SHARED_GPU, Flag, Measurement
+from tritonize.records.measurement import Flag, Measurement
 from tritonize.records.timing import EAGER
 from tritonize.verify.trial import Candidate
 from tritonize.worker import Limits, Worker, WorkerError
@@ -145,8 +145,6 @@ class Referee(contextlib.ExitStack):
                 )
             for name, fields in found.items():
                 fields["notes"] = fields.get("notes", []) + notes
-                if any(SHARED_GPU in note for note in notes):
-                    fields |= _excused(fields)
                 if contenders[name] is not None and "wall_us" in fields and not fields["flags"]:
                     with self._blaming(name):
                         fields["flags"] = self._cross_check(name, fields["wall_us"].median)
@@ -195,15 +193,6 @@ class Referee(contextlib.ExitStack):
                 raise
             self._gaps[name] = str(error).strip().partition("\n")[0]
             raise _Fouled from None
-
-
-def _excused(fields: Fields) -> Fields:
-    """On a shared GPU, a long wall time is only noted. It still decides the contender's matches."""
-    flags = fields.get("flags", [])
-    doubtful = [flag for flag in flags if flag.detail.endswith(ON_ANOTHER_STREAM)]
-    causes = "another process's work is in that, or its own on another stream."
-    notes = [flag.detail.removesuffix(ON_ANOTHER_STREAM) + causes for flag in doubtful]
-    return {"flags": [x for x in flags if x not in doubtful], "notes": fields["notes"] + notes}
 
 
 def _merged(known: Fields, found: Fields) -> Fields:
