@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic
 from unittest import mock
 
-from tritonize.graph.names import is_identifier
+from tritonize.problem.choose import is_identifier
 
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy"}
 _PLAIN_BASES = (object, abc.ABC, Generic, types.SimpleNamespace, *argparse.Namespace.__mro__)

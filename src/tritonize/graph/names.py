@@ -10,11 +10,6 @@ from collections.abc import Iterable
 _RESERVED = {"torch", "triton", "tl", "math", "libdevice", "self", "l", "O", "I"}
 
 
-def is_identifier(name: str) -> bool:
-    """Whether it may follow a dot."""
-    return name.isidentifier() and not keyword.iskeyword(name)
-
-
 class Names:
     """Hands out identifiers that differ from each other and from those already taken."""
 

@@ -12,9 +12,9 @@ from torch import nn
 
 from tritonize.compat import torch_modules
 from tritonize.graph.arguments import Arguments, Hooks
-from tritonize.graph.names import is_identifier
 from tritonize.graph.nodes import Input, leaves
 from tritonize.graph.refusals import UnsupportedWriteError
+from tritonize.problem.choose import is_identifier
 from tritonize.problem.tensors import map_tensors
 
 _INTERNALS = set(vars(nn.Module())) - {"training"}
@@ -59,7 +59,7 @@ class _State:
         self.read: dict[tuple[int, str], Any] = {}
         self._structure: dict[int, list[tuple[str, str, str]]] = {}
         self._tensors: dict[int, tuple[Input, torch.Tensor]] = {}
-        """The path at which each was first read, and its stand-in."""
+        """The input as which each was first read, and its stand-in."""
         self._visit(module, "self", "")
 
     def _visit(self, part: nn.Module, path: str, dotted: str) -> None:

@@ -29,12 +29,17 @@ def choose_candidate(module: ModuleType, name: str | None, reference: str, is_mo
     return _definition(module, name)
 
 
+def is_identifier(name: str) -> bool:
+    """Whether it may follow a dot."""
+    return name.isidentifier() and not keyword.iskeyword(name)
+
+
 def name_of(target: Any) -> str:
     """An identifier for a live callable."""
     while isinstance(target, functools.partial):
         target = target.func
     name = getattr(target, "__name__", type(target).__name__)
-    return name if name.isidentifier() and not keyword.iskeyword(name) else "function"
+    return name if is_identifier(name) else "function"
 
 
 def _definition(module: ModuleType, name: str) -> Any:
