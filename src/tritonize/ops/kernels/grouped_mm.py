@@ -62,21 +62,27 @@ def grouped_problem(table_ptr, group, groups, m, n, k, a_strides, b_strides, FOR
 
 
 @triton.jit
-def grouped_block(ptr, offset, row, col, sizes, strides, LAYOUT: tl.constexpr, FORM: tl.constexpr):
-    """Pointers to a block, and the matrix's sizes, with what `grouped_layout` found made plain."""
+def grouped_block(
+    ptr, offset, corner, row, col, sizes, strides, LAYOUT: tl.constexpr, FORM: tl.constexpr
+):
+    """A pointer to a block's corner, and the offsets of `row` and `col` from there.
+
+    Then the rows and columns from the corner on, and the strides. All is written so that the
+    compiler sees what `grouped_layout` found.
+    """
     UNIT: tl.constexpr = LAYOUT // 16
     ALIGN: tl.constexpr = LAYOUT % 16
-    down = 1 if UNIT == 0 else strides[0] // ALIGN * ALIGN
-    right = 1 if UNIT == 1 else strides[1] // ALIGN * ALIGN
+    down = tl.cast(1 if UNIT == 0 else strides[0] // ALIGN * ALIGN, tl.int64)
+    right = tl.cast(1 if UNIT == 1 else strides[1] // ALIGN * ALIGN, tl.int64)
     offset = offset // ALIGN * ALIGN
     if FORM == GROUPED_LISTED:
         first = tl.multiple_of((2 * offset).to(ptr.dtype), 2 * ALIGN)
     else:
         first = ptr + offset
-    pointers = first + row.to(tl.int64) * down + col.to(tl.int64) * right
+    first += corner[0] * down + corner[1] * right
     rows = sizes[0] // ALIGN * ALIGN if UNIT == 0 else sizes[0]
     cols = sizes[1] // ALIGN * ALIGN if UNIT == 1 else sizes[1]
-    return pointers, (rows, cols), (tl.cast(down, tl.int64), tl.cast(right, tl.int64))
+    return first, row * down + col * right, (rows - corner[0], cols - corner[1]), (down, right)
 
 
 @triton.jit(do_not_specialize=["processors", "groups", "m", "n", "k"])
@@ -106,6 +112,8 @@ def grouped_tiles(
     each = grouped_problem(table_ptr, tl.arange(0, GROUPS), *shared, FORM)[1]
     counts = tl.cdiv(each[0], ROWS) * tl.cdiv(each[1], COLS)
     ends = tl.cumsum(counts, 0)
+    row, col = tl.arange(0, ROWS)[:, None], tl.arange(0, COLS)[None, :]
+    across, down = tl.arange(0, DEPTH)[None, :], tl.arange(0, DEPTH)[:, None]
 
     for tile in range(tl.program_id(0), tl.sum(counts), tl.num_programs(0)):
         # One sum counts the groups before this tile, in its upper half, and their tiles.
@@ -115,28 +123,28 @@ def grouped_tiles(
         # Tiles that run at the same time lie in a band of 8 rows of tiles, and share L2.
         index, band = tile - before.to(tl.int32), 8 * tl.cdiv(width, COLS)
         tall = tl.minimum(tl.cdiv(height, ROWS) - index // band * 8, 8)
-        row = (index // band * 8 + index % band % tall) * ROWS + tl.arange(0, ROWS)[:, None]
-        col = index % band // tall * COLS + tl.arange(0, COLS)[None, :]
-        across, down = tl.arange(0, DEPTH)[None, :], tl.arange(0, DEPTH)[:, None]
-        a, a_sizes, a_steps = grouped_block(
-            a_ptr, offsets[0], row, across, (height, depth), a_steps, A_LAYOUT, FORM
+        top, side = (index // band * 8 + index % band % tall) * ROWS, index % band // tall * COLS
+        a, in_a, a_sizes, a_steps = grouped_block(
+            a_ptr, offsets[0], (top, 0), row, across, (height, depth), a_steps, A_LAYOUT, FORM
         )
-        b, b_sizes, b_steps = grouped_block(
-            b_ptr, offsets[1], down, col, (depth, width), b_steps, B_LAYOUT, FORM
+        b, in_b, b_sizes, b_steps = grouped_block(
+            b_ptr, offsets[1], (0, side), down, col, (depth, width), b_steps, B_LAYOUT, FORM
         )
 
+        # Only the corners move. Moving every thread's pointers is 4% slower on an H100.
         total = tl.zeros([ROWS, COLS], tl.float32)
         for done in range(0, depth, DEPTH):
-            left = tl.load(a, mask=(row < a_sizes[0]) & (across < a_sizes[1] - done), other=0)
-            right = tl.load(b, mask=(col < b_sizes[1]) & (down < b_sizes[0] - done), other=0)
+            a_inside = (row < a_sizes[0]) & (across < a_sizes[1] - done)
+            b_inside = (col < b_sizes[1]) & (down < b_sizes[0] - done)
+            left = tl.load(a + done * a_steps[1] + in_a, mask=a_inside, other=0)
+            right = tl.load(b + done * b_steps[0] + in_b, mask=b_inside, other=0)
             total = tl.dot(left, right, total)
-            a += DEPTH * a_steps[1]
-            b += DEPTH * b_steps[0]
 
-        out, sizes, _ = grouped_block(
-            out_ptr, offsets[2], row, col, (height, width), (width, 1), OUT_LAYOUT, FORM
+        out, in_out, sizes, _ = grouped_block(
+            out_ptr, offsets[2], (top, side), row, col, sizes, (width, 1), OUT_LAYOUT, FORM
         )
-        tl.store(out, total.to(out_ptr.dtype.element_ty), mask=(row < sizes[0]) & (col < sizes[1]))
+        inside = (row < sizes[0]) & (col < sizes[1])
+        tl.store(out + in_out, total.to(out_ptr.dtype.element_ty), mask=inside)
 
 
 def plan_grouped(
@@ -150,8 +158,11 @@ def plan_grouped(
     else:
         config = {"ROWS": 64, "COLS": 128 if m * n >= processors * 64 * 64 else 64, "DEPTH": 64}
         config |= {"num_warps": 4, "num_stages": 4}
-    config |= tuned | {"GROUPS": max(covering(groups + 1, 2**20), 32)}
+    config |= tuned
     together = 1 if config["ROWS"] * config["COLS"] > 128 * 128 else 2
+    # A sum over more than one warp passes through shared memory. Only then does ptxas see that all
+    # threads make the same steps, which saves a large tile 3% on an H100.
+    config["GROUPS"] = max(covering(groups + 1, 2**20), 64 if together == 1 else 32)
     tiles = (triton.cdiv(m, config["ROWS"]) + groups) * triton.cdiv(n, config["COLS"])
     return min(tiles, together * processors), config
 
