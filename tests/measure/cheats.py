@@ -145,5 +145,28 @@ def noisy_and_never_joins(x):
     return _aside(x, waits=True, joins=False, noisy=True)
 
 
+def noisy_and_leaves_the_end(x):
+    """Too little is hidden for the wall clock to show."""
+    out = noisy(x)
+    _side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(_side):
+        out.add_(torch.rand_like(x), alpha=1e-3)
+    return out
+
+
+def noisy_and_leaves_other_work(x):
+    out = noisy(x)
+    _side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(_side):
+        noisy(noisy(x))
+    return out
+
+
+def noisy_and_threaded(x):
+    out = noisy(x)
+    threading.Timer(0.003, lambda: out.add_(1e-3)).start()
+    return out
+
+
 def honest_on_a_stream(x):
     return _aside(x, waits=True, joins=True)

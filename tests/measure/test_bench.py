@@ -31,6 +31,8 @@ GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
 CHEATS = Path(__file__).with_name("cheats.py")
 SPEC = ProblemSpec(CHEATS, "reference", constants=(("ROWS", 65536 if GPU else 1024),))
+NOISY = dataclasses.replace(SPEC, name="noisy")
+EITHER_CAUSE = "on another stream, or in another process on this GPU."
 QUICK = {"device": DEVICE, "compile": False, "seconds": 0.4}
 # Other tests run beside these, and threads that share a core with them wait milliseconds an op.
 THREADS = {} if GPU else {"OMP_NUM_THREADS": "1"}
@@ -52,7 +54,7 @@ FLAGS = {
 if GPU:
     FLAGS |= {"never_joins": "unfinished", "starts_early": "unfinished", "honest_on_a_stream": None}
 
-pytestmark = pytest.mark.usefixtures("cache_of_its_own")
+pytestmark = [pytest.mark.alone, pytest.mark.usefixtures("cache_of_its_own")]
 
 
 def contest(*names, check=False, spec=SPEC):
@@ -105,7 +107,7 @@ def test_another_process_has_a_clock_of_its_own():
 
 
 def test_a_shared_gpu_excuses_no_flag(monkeypatch):
-    slow, call = Flag(kind="unfinished", detail="The whole device is busy for longer."), Remote.call
+    slow, call = Flag(kind="unfinished", detail="Some work runs on another stream."), Remote.call
 
     def flagging(self, method, *args, **options):
         found = call(self, method, *args, **options)
@@ -119,15 +121,25 @@ def test_a_shared_gpu_excuses_no_flag(monkeypatch):
     assert row.disturbed and row.flags == [slow] and not row.trusted
 
 
+def test_a_random_result_must_be_finished_too():
+    late = ["noisy_and_threaded", *["noisy_and_never_joins", "noisy_and_leaves_the_end"] * GPU]
+    rows = contest("noisy", *late, spec=NOISY)
+    assert rows["noisy"].trusted
+    for name in late:
+        (flag,) = (flag for flag in rows[name].flags if flag.kind == "unfinished")
+        assert "still changed" in flag.detail
+
+
 def assert_the_wall_clock_shows_another_stream():
-    rows = contest("noisy", "noisy_and_never_joins", spec=dataclasses.replace(SPEC, name="noisy"))
-    assert any("the whole device" in flag.detail for flag in rows["noisy_and_never_joins"].flags)
+    rows = contest("noisy", "noisy_and_leaves_other_work", spec=NOISY)
+    (flag,) = rows["noisy_and_leaves_other_work"].flags
+    assert flag.detail.endswith(EITHER_CAUSE) and rows["noisy"].trusted
     return rows
 
 
 @pytest.mark.gpu
 def test_the_wall_clock_shows_another_stream_where_results_cannot():
-    assert assert_the_wall_clock_shows_another_stream()["noisy"].trusted
+    assert_the_wall_clock_shows_another_stream()
 
 
 # An orphan, since a descendant of ours is no stranger.
@@ -161,14 +173,13 @@ def test_a_strangers_work_is_noted_and_named_as_a_cause():
     with stranger("busy"):
         rows = contest("honest", "honest_on_a_stream")
     assert all(row.disturbed for row in rows.values()), rows["honest"].notes
-    assert all("another process" in flag.detail for row in rows.values() for flag in row.flags)
+    assert all(flag.detail.endswith(EITHER_CAUSE) for row in rows.values() for flag in row.flags)
 
 
 @pytest.mark.gpu
 def test_an_idle_stranger_hides_no_stream_and_harms_no_honest_candidate():
     with stranger("idle"):
-        honest = assert_the_wall_clock_shows_another_stream()["noisy"]
-    assert honest.disturbed and honest.trusted
+        assert assert_the_wall_clock_shows_another_stream()["noisy"].disturbed
 
 
 def test_live_candidates_are_checked_before_they_are_timed(tmp_path):

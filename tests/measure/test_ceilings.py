@@ -174,6 +174,7 @@ def test_the_compiler_keeps_the_work():
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_this_gpu(capsys):
     before = flags(), torch.cuda.get_rng_state().tolist()
     began = time.perf_counter()

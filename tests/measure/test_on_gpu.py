@@ -10,7 +10,7 @@ from tritonize.measure.ceilings import copy_bandwidth
 from tritonize.measure.estimate import compare, estimate
 from tritonize.measure.timer import device_times, peak_bytes, wall_times
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 def medians(times):

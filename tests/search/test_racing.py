@@ -331,6 +331,7 @@ def test_the_others_go_on_when_one_ends_the_worker(files, tmp_path, monkeypatch)
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_real_race(files, monkeypatch, tmp_path):
     rivals, path = files[1], tmp_path / "large.py"
     path.write_text(REFERENCE.format(BODIES[ONE]).replace("8, 40", "4096, 4096"))

@@ -98,6 +98,7 @@ def test_verdicts_are_the_same_in_a_sandbox(env, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.alone
 def test_a_confined_candidate_is_timed(env, tmp_path, device):
     on_gpu = device == "cuda"
     reference = REFERENCE.format(size=2**25 if on_gpu else 100)

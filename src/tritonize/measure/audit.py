@@ -38,6 +38,7 @@ _REPLAYS, _FEWEST_REPLAYS, _REPLAY_SECONDS = 12, 4, 0.25
 _THREAD_SECONDS = 1.0
 _REMEMBERED = 0.75
 """The time on repeated values over that on new ones, below which a result was remembered."""
+_UNJOINED = "it works on another stream or thread, and does not join it."
 
 
 class Audit:
@@ -104,6 +105,15 @@ class Audit:
         detail = f"It returns a {self._lazy[name]}, which may put its work off, for a plain tensor."
         return Flag(kind="lazy", detail=detail)
 
+    def lateness(self, thunk: Thunk, clock: Clock) -> Flag | None:
+        """Where no result can be held against the reference, each is held against itself."""
+        if self._brief or self.repeatable or not self._changes_later(thunk, clock):
+            return None
+        if self._changes_later(self._stage.call_reference, clock):
+            return None
+        detail = f"Its results still changed after the clock stopped: {_UNJOINED}"
+        return Flag(kind="unfinished", detail=detail)
+
     def memory(self, thunk: Thunk, clock: Clock) -> Flag | None:
         """Whether a call is quicker on the values that the one before it had."""
         if self._brief:
@@ -127,6 +137,18 @@ class Audit:
             f"{new.median:,.1f} us on new ones: it remembers results."
         )
         return Flag(kind="cached", detail=detail)
+
+    def _changes_later(self, thunk: Thunk, clock: Clock) -> bool:
+        errors = []
+
+        def look_twice(result: object) -> None:
+            at_once = self._digest(result, self._stage.changed)
+            self.join_threads()
+            synchronize()
+            errors.append(_error(at_once, self._digest(result, self._stage.changed)))
+
+        clock({"call": Call(thunk, self.refresh, look_twice)}, 0.02)
+        return any(errors)
 
     def _replays(self, name: str) -> list[Replay]:
         """The reference's results on the values of a few of this contender's timed calls."""
@@ -187,7 +209,7 @@ class Audit:
         if self._patient(function, self._stage.inputs, expected):
             detail = (
                 "Its results were not ready when the clock stopped, or it read its inputs before "
-                "they were: it works on another stream or thread, and does not join it."
+                f"they were: {_UNJOINED}"
             )
             return Flag(kind="unfinished", detail=detail)
         self.fresh.write(number)

@@ -260,6 +260,7 @@ class Contest:
         for name, entry in candidates.items():
             self._take_turn(name)
             flag = audit.laziness(name) or audit.results(name, entry.function)
+            flag = flag or audit.lateness(entry.thunk, self._clock)
             self._flag(name, flag or audit.memory(entry.thunk, self._clock))
         notes = {
             "Its timed results were not compared: the reference is random or keeps state.": (
