@@ -10,7 +10,7 @@ from tritonize.problem.spec import Settings
 from tritonize.verify import calls, tolerance, transfer
 from tritonize.verify.comparison import coarsely
 from tritonize.verify.judge import Judge
-from tritonize.verify.oracle import Oracle
+from tritonize.verify.oracle import Oracle, _jittered
 from tritonize.verify.trial import Options, Trial
 
 
@@ -129,3 +129,10 @@ def test_a_large_result_comes_by_file_and_is_compared_in_pieces(monkeypatch, tmp
     assert "result[29, 5] is" in judge.rule(recipe, sent()).failure.detail
     assert "result[29, 5] is" in coarsely(transfer.unpacked(sent()), oracle, rule).detail
     assert not list(tmp_path.iterdir())
+
+
+def test_under_autocast_a_long_sum_of_one_sign_rounds_anew_in_each_draw():
+    ones = torch.ones(1 << 16)
+    draws = (torch.Generator().manual_seed(seed) for seed in range(8))
+    sums = {_jittered(ones, draw, torch.bfloat16).sum().bfloat16().item() for draw in draws}
+    assert len(sums) > 2 and min(sums) > 0.96 * len(ones)

@@ -202,9 +202,11 @@ def _jittered(
     if not calls.inexact(tensor) or tensor.layout != torch.strided or tensor.itemsize == 1:
         return tensor
     size = max(2 * torch.finfo(coarse or tensor.dtype).eps, 2.0**-10)
-    result = torch.empty_like(tensor)
+    result, top = torch.empty_like(tensor), 1.0
+    if coarse:  # A long sum of one sign averages its terms' moves out, and would round as before.
+        top -= size * torch.rand((), generator=generator, device=tensor.device).item()
     for target, part in zip(pieces(result), pieces(tensor.detach()), strict=True):
         # Towards zero, which keeps a probability one.
-        factor = torch.rand(part.shape, generator=generator, device=part.device).mul_(-size).add_(1)
-        target.copy_(part * factor)
+        draws = torch.rand(part.shape, generator=generator, device=part.device)
+        target.copy_(part * draws.mul_(-size).add_(top))
     return result
