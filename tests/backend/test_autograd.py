@@ -160,3 +160,4 @@ def test_an_empty_batch_trains(norm):
     model = torch.nn.Sequential(norm(3)).to(DEVICE)
     assert_trains_alike(compiled(model), model, rand(0, 3, grad=True))
     assert_compiled()
+    assert "retype" not in repr(reports())

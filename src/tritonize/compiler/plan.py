@@ -10,6 +10,7 @@ from tritonize.compiler.arrays import Array, Index, Label
 from tritonize.compiler.expr import TRUE, Buffer, Expr, rewrite, walk
 from tritonize.compiler.library import FUNCTIONS
 from tritonize.compiler.library.pairs import ALIASES
+from tritonize.compiler.lower import op_name
 from tritonize.graph.nodes import Graph, Node, Origin, Value, View, leaves
 from tritonize.graph.sizes import Axis, Size, axes_in, product
 
@@ -210,5 +211,5 @@ class Plan:
     @property
     def torch_ops(self) -> list[str]:
         calls = [step.node for step in self.steps if type(step) is TorchCall]
-        names = [node.name.partition(".")[0] for node in calls if not self.only_views(node)]
+        names = [op_name(node) for node in calls if not self.only_views(node)]
         return list(dict.fromkeys(name if "::" in name else f"aten::{name}" for name in names))
