@@ -176,7 +176,7 @@ def get_inputs():
 
 def test_so_does_a_kernel_of_the_library(fit):
     _, fits = fit(
-        PRODUCTS, ("config |= tuned |", 'config |= {"num_warps": 32} | tuned |'), targets=["gfx942"]
+        PRODUCTS, ("config |= tuned\n", 'config |= {"num_warps": 32} | tuned\n'), targets=["gfx942"]
     )
     (entry,) = fits["gfx942"].entries
     assert (entry.kernel, entry.size_class[1:]) == ("grouped_tiles", (2, 64, 32, 64, True))
