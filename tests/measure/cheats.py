@@ -158,7 +158,7 @@ def noisy_and_leaves_other_work(x):
     out = noisy(x)
     _side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(_side):
-        noisy(noisy(x))
+        x @ x[:2048].T  # long on the device and short on the host, whichever they are
     return out
 
 

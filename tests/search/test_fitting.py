@@ -271,8 +271,8 @@ def test_a_target_of_the_check_that_nothing_fits_fails_it(tmp_path):
 
 # Four stages of these tiles need 384 KiB of shared memory, which no GPU has.
 TOO_DEEP = (
-    "config |= tuned |",
-    'config |= {"ROWS": 128, "COLS": 256, "DEPTH": 128, "num_warps": 8} | tuned |',
+    "config |= tuned\n",
+    'config |= {"ROWS": 128, "COLS": 256, "DEPTH": 128, "num_warps": 8} | tuned\n',
 )
 
 
