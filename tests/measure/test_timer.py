@@ -127,6 +127,17 @@ def test_wall_time_is_that_of_the_slower_side(gpu):
     assert median(times["device"]) == pytest.approx(200, rel=0.01)
 
 
+@pytest.mark.parametrize("stalled_call", range(4))
+def test_one_stall_of_the_host_does_not_tell_equal_contenders_apart(gpu, stalled_call):
+    calls = itertools.count()
+
+    def stalling():
+        gpu.launch("a", 20, host_us=900 if next(calls) == stalled_call else 10)
+
+    times = timer.wall_times({"steady": gpu.thunk("a", 20, 10), "stalling": stalling})
+    assert median(times["stalling"]) == pytest.approx(median(times["steady"]), rel=0.001)
+
+
 def test_sampling_ends_when_the_intervals_are_tight_and_not_before(gpu):
     chance = random.Random(0)
 

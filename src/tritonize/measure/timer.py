@@ -90,9 +90,17 @@ def wall_times(calls: Mapping[Name, Thunk | Call], budget: float = 0.25) -> dict
     """
 
     def batches(call: Call) -> Callable[[], float]:
-        _, alone_us = _rehearse(call)
-        count = min(math.ceil(_BATCH_US / alone_us), _LONGEST_BATCH)
-        return lambda: clock(call, count)[1]
+        _, least_us = _rehearse(call)
+
+        def batch() -> float:
+            # Fewer calls share the start and the end of a short batch, so each seems slower. The
+            # length follows the best time so far, which a stall of the host does not change.
+            nonlocal least_us
+            _, wall_us = clock(call, min(math.ceil(_BATCH_US / least_us), _LONGEST_BATCH))
+            least_us = min(least_us, wall_us)
+            return wall_us
+
+        return batch
 
     return interleaved({name: batches(call) for name, call in _as_calls(calls).items()}, budget)
 

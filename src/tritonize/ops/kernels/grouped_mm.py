@@ -140,10 +140,11 @@ def grouped_tiles(
             right = tl.load(b + done * b_steps[0] + in_b, mask=b_inside, other=0)
             total = tl.dot(left, right, total)
 
-        out, in_out, sizes, _ = grouped_block(
-            out_ptr, offsets[2], (top, side), row, col, sizes, (width, 1), OUT_LAYOUT, FORM
+        shape = height, width
+        out, in_out, out_sizes, _ = grouped_block(
+            out_ptr, offsets[2], (top, side), row, col, shape, (width, 1), OUT_LAYOUT, FORM
         )
-        inside = (row < sizes[0]) & (col < sizes[1])
+        inside = (row < out_sizes[0]) & (col < out_sizes[1])
         tl.store(out + in_out, total.to(out_ptr.dtype.element_ty), mask=inside)
 
 
