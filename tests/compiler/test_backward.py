@@ -1,6 +1,7 @@
 """Files with a backward pass: results and gradients against PyTorch's."""
 
 import copy
+import re
 
 import pytest
 import torch
@@ -90,6 +91,25 @@ def test_a_gradient_that_is_only_marked_as_zero():
 def saved_by(call, *args):
     result = call(*args)  # In torch 2.11, what is saved goes with it.
     return result.grad_fn.saved_tensors
+
+
+def test_under_autocast_an_operand_is_cast_and_saved_once():
+    def gated(x, gate, up):
+        hidden = x.sin()
+        return (hidden @ gate).tanh() * (hidden @ up), hidden.bfloat16(), hidden.bfloat16()
+
+    def step_in_bf16(function):
+        return step(torch.autocast(DEVICE, torch.bfloat16)(function), args)
+
+    args = wanting((5, 8), (8, 3), (8, 3))
+    result = trainable(gated, *args, autocast="bfloat16")
+    assert {"hidden_bf16", "gate_bf16", "up_bf16"} <= set(re.findall(r"\w+", result.source))
+    ours = step_in_bf16(result.call)
+    assert_same(ours, step_in_bf16(gated), 3e-2)
+    assert ours[0][1].data_ptr() != ours[0][2].data_ptr()
+    with torch.autocast(DEVICE, torch.bfloat16):
+        saved = saved_by(lambda *xs: result.call(*xs)[0], *args)
+    assert [x.shape for x in saved if x.dtype == torch.bfloat16].count((5, 8)) == 1
 
 
 def test_it_saves_inputs_and_statistics_and_computes_the_rest_again():

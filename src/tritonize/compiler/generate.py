@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tritonize.compiler.casts import share_casts
 from tritonize.compiler.emit.file import Face, print_file
 from tritonize.compiler.emit.linker import Linker
 from tritonize.compiler.library import match_library
@@ -81,7 +82,10 @@ def captured(problem: Problem, guards: Guards | None = None) -> Captured:
     found = Captured(face, function, [])
     with _deep_recursion():
         taken = {*carried.names, *Linker(found.theirs).names.values()}
-        return replace(found, graphs=_graphs(problem, taken, guards))
+        graphs = _graphs(problem, taken, guards)
+    for graph in graphs:
+        share_casts(graph)
+    return replace(found, graphs=graphs)
 
 
 def _graphs(problem: Problem, taken: set[str], guards: Guards | None) -> list[Graph]:
