@@ -11,6 +11,7 @@ from tritonize.problem.devices import cuda_redirected
 
 C64 = torch.complex64
 BOUND = 4e-7
+SLOW = pytest.mark.slow
 
 
 def chain(x, spectrum):
@@ -78,9 +79,22 @@ def test_convolution(x, spectrum, dtype):
     assert max(gradient_errors(ops.fft_conv, chain, *inputs)) < 2 * BOUND
 
 
+@pytest.mark.parametrize("n", [2, 4, 16, 128, 1024, 16384, pytest.param(32768, marks=SLOW)])
+def test_convolution_of_every_length_on_chip(n):
+    x, spectrum = randn(1 if n > 1000 else 5, n - 1), randn(n // 2 + 1, dtype=C64)
+    assert error(ops.fft_conv(x, spectrum), chain(exact(x), exact(spectrum))) < BOUND
+
+
+@pytest.mark.parametrize("view", [lambda x: x.t(), lambda x: x[1:, 1::3]], ids=["across", "gaps"])
+def test_convolution_of_views(view):
+    x = view(randn(37, 70))
+    spectrum = randn(len(x), 65, dtype=C64)
+    assert error(ops.fft_conv(x, spectrum), chain(exact(x), exact(spectrum))) < BOUND
+
+
 def test_rows_that_do_not_fit_on_chip(monkeypatch):
     monkeypatch.setattr(kernels, "FFT_ON_CHIP", 1024)
-    x, spectrum = randn(1500), randn(1025, dtype=C64)
+    x, spectrum = randn(3000), randn(2049, dtype=C64)
     assert error(ops.fft_conv(x, spectrum), chain(exact(x), exact(spectrum))) < BOUND
     assert error(ops.irfft(spectrum, 700), torch.fft.irfft(exact(spectrum), 700)) < BOUND
 

@@ -18,6 +18,7 @@ ATTENTION = ["attention_forward", "attention_prepare", "attention_backward"]
     ("name", "targets", "kernels", "on_nvidia"),
     [
         ("fft_on_chip", TIGHTEST, ["fft_rows"], {"N": 16384}),
+        ("fft_conv", "gfx942", ["fft_rows"], {"N": 2048}),
         ("fft_in_passes", "gfx942", ["fft_pass"] * 2, {"RADIX": 1024}),
         ("spmv", TIGHTEST, ["spmv_shares", "spmv_mend"], {}),
         ("sliced", "all", ["spmv_slices"], {}),

@@ -63,6 +63,10 @@ def factors(inner):
 # For each plan: a program and its arguments.
 LIBRARY_CASES = {
     "plan_fft_rows": (lambda x: torch.fft.rfft(x), lambda: [tensor(80, 16)]),
+    "plan_fft_pairs": (
+        lambda x, gain: torch.fft.irfft(torch.fft.rfft(x, 128) * gain),
+        lambda: [tensor(80, 50), torch.complex(tensor(65), tensor(65))],
+    ),
     "plan_fft_pass": (lambda x: torch.fft.rfft(x, norm="ortho"), lambda: [tensor(2**15)]),
     "plan_spmv_shares": (lambda a, x: a @ x, lambda: [tensor(30, 40).to_sparse_csr(), tensor(40)]),
     "plan_grouped": (products, lambda: factors(8)),

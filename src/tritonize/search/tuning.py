@@ -168,6 +168,7 @@ CANDIDATES: dict[str, Callable[..., Iterable[Config]]] = {
     "plan_triple_dot": _dots((128, 128, 32, 8, 3), (128, 64, 32, 4, 3), (64, 64, 32, 4, 2)),
     "plan_stencil": _stencils,
     "plan_fft_rows": _transforms,
+    "plan_fft_pairs": _transforms,
     "plan_fft_pass": _passes,
     "plan_spmv_shares": _blocks((256, 1), (512, 1)),
     "plan_grouped": _products,

@@ -16,6 +16,10 @@ def fft_on_chip():
     ops.fft(_empty(4096, 16384, dtype=torch.complex64))
 
 
+def fft_conv():
+    ops.fft_conv(_empty(8192, 2048, dtype=torch.float32), _empty(2049, dtype=torch.complex64))
+
+
 def fft_in_passes():
     ops.fft(_empty(64, 1 << 20, dtype=torch.complex64))
 

@@ -15,6 +15,7 @@ import triton.language as tl
 from tritonize.ops.kernels.fft_device import (
     fft_chirp,
     fft_conjugate,
+    fft_filter_pairs,
     fft_load,
     fft_on_chip,
     fft_places,
@@ -34,6 +35,28 @@ FFT_ANY = [
     *("x_group", "x_row", "out_group", "out_row", "filter_group", "filter_row"),
 ]
 FFT_UNALIGNED = ["x_ptr", "out_ptr", "filter_ptr", "chirp_ptr", "x_step", "out_step", "filter_step"]
+
+
+@triton.jit
+def fft_filter(
+    z,
+    ptr,
+    step,
+    turn_ptr,
+    at,
+    inside,
+    count,
+    N: tl.constexpr,
+    PAIRS: tl.constexpr,
+    ACROSS: tl.constexpr,
+):
+    low = fft_read(ptr, step, at, inside, count, 2 * N, PAIRS)
+    if PAIRS:
+        high = fft_read(ptr, step, at + N, inside, count, 2 * N, True)
+        z = fft_filter_pairs(z, low, high, fft_load(turn_ptr, at), N, ACROSS)
+    else:
+        z = fft_times(z, low)
+    return z
 
 
 @triton.jit(do_not_specialize=FFT_ANY, do_not_specialize_on_alignment=FFT_UNALIGNED)
@@ -68,7 +91,11 @@ def fft_rows(
     LEGS: tl.constexpr,
     ROWS: tl.constexpr,
 ):
-    """Transforms ROWS whole rows. With FILTER it multiplies them by that, and transforms back."""
+    """Transforms ROWS whole rows. With FILTER it multiplies them by that, and transforms back.
+
+    A filter that is not Bluestein's is for real rows, whose 2N points go in pairs.
+    """
+    PAIRS: tl.constexpr = FILTER and not CHIRP
     row, at = fft_places(LEGS, ROWS, N, ACROSS)
     tiles = tl.cdiv(rows, ROWS)
     group = (tl.program_id(0) // tiles).to(tl.int64)
@@ -78,26 +105,34 @@ def fft_rows(
     filter_ptr += group * filter_group + row * filter_row
     inside = row < rows
 
-    z = fft_read(x_ptr, x_step, at, inside, x_count, n, HERMITIAN)
+    if PAIRS:
+        even, _ = fft_read(x_ptr, x_step, 2 * at, inside, x_count, n, False)
+        odd, _ = fft_read(x_ptr, x_step, 2 * at + 1, inside, x_count, n, False)
+        z = even, odd
+    else:
+        z = fft_read(x_ptr, x_step, at, inside, x_count, n, HERMITIAN)
     z = fft_chirp(fft_conjugate(z, INVERSE), chirp_ptr, at, n, CHIRP)
+    gains = filter_ptr, filter_step, chirp_ptr, at, inside, filter_count
     # The way back is the way there, between two conjugations.
     if FILTER and LEGS == 32:  # Two copies of this transform would take half a minute to compile.
         for back in range(2):
             z = fft_on_chip(z, twiddle_ptr + back * tl.program_id(1), N, ACROSS, ACROSS)
             if back == 0:
-                gain = fft_read(filter_ptr, filter_step, at, inside, filter_count, N, not CHIRP)
-                z = fft_times(z, gain)
+                z = fft_filter(z, *gains, N, PAIRS, ACROSS)
             z = fft_conjugate(z)
     elif FILTER:
         z = fft_on_chip(z, twiddle_ptr, N, ACROSS, ACROSS)
-        gain = fft_read(filter_ptr, filter_step, at, inside, filter_count, N, not CHIRP)
+        z = fft_filter(z, *gains, N, PAIRS, ACROSS)
         twiddle_ptr += tl.program_id(1)  # 0, but it stops the twiddles from being kept in registers
-        z = fft_on_chip(fft_conjugate(fft_times(z, gain)), twiddle_ptr, N, ACROSS, ACROSS)
-        z = fft_conjugate(z)
+        z = fft_conjugate(fft_on_chip(fft_conjugate(z), twiddle_ptr, N, ACROSS, ACROSS))
     else:
         z = fft_on_chip(z, twiddle_ptr, N, ACROSS, ACROSS)
     z = fft_chirp(z, chirp_ptr, at, n, CHIRP)
-    fft_write(out_ptr, out_step, at, inside, out_count, fft_conjugate(z, INVERSE), scale)
+    if PAIRS:
+        fft_write(out_ptr, out_step, 2 * at, inside, out_count, z, scale)
+        fft_write(out_ptr, out_step, 2 * at + 1, inside, out_count, z[1:], scale)
+    else:
+        fft_write(out_ptr, out_step, at, inside, out_count, fft_conjugate(z, INVERSE), scale)
 
 
 @triton.jit(do_not_specialize=FFT_ANY, do_not_specialize_on_alignment=FFT_UNALIGNED)
@@ -192,6 +227,16 @@ def plan_fft_rows(
     return groups * triton.cdiv(rows, config["ROWS"]), config
 
 
+def plan_fft_pairs(
+    width: int, groups: int, rows: int, size: int, **tuned: int
+) -> tuple[int, Config]:
+    """Left alone, ptxas loads all the gains at once, and too few programs then fit side by side."""
+    programs, config = plan_fft_rows(width, groups, rows, size, **tuned)
+    if config["LEGS"] == 16 and config["num_warps"] <= 16 and not torch.version.hip:
+        config["maxnreg"] = 128
+    return programs, config
+
+
 def plan_fft_pass(
     width: int, groups: int, rows: int, size: int, done: int, radix: int, **tuned: int
 ) -> tuple[int, Config]:
@@ -217,6 +262,10 @@ def fft_twists(done: int, radix: int, device: torch.device) -> torch.Tensor:
     points, lanes = torch.arange(radix, device=device), radix // fft_leg_count(radix)
     points = torch.cat([points[::lanes], points[:lanes]])
     return fft_roots(points[:, None] * torch.arange(done, device=device), done * radix)
+
+
+def fft_half_turn(size: int, device: torch.device) -> torch.Tensor:
+    return fft_roots(torch.arange(size, device=device), 2 * size)
 
 
 def fft_chirps(n: int, size: int, device: torch.device) -> torch.Tensor:
@@ -275,12 +324,15 @@ def fft_run(
         size = triton.next_power_of_2(2 * n - 1)
         chirps, gains = cached_table(fft_chirps, n, size, device)
         tensors, strides = [*tensors, gains, chirps], [*strides, (0, 0, 1)]
+    elif spectrum is not None and n <= 2 * FFT_ON_CHIP:
+        size = n // 2
+        tensors.append(cached_table(fft_half_turn, size, device))
     filtered = chirp or spectrum is not None
     source, target, gains, chirps = (*tensors, tensors[1], tensors[1])[:4]
     strides = [*strides, (0, 0, 1)][:3]
     counts = x.shape[-1] if hermitian else min(x.shape[-1], n), out.shape[-1]
     flags = (gains.shape[-1], inverse, hermitian, filtered, chirp)
-    scale = scale / size if filtered else scale
+    scale = scale / max(size, n) if filtered else scale
     dtypes = x.dtype, out.dtype, gains.dtype
     if size <= FFT_ON_CHIP:
         pointers = (source, target, gains, chirps, cached_table(fft_twiddles, size, device))
@@ -293,7 +345,8 @@ def fft_run(
             *flags,
             strides[0][1] == 1 < strides[0][2],
         )
-        launch(fft_rows, plan_fft_rows, pointers, (*batch, size), ints, (scale,), dtypes)
+        plan = plan_fft_pairs if size < n else plan_fft_rows
+        launch(fft_rows, plan, pointers, (*batch, size), ints, (scale,), dtypes)
         return
 
     bits = size.bit_length() - 1
@@ -355,7 +408,7 @@ def fft_dft(
 
 def fft_convolve(x: torch.Tensor, spectrum: torch.Tensor, n: int, count: int) -> torch.Tensor:
     """The first `count` points of `irfft(rfft(x, n) * spectrum, n)`."""
-    if n & (n - 1):
+    if n & (n - 1) or n == 1:
         product = fft_dft(x, n, -1, n // 2 + 1) * spectrum
         return fft_dft(product, n, -1, count, True, 1 / n, hermitian=True, real=True)
     batch = (

@@ -196,3 +196,30 @@ def fft_on_chip(z, twiddle_ptr, N: tl.constexpr, WAS_ACROSS: tl.constexpr, ACROS
             z, twiddle_ptr, 1 << bits, N, WAS_ACROSS if bits == BITS else ACROSS, ACROSS
         )
     return z
+
+
+@triton.jit
+def fft_mirrored(part, N: tl.constexpr, ACROSS: tl.constexpr):
+    """Point N - k of each row in the place of point k."""
+    LEGS: tl.constexpr = part.shape[0]
+    ROWS: tl.constexpr = part.numel // N
+    LANES: tl.constexpr = N // LEGS
+    row, at = fft_places(LEGS, ROWS, N, ACROSS)
+    leg, lane = (N - at) % N // LANES, (N - at) % LANES
+    source = leg * ROWS * LANES + (lane * ROWS + row if ACROSS else row * LANES + lane)
+    return tl.gather(part.reshape(part.numel), source.reshape(part.numel), 0).reshape(part.shape)
+
+
+@triton.jit
+def fft_filter_pairs(z, low, high, turn, N: tl.constexpr, ACROSS: tl.constexpr):
+    """Twice the filtered spectrum of 2N real points, whose pairs were taken for complex numbers.
+
+    `low` and `high` are the gains at k and k + N, and `turn` is exp(-pi i k / N). To part the even
+    and odd points' spectra, filter them and join them again, each point keeps a share and gives one
+    to its mirror image.
+    """
+    both = fft_times(z, (low[0] + high[0], low[1] + high[1]))
+    gap = fft_times(z, (low[0] - high[0], low[1] - high[1]))
+    kept = both[0] + gap[0] * turn[1], both[1] + gap[1] * turn[1]
+    given = gap[1] * turn[0], gap[0] * turn[0]
+    return kept[0] + fft_mirrored(given[0], N, ACROSS), kept[1] + fft_mirrored(given[1], N, ACROSS)
