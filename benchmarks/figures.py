@@ -45,10 +45,11 @@ PARTS = {
     "tutorials": Part("results.md", ["benchmarks/tutorials.py {triton}"]),
     "training": Part("results.md", ["benchmarks/training.py -o {out}/training"]),
     "models": Part("results.md", ["benchmarks/models.py --jobs {cores} --json {out}/models.json"]),
+    # The sample goes first and in less company, since its seconds to optimize are published.
     "kernelbench": Part(
-        "results.md", [KERNELBENCH + "all -j 12", KERNELBENCH + "all --their-test 20 -j 10"]
+        "results.md",
+        [KERNELBENCH + f"all {x}" for x in ("--sample -j 3", "-j 12", "--their-test 20 -j 10")],
     ),
-    "sample": Part("results.md", [KERNELBENCH + "sample --sample -j 3"]),
     "tf32": Part("results.md", [KERNELBENCH + "tf32 --sample --tf32 -j 12"]),
     "timer": Part("measuring.md", ["benchmarks/timer_accuracy.py"]),
     "zoo": Part("checking.md", ["-m pytest -q -n 8 --durations 0 tests/verify/test_zoo.py"]),

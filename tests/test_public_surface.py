@@ -29,7 +29,8 @@ from tritonize.report.comparison import Comparison
 from tritonize.report.summary import Reported
 from tritonize.runtime.bundle.calling import Bundle
 from tritonize.suite.outcome import SuiteOutcome
-from tritonize.verify.trial import Options
+from tritonize.verify.replay import replay
+from tritonize.verify.trial import Options, Trial
 
 ROOT = Path(__file__).parents[1]
 
@@ -83,18 +84,19 @@ _SETTINGS = "--tf32 --autocast --eval --backward"
 _MODELS = "--llm --llm-command --rounds --samples --max-tokens"
 _CHECKING = "--exact-shapes --finite --rtol --atol --timeout --seed"
 FLAGS = {
-    "optimize": f"--output -o --input {_SETTINGS} {_MODELS} --target --seed --route --generator "
+    "optimize": f"--output -o --input {_SETTINGS} {_MODELS} --target -t --seed --route --generator "
     "--candidate --transcript --force",
-    "check": f"--input {_SETTINGS} {_CHECKING} --strict --require-gpu --sanitize --memory --target",
+    "check": f"--input {_SETTINGS} {_CHECKING} --strict --require-gpu --sanitize --memory "
+    "--target -t",
     "bench": f"--output -o --input --sweep {_SETTINGS} {_CHECKING} --device --max-autotune "
     "--no-compile --no-check --seconds --csv",
     "suite": f"--output -o {_SETTINGS} {_MODELS} {_CHECKING} --only --candidates --device "
-    "--max-autotune --target --no-port --budget --problem-timeout --retry-failed --jobs -j --ray "
-    "--csv",
+    "--max-autotune --target -t --no-port --budget --problem-timeout --retry-failed --jobs -j "
+    "--ray --csv",
     "report": "--output -o --csv",
     "compare": "--threshold --across-devices",
     "doctor": f"--output -o --input {_SETTINGS} --before --all --problems --with --keep --skip "
-    "--finish --target --no-counters",
+    "--finish --target -t --no-counters",
     "port": f"--target -t --input --sweep {_SETTINGS} --configs --no-search --bundle --force",
     "tune": f"--input --sweep {_SETTINGS} --head-size",
     "env": "",
@@ -195,6 +197,17 @@ def test_options_of_check_and_of_the_back_end():
     assert vars(Options()).items() >= CHECK_OPTIONS.items()
     assert parse_options("default", BACKEND_OPTIONS) == parse_options(None, None)
     assert parse_options("max-autotune", None).tune
+
+
+def test_what_a_stored_reproducer_calls():
+    promised = (
+        "reference, candidate, args, *, device='cpu', init_args=None, inputs=(), settings=None, "
+        "options=None, **how"
+    )
+    assert list(broken_promises(promised, replay)) == []
+    how = "seed order config later gradients draws as_built frozen other_mode layout"
+    assert vars(Trial(())).keys() >= {*how.split()}
+    assert vars(Options()).keys() >= {"strict", "own", "rtol", "atol"}
 
 
 def test_entry_points():

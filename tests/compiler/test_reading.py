@@ -1,6 +1,7 @@
 """A generated file reads as a person would have written it."""
 
 import ast
+import inspect
 import runpy
 import subprocess
 import sys
@@ -75,9 +76,14 @@ def test_files_with_convolutions_and_long_conditions_pass_ruff():
     def program(images, filters):
         return F.group_norm(F.conv2d(images, filters, groups=4), 2)
 
-    files = [x.module.__file__ for x in rivals(program, tensor(2, 4, 9, 9), tensor(4, 1, 3, 3))]
+    def dense(images, filters):
+        return F.conv2d(images, filters).argmax(0)
+
+    files = rivals(program, tensor(2, 4, 9, 9), tensor(4, 1, 3, 3))
+    files += rivals(dense, tensor(2, 16, 9, 9), tensor(16, 16, 3, 3))
+    files = [x.module.__file__ for x in files]
     options = ["--isolated", f"--line-length={WIDTH}"]
-    for command in (["check", "--select=E,F"], ["format", "--check"]):
+    for command in (["check", "--select=E,F,SIM"], ["format", "--check"]):
         assert not subprocess.run(
             [sys.executable, "-m", "ruff", *command, *options, *files]
         ).returncode
@@ -93,3 +99,32 @@ def test_equal_chunks_ask_for_a_multiple(count):
     assert_matches(result.call, program, tensor(3, 6))
     with pytest.raises(ValueError, match=f"multiple of {count}; got 7"):
         result.call(tensor(3, 7))
+
+
+@pytest.mark.parametrize(("dim", "shape"), [(1, (2, 20_000)), (0, (700, 5))])
+def test_a_store_that_needs_no_sum_gets_no_pass_of_its_own(dim, shape):
+    def program(x, y):
+        hidden = x + y
+        return hidden, hidden.sum(dim)
+
+    result = compiled(program, *(torch.empty(2048, 32768, device="meta") for _ in "xy"))
+    assert "in one pass" in result.source and "in 2 passes" not in result.source
+    assert_matches(result.call, program, tensor(*shape).round(), tensor(*shape).round())
+
+
+def test_a_stored_reduction_keeps_the_users_name():
+    def pool(tokens, keep):
+        summed = (tokens * keep).sum(1)
+        return F.normalize(summed / keep.sum(1), dim=-1)
+
+    assert "summed_ptr" in compiled(pool, tensor(16, 128, 384), tensor(16, 128, 1)).source
+
+
+def test_numbers_may_be_named_as_tritons_options_and_pythons_types():
+    def program(x, debug, num_warps, float):
+        return x * debug + num_warps * float
+
+    result = compiled(program, tensor(3, 5), 0.5, 3, 2.0)
+    kernel = result.module.program_kernel
+    assert not {"debug", "num_warps"} & {*inspect.signature(kernel.fn).parameters}
+    assert_matches(result.call, program, tensor(4, 2), 1.5, 2, 3)

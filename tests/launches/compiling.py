@@ -22,6 +22,22 @@ def transpose(x_ptr, out_ptr, N: tl.constexpr):
     tl.store(out_ptr + i, tl.trans(tl.load(x_ptr + i)))
 
 
+@triton.jit
+def with_grid(x_ptr, grid):
+    tl.store(x_ptr, grid)
+
+
+@triton.jit
+def with_debug(x_ptr, debug):
+    tl.store(x_ptr, debug)
+
+
+def compile_with_tritons_names():
+    x = torch.zeros(1, device="meta")
+    launches = record_launches(lambda: (with_grid[(1,)](x, 2.0), with_debug[(1,)](x, 2.0)))
+    return compile_launches(launches, target_named("sm_90"))
+
+
 def launch_several(device):
     x = torch.zeros(4097, device=device)
     increment[(1,)](x, x, 1000, BLOCK=1000)

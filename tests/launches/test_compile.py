@@ -74,6 +74,11 @@ def test_compiling_for_nvidia(child):
     assert transpose.shared_bytes > 0
 
 
+def test_arguments_reach_triton_as_they_were_passed(child):
+    grid, debug = child(compiling.compile_with_tritons_names)
+    assert grid.fits and "multiple values for argument 'debug'" in debug.error
+
+
 def test_compiling_for_amd(child):
     aligned = child(compiling.compile_several, "mi300x")[1]
     assert aligned.fits and aligned.registers > 0 and "gfx942" in aligned.ptx

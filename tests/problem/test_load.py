@@ -5,9 +5,11 @@ import resource
 import pytest
 import torch
 
+from tritonize.errors import InputError
 from tritonize.problem.load import load_problem
 from tritonize.problem.spec import CandidateSpec, ProblemSpec, Settings
 from tritonize.problem.tensors import tensors_in
+from tritonize.records.stamp import stamped
 from tritonize.verify.candidates import Loaded
 
 MODEL = """
@@ -219,3 +221,10 @@ def test_inputs_and_state_reach_the_gpu(load):
     assert torch.equal(inputs[0], problem.inputs("cuda", 0)[0])
     with problem.running("cuda"):
         assert reference(*inputs).is_cuda
+
+
+def test_a_generated_file_in_the_references_place(tmp_path):
+    path = tmp_path / "double_triton.py"
+    path.write_text(stamped("def double(x): ...\ndef launch(x): ...\n"))
+    with pytest.raises(InputError, match="is a generated file"):
+        load_problem(ProblemSpec.parse(path))

@@ -18,6 +18,7 @@ from tritonize.cli.scratch import blaming_a_full_disk
 from tritonize.cli.streams import forgiving
 from tritonize.cli.suite import suite
 from tritonize.cli.tune import tune
+from tritonize.cli.usage import Command
 from tritonize.errors import InputError, TritonizeError
 from tritonize.version import __version__
 
@@ -32,7 +33,7 @@ app = typer.Typer(
 )
 for command in (optimize, check, bench, suite, report, compare, doctor, port, tune, env):
     app.command(
-        cls=DoctorCommand if command is doctor else None,
+        cls=DoctorCommand if command is doctor else Command,
         short_help=str(command.__doc__).partition("\n")[0],  # or the list would cut it short
     )(command)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from tritonize.cli import options
+from tritonize.cli.usage import Command
 from tritonize.errors import InputError, TritonizeError
 from tritonize.problem.spec import ProblemSpec
 from tritonize.targets import Target, target_named
@@ -29,7 +29,7 @@ class Tool(StrEnum):
     perf = "perf"
 
 
-class DoctorCommand(TyperCommand):
+class DoctorCommand(Command):
     """Keeps what follows `--` apart, where the parser would mix it with the files."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

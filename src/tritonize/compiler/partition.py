@@ -200,8 +200,9 @@ class Partition:
                 self._require_enough_rows(kernel, array)
                 break
             except NotInlinedError as error:
+                labels = {label.owner: label.name for label in read.labels.values()}
                 for needed in error.arrays:
-                    self.stored(needed, self.name_for(needed, read), hold=True)
+                    self.stored(needed, labels.get(needed), hold=True)
                 self._release()
         self.inlined.update(read.reads)
         self.buffers[array] = buffer
@@ -217,10 +218,6 @@ class Partition:
 
     def reader(self) -> Reader:
         return Reader(self.buffers, self.inlined)
-
-    def name_for(self, array: Array, read: Reader) -> str | None:
-        """For an array without a name, which `read` has found that it must store."""
-        return None
 
     def merged(self, first: Kernel, second: Kernel) -> Kernel | None:
         return merged(first, second)

@@ -10,6 +10,9 @@ import sympy
 Size = Any
 """A SymPy expression over sizes, scalar arguments and axes."""
 
+Power = sympy.Function("Power", real=True)
+"""Python's `**`, which SymPy leaves as it is."""
+
 
 class Axis(sympy.Dummy):
     """An index that runs from 0 to `size - 1`."""

@@ -9,7 +9,7 @@ import sympy
 from tritonize.compat.fake import SYMBOLIC, FakeWorld, expression_of
 from tritonize.graph.names import Names
 from tritonize.graph.nodes import Assumption
-from tritonize.graph.sizes import Div, Mod, Size, evaluate, python, same
+from tritonize.graph.sizes import Div, Mod, Power, Size, evaluate, python, same
 
 # A size that depends on a tensor's values has no example. Schedules assume this one.
 _GUESS = 1024
@@ -19,7 +19,7 @@ _FUNCTIONS: dict[str, Any] = {
     **dict.fromkeys(["FloorDiv", "CleanDiv"], Div),
     **dict.fromkeys(["Mod", "PythonMod"], Mod),
     **dict.fromkeys(["IntTrueDiv", "FloatTrueDiv"], sympy.Function("TrueDiv", real=True)),
-    **dict.fromkeys(["FloatPow"], sympy.Function("Power", real=True)),
+    **dict.fromkeys(["FloatPow"], Power),
     "PowByNatural": sympy.Function("Power", integer=True),
     "Max": sympy.Max,
     "Min": sympy.Min,

@@ -76,7 +76,7 @@ def _in_parallel(
         pending: list[Any] = []
         for launch in launches:
             try:
-                wanted = triton_jit.specialize(launch.kernel, launch.arguments | launch.options)
+                wanted = launch.specialization()
             except Exception as error:
                 pending.append(error)
             else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tritonize.compat.triton_capture import as_it_is_now
-from tritonize.compat.triton_jit import intercepted
+from tritonize.compat.triton_jit import Specialization, intercepted, specialize
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +20,17 @@ class Launch:
     """Every parameter of the kernel in order, constexprs and defaults included."""
     options: dict[str, Any]
     """The other keywords, such as `num_warps`."""
+    positional: int = 0
+    """How many arguments had no keyword. It matters for one that is named as Triton's own are."""
 
     @property
     def name(self) -> str:
         return self.kernel.__name__
+
+    def specialization(self) -> Specialization | None:
+        items = list(self.arguments.items())
+        args = tuple(value for _, value in items[: self.positional])
+        return specialize(self.kernel, dict(items[self.positional :]) | self.options, args)
 
 
 def record_launches(call: Callable[[], object]) -> list[Launch]:
@@ -48,7 +55,7 @@ def launch_of(kernel: Any, grid: Any, args: tuple, kwargs: dict[str, Any]) -> La
     bound = signature.bind(*args, **{k: v for k, v in kwargs.items() if k not in options})
     bound.apply_defaults()
     arguments = {name: as_it_is_now(value) for name, value in bound.arguments.items()}
-    return Launch(kernel, grid_of(grid, arguments), arguments, options)
+    return Launch(kernel, grid_of(grid, arguments), arguments, options, len(args))
 
 
 def grid_of(grid: Any, arguments: dict[str, Any]) -> tuple[int, int, int]:

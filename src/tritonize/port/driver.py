@@ -10,12 +10,12 @@ from tritonize.problem.spec import ProblemSpec
 from tritonize.records.porting import Porting
 from tritonize.targets import Target
 from tritonize.worker import Worker, WorkerError
+from tritonize.worker.gpu import NO_GPU
 
 Progress = Callable[[str], None]
 
 _JOBS = "tritonize.port.jobs"
 # The worker forks, so CUDA must never start in it.
-_NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 
 def _silent(step: str) -> None:
@@ -26,7 +26,7 @@ class Porter:
     """Starts its worker at once, and ports any number of files later, one at a time."""
 
     def __init__(self, env: Mapping[str, str] | None = None, isolate: bool = True) -> None:
-        env = {**(env or {}), **_NO_GPU, "TRITON_INTERPRET": "0"} if isolate else env
+        env = {**(env or {}), **NO_GPU, "TRITON_INTERPRET": "0"} if isolate else env
         self._worker = Worker(env, isolate)
         if isolate:
             self._worker.submit(f"{_JOBS}:warm_up")

@@ -28,9 +28,11 @@ def _value(node: ast.AST, names: dict[str, Any]) -> object:
 
 
 def kernels_in(module: ModuleType) -> list[str]:
+    """Its Triton functions that no other calls."""
     functions = (jit_function(value) for value in vars(module).values())
     own = [f for f in functions if f is not None and f.__module__ == module.__name__]
-    return list(dict.fromkeys(function.__name__ for function in own))
+    helpers = {id(callee) for f in own for callee in reachable(f) if callee is not f}
+    return list(dict.fromkeys(f.__name__ for f in own if id(f) not in helpers))
 
 
 def loop_steps(kernel: Any) -> set[str]:

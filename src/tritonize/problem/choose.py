@@ -3,6 +3,7 @@
 import functools
 import inspect
 import keyword
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 
 from tritonize.errors import InputError
 from tritonize.problem.errors import shown
+from tritonize.records.stamp import provenance
 
 INPUT_FUNCTIONS = ("get_inputs", "get_init_inputs", "make_inputs")
 
@@ -74,6 +76,11 @@ def _only_definition(module: ModuleType) -> str:
     if not found:
         raise InputError(
             f"{file}: found nothing to run. Define a function, or a torch.nn.Module named Model."
+        )
+    if len(found) > 1 and provenance(Path(str(module.__file__))) in ("ours", "edited"):
+        raise InputError(
+            f"{file} is a generated file. Give the PyTorch code here, and the Triton file after it "
+            f"where one is taken; or name a function, as {file}:NAME."
         )
     if len(found) > 1:
         raise InputError(

@@ -27,6 +27,11 @@ def optimization_report(record: Optimization) -> Iterator[RenderableType]:
         yield Text(f"{record.verdict.capitalize()}: no file was written.", "bold red")
         yield from (Text(f"- {failure.check}: {failure}") for failure in record.failures)
         yield from _mishaps(record)
+        if record.verdict == "wrong" and record.generator in ("compiler", "library"):
+            yield Text(
+                "The fault is in the code that tritonize wrote, which is not kept. Keep PyTorch "
+                "here, or optimize the parts of this code one by one."
+            )
         return
     yield Text.assemble(("Correct. ", "bold green"), record.checked().summary())
     if record.backward:

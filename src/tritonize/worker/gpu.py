@@ -1,6 +1,9 @@
-"""Guess whether workers will find a GPU, seconds before one of them has imported torch."""
+"""Whether workers will find a GPU, known seconds before one of them has imported torch."""
 
 import os
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+"""The environment of a worker that only compiles."""
 
 
 def gpu_is_likely() -> bool:

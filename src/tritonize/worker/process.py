@@ -31,7 +31,7 @@ _BOOTSTRAP = (
 )
 # The guard leads the child's process group and waits on a pipe that only the parent holds. However
 # the parent ends, the pipe closes and the group dies, even if the child is stuck in native code.
-_GUARD = "trap '' HUP INT TERM; read _; kill -s KILL 0"
+GUARD = "trap '' HUP INT TERM; read _; kill -s KILL 0"
 
 
 class Child:
@@ -42,7 +42,7 @@ class Child:
         policy = Policy.asked_by(env)
         self._cell = cell = policy and Cell(policy)
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD],
+            ["/bin/sh", "-c", GUARD],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

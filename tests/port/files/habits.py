@@ -18,8 +18,13 @@ def copy(x, out, n, BLOCK: tl.constexpr = 128, TAG: tl.constexpr = None):
 
 
 @triton.jit
-def forgotten(x):
+def helper(x):
     tl.store(x, 0.0)
+
+
+@triton.jit
+def forgotten(x):
+    helper(x)
 
 
 def asks(x):

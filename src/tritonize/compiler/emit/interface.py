@@ -181,8 +181,10 @@ class Interface:
         for first in (item for item in assumptions if not item.found):
             yield from [self._hooks(first)] if isinstance(first, Hooks) else _refusal(first)
         yield from (f"{i.name} = {i.path}" for i in self.graph.inputs if i.name != i.path)
+        hidden = {"int", "float"} & {item.path for item in self.graph.inputs}
         for item in self.scalars:
             kind, noun = self._number_type(item.value)
+            kind = " ".join("builtins." * (word in hidden) + word for word in kind.split())
             yield f"if not isinstance({item.name}, {kind}):"
             yield f"    raise TypeError({f'{item.path} must be {noun}'!r})"
         for k, (buffer, path) in enumerate(self.paths.items()):

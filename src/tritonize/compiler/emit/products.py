@@ -87,7 +87,8 @@ class _Product:
         begin(
             "rows = rows // ALIGN * ALIGN  # unchanged, but now known to be a multiple",
             "tile = tl.program_id(0)",
-            "down, across = (rows - 1) // ROWS + 1, (cols - 1) // COLS + 1",
+            "down = (rows - 1) // ROWS + 1",
+            "across = (cols - 1) // COLS + 1",
         )
         if tiling.phases:
             phases = math.prod(axis.size for axis in tiling.phases)

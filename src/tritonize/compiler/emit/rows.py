@@ -21,6 +21,7 @@ from tritonize.runtime.plans import fits_registers
 
 LONGEST_RESIDENT_COLUMN = 256
 LONGEST_SWEPT_ROW = 8192
+DOWN_COLUMNS = "`row` picks a column of memory, and `col` runs down it."
 _SWEEP_NAMES = "share shares stages turn STAGES"
 
 
@@ -87,10 +88,12 @@ def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
     skeleton.printer.store(kernel.stores, skeleton.body)
     kind = "columns" if columns else "rows"
     plan = f"plan_window_{kind}" if reads_windows(kernel) else f"plan_{kind}"
-    return skeleton.finish(kind, plan, resident_summary(kernel), "ROWS", "BLOCK")
+    return skeleton.finish(kind, plan, resident_summary(kernel, columns), "ROWS", "BLOCK")
 
 
-def resident_summary(kernel: Kernel) -> str:
+def resident_summary(kernel: Kernel, columns: bool) -> str:
+    if columns:
+        return f"Holds ROWS whole columns in registers. {DOWN_COLUMNS}"
     return "Holds ROWS whole rows in registers." if kernel.outer else "Holds the row in registers."
 
 
@@ -282,7 +285,7 @@ def emit_loops(
     loop: Callable[[Scope, bool], list[str]],
     accumulator: str | None,
 ) -> int:
-    """Emit a loop for each pass and one for the stores, and return how many.
+    """Emit a loop for each pass, and one for stores that must wait for them. Return how many.
 
     `loop(scope, backwards)` wraps a body. `accumulator` is the shape of a running block, which is
     reduced once after the loop; with None, each block is reduced to a scalar as it comes.
@@ -292,7 +295,8 @@ def emit_loops(
     assert col.mask is not None
     full = [store for store in kernel.stores if store.axes & set(kernel.inner)]
     passes = _passes(kernel, paired)
-    count = len(passes) + bool(full)
+    waits = not passes or any(map(_must_wait, full))
+    count = len(passes) + bool(full and waits)
 
     def new_scope(number: int, roots: list[Expr]) -> Scope:
         printer.hoist(roots, body, kernel.inner)
@@ -303,8 +307,10 @@ def emit_loops(
 
     for number, reductions in enumerate(passes):
         leaders = [reduction for reduction in reductions if reduction not in paired.values()]
-        scope = new_scope(number, [reduction.args[0] for reduction in leaders])
-        printer.prepare([reduction.args[0] for reduction in leaders], scope)
+        terms = [reduction.args[0] for reduction in leaders]
+        stores = full if number == count - 1 else []
+        scope = new_scope(number, [*terms, *(store.value for store in stores)])
+        printer.prepare(terms, scope)
         endings = []
         for reduction in leaders:
             if reduction in paired:
@@ -319,6 +325,7 @@ def emit_loops(
             for update in updates:
                 scope.add(printer.linked(update), printer.origin(reduction))
             endings += ending
+        printer.store(stores, scope)
         for reduction in reductions:
             start, dtype = printer.text(_identity(reduction), body), triton_type(reduction.dtype)
             body.add(f"{printer.name(reduction)} = tl.full({accumulator or []}, {start}, {dtype})")
@@ -329,12 +336,17 @@ def emit_loops(
         body.origin = None
     for counted, total in _tallies(kernel, paired).items():
         body.known[counted] = printer.name((total, "seen"))
-    if full:
+    if full and waits:
         scope = new_scope(count - 1, [store.value for store in full])
         printer.store(full, scope)
         body.lines += loop(scope, count % 2 == 0)
     printer.store([store for store in kernel.stores if store not in full], body)
     return count
+
+
+def _must_wait(store: Store) -> bool:
+    """Whether it needs a finished pass, or may overwrite an input."""
+    return store.buffer.strided or any(x.op in ("reduce", "scan") for x in walk([store.value]))
 
 
 def _blocks(kernel: Kernel, stop: str) -> str:
@@ -423,5 +435,5 @@ def _looped_columns(kernel: Kernel, context: Context) -> Printed:
 
     passes = in_passes(emit_loops(skeleton, all_pairs(kernel), loop, accumulator="[BLOCK, ROWS]"))
     kind = "split_columns" if is_split else "long_columns"
-    summary = f"Reduces ROWS rows that lie side by side in memory, {passes}."
+    summary = f"Reduces ROWS columns, {passes}. {DOWN_COLUMNS}"
     return skeleton.finish(kind, f"plan_{kind}", summary, "ROWS", "BLOCK")

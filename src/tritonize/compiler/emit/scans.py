@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tritonize.compiler.emit.pairs import exponential_sums, with_reciprocals
 from tritonize.compiler.emit.primitives import combined, reduction_call, scan_call, triton_type
 from tritonize.compiler.emit.rows import (
+    DOWN_COLUMNS,
     emit_loops,
     in_passes,
     masked,
@@ -50,7 +51,8 @@ def _resident(kernel: Kernel, context: Context, columns: bool) -> Printed:
     printer.scan = emit
     printer.store(kernel.stores, skeleton.body)
     kind = "scan_columns" if columns else "scan_rows"
-    return skeleton.finish(kind, f"plan_{kind}", resident_summary(kernel), "ROWS", "BLOCK")
+    summary = resident_summary(kernel, columns)
+    return skeleton.finish(kind, f"plan_{kind}", summary, "ROWS", "BLOCK")
 
 
 def _whole_tile(printer: Printer, scan: Expr, scope: Scope) -> str:
@@ -113,5 +115,5 @@ def _looped_columns(kernel: Kernel, context: Context) -> Printed:
     masks = "in_cols = col < cols", "inside = (row < rows) & in_cols"
     loop = _loop(kernel, *masks, lanes="tl.arange(0, BLOCK)[:, None]")
     passes = in_passes(emit_loops(skeleton, {}, loop, accumulator="[BLOCK, ROWS]"))
-    summary = f"Scans ROWS rows that lie side by side in memory, {passes}."
+    summary = f"Scans ROWS columns, {passes}. {DOWN_COLUMNS}"
     return skeleton.finish("scan_long_columns", "plan_scan_long_columns", summary, "ROWS", "BLOCK")

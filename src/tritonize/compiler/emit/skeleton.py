@@ -14,7 +14,6 @@ from tritonize.compiler.emit.text import (
     indented,
     listed,
     packed,
-    string,
     tidy,
     tuple_of,
     without_unused,
@@ -29,6 +28,11 @@ from tritonize.graph.sizes import Size, python
 _OWN_NAMES = """
     i numel row rows col cols batch batches tile across down inside in_rows in_cols at first block
     blocks ends split splits start length BLOCK ALIGN ROWS PEEL CONTIGUOUS VECTOR
+"""
+# A parameter of such a name would clash with the keywords and variables of Triton's launch.
+_TRITONS_NAMES = """
+    debug instrumentation_mode num_warps num_stages num_ctas maxnreg params specialization options
+    backend specialize_impl
 """
 # In a function, under autocast, as one of two variants.
 _DEEPEST_LAUNCH = 12
@@ -68,7 +72,7 @@ class Skeleton:
         self.kernel = kernel
         self.context = context
         self._own = f"{_OWN_NAMES} {own}".split()
-        names = Names([*self._own, *context.carried])
+        names = Names([*self._own, *_TRITONS_NAMES.split(), *context.carried])
         self.parameters = Parameters(names, extents=extents)
         for buffer, _ in sorted(kernel.accesses(), key=lambda access: not any(access[1])):
             self.parameters.pointer(buffer)
@@ -99,11 +103,9 @@ class Skeleton:
         header = packed(f"def {name}(", [[*given.pointers.values()], numbers, constants], "):")
         described = docstring([f"{summary} {self._traffic()}"], indent=4)
         lines = with_names_reused(without_unused(self.body.lines, self._own), self.printer.wishes)
-        idle = (
-            f"{string(' '.join(unspecialized))}.split()" if unspecialized[1:] else [*unspecialized]
-        )
-        options = f"(do_not_specialize={idle})" * bool(unspecialized)
-        source = "\n".join([f"@triton.jit{options}", header, *indented([described, *lines])])
+        idle = [f'"{parameter}"' for parameter in unspecialized]
+        jit = packed("@triton.jit(do_not_specialize=[", [idle], "])") if idle else "@triton.jit"
+        source = "\n".join([jit, header, *indented([described, *lines])])
         return Printed(source, self._launch(name, plan))
 
     def _name(self, suffix: str) -> str:

@@ -11,11 +11,10 @@ from tritonize.compiler.library.scores import Attention, alike, attentions_endin
 from tritonize.compiler.library.triangles import CASTS, kind_of
 from tritonize.compiler.lower import LOWERINGS
 from tritonize.graph.nodes import Graph, Node, Origin, Value, View
-from tritonize.graph.sizes import Mod, Size, product, same
+from tritonize.graph.sizes import Mod, Power, Size, product, same
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _LARGEST_HEAD = 256
-_Power = sympy.Function("Power", real=True)
 _TrueDiv = sympy.Function("TrueDiv", real=True)
 # These are positive where their arguments are.
 _KEEP_SIGN = ("Mul", "Add", "Pow", "TrueDiv", "float", "math.sqrt")
@@ -38,7 +37,7 @@ def _by_name(node: Node) -> Iterator[Attention]:
     if node.name != "scaled_dot_product_attention" or args["attn_mask"] or args["dropout_p"] != 0:
         return
     q, k, v, result = map(plain, [*operands(node), *node.results])
-    scale = _Power(q.value.shape[-1], -0.5) if args["scale"] is None else args["scale"]
+    scale = Power(q.value.shape[-1], -0.5) if args["scale"] is None else args["scale"]
     reach = sympy.S.One if args["is_causal"] else None
     yield Attention(
         q, k, v, result, [sympy.sympify(scale)], reach=reach, is_grouped=args["enable_gqa"]

@@ -7,9 +7,7 @@ import torch
 
 from tritonize.compiler.library.editing import operands, value_like, visible
 from tritonize.graph.nodes import Graph, Node, Origin, Value
-from tritonize.graph.sizes import Div, Mod, product, same
-
-_Power = sympy.Function("Power", real=True)
+from tritonize.graph.sizes import Div, Mod, Power, product, same
 
 
 def fuse_convolutions(graph: Graph) -> None:
@@ -61,7 +59,7 @@ def _fuse(graph: Graph, back: Node) -> None:
     if excess := 1 - forth.args["power"] - back.args["power"]:
         unscaled = value_like(result)
         nodes.append(Node("fft_convolve", call, [unscaled]))
-        nodes.append(Node("mul", {"self": unscaled, "other": _Power(n, float(excess))}, [result]))
+        nodes.append(Node("mul", {"self": unscaled, "other": Power(n, float(excess))}, [result]))
     else:
         nodes.append(Node("fft_convolve", call, [result]))
     # The slice's length may be known only where the slice stood.

@@ -6,9 +6,7 @@ import sympy
 
 from tritonize.compiler.library.contractions import plain
 from tritonize.graph.nodes import Graph, Node, Value, View
-from tritonize.graph.sizes import Size, same
-
-_Power = sympy.Function("Power", real=True)
+from tritonize.graph.sizes import Power, Size, same
 
 
 def is_plain_attention(node: Node, graph: Graph) -> bool:
@@ -50,7 +48,7 @@ def written_out(node: Node, graph: Graph) -> list[Node]:
     dims, shape = plain(k).transposed.dims, (*q.shape[:-1], k.shape[-2])
     k = add("view", k.name, tuple(k.shape[d] for d in dims), self=k, view=View("permute", (dims,)))
     if (scale := node.args["scale"]) is None:
-        scale = _Power(q.shape[-1], -0.5)
+        scale = Power(q.shape[-1], -0.5)
         if q.shape[-1].free_symbols:
             graph.assume(q.shape[-1] > 0)
     scores = add(

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tritonize.compiler.arrays import Array, Reader
+from tritonize.compiler.arrays import Reader
 from tritonize.compiler.expr import HALVES
 from tritonize.compiler.kernels import merged
 from tritonize.compiler.library.editing import operands, visible
@@ -61,9 +61,6 @@ class PassPartition(Partition):
 
     def reader(self) -> Reader:
         return Reader(self.buffers, self.inlined, picks_freely=True)
-
-    def name_for(self, array: Array, read: Reader) -> str | None:
-        return {label.owner: label.name for label in read.labels.values()}.get(array)
 
     def merged(self, first: Kernel, second: Kernel) -> Kernel | None:
         are_small = all(

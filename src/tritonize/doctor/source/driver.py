@@ -13,13 +13,12 @@ from tritonize.problem.spec import ProblemSpec
 from tritonize.records.diagnosis import Diagnosis, Source
 from tritonize.targets import TARGETS, Target, target_named
 from tritonize.worker import Worker, WorkerError
-from tritonize.worker.gpu import gpu_is_likely
+from tritonize.worker.gpu import NO_GPU, gpu_is_likely
 
 Progress = Callable[[str], None]
 
 _COMPILING = {"TRITON_INTERPRET": "0"}
 # That worker forks, so CUDA must never start in it.
-_NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 _COUNTERS = "tritonize.doctor.source.counters"
 _COUNTER_SECONDS = 300
 
@@ -34,7 +33,7 @@ class Doctor:
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
         """`env` is added to its workers' environment."""
         env = {**(env or {}), **_COMPILING}
-        self._worker = Worker(env | _NO_GPU)
+        self._worker = Worker(env | NO_GPU)
         self._worker.submit("tritonize.doctor.source.jobs:warm_up")
         self._on_gpu = Worker(env) if gpu_is_likely() else None
         self._gpu = self._on_gpu and self._on_gpu.submit(f"{_COUNTERS}:gpu_at_hand", timeout=120)

@@ -17,6 +17,7 @@ from tritonize.llm.model import ContextOverflowError, Prompt, ProviderError, Rep
 from tritonize.llm.providers.objections import is_overflow
 from tritonize.llm.providers.secrets import Secrets
 from tritonize.llm.providers.tidying import tidied
+from tritonize.worker.process import GUARD
 
 MOST_BYTES = 2**20
 
@@ -24,8 +25,6 @@ _SHELL = "/bin/sh"
 _KEPT_BYTES = 2**16
 _QUOTED = 600
 _HEADINGS = {"user": "=== The user ===", "assistant": "=== You ==="}
-# It leads the command's process group, and kills it when our end of a pipe closes, however we end.
-_GUARD = "trap '' HUP INT TERM; read _; kill -s KILL 0"
 
 
 class CommandModel:
@@ -100,7 +99,7 @@ def _running(command: str, text: str, env: Mapping[str, str]) -> Iterator[subpro
     with (
         tempfile.TemporaryFile() as prompt,  # a pipe would block on a program that never reads
         subprocess.Popen(
-            [_SHELL, "-c", _GUARD], stdin=pipe, stdout=null, stderr=null, process_group=0
+            [_SHELL, "-c", GUARD], stdin=pipe, stdout=null, stderr=null, process_group=0
         ) as guard,
     ):
         prompt.write(text.encode())

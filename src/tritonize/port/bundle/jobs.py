@@ -92,7 +92,7 @@ def _binaries(launches: Sequence[Launch], target: Target) -> list[Any]:
     with triton_jit.targeting(target.backend, target.arch, target.warp_size):
         kernels = []
         for launch in launches:
-            wanted = triton_jit.specialize(launch.kernel, launch.arguments | launch.options)
+            wanted = launch.specialization()
             assert wanted is not None, "nothing is ever launched in this process"
             kernels.append(wanted.compile())
     return kernels
