@@ -154,8 +154,8 @@ def merge_moments(seen, total, squares, length):
 @triton.jit
 def keep_best(best, place, x, at, LARGEST: tl.constexpr):
     """The better of two values, with its position. NaN beats any number, and a tie goes first."""
-    x_is_nan = ~(x == x)
-    beats = (x > best if LARGEST else x < best) | (x_is_nan & (best == best))
+    x_is_nan = is_nan(x)
+    beats = (x > best if LARGEST else x < best) | (x_is_nan & ~is_nan(best))
     wins = beats | (((x == best) | x_is_nan) & (at < place))
     return tl.where(wins, x, best), tl.where(wins, at, place)
 
@@ -163,7 +163,7 @@ def keep_best(best, place, x, at, LARGEST: tl.constexpr):
 @triton.jit
 def places_of(best, x, at):
     """`at` wherever x is the best, and a position beyond all others elsewhere."""
-    return tl.where((x == best) | ~(x == x), at, 2**63 - 1)
+    return tl.where((x == best) | is_nan(x), at, 2**63 - 1)
 
 
 @triton.jit

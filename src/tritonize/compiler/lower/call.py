@@ -30,10 +30,12 @@ class Call:
     def working(self) -> torch.dtype:
         return working(self.dtype)
 
-    def step(self, name: str | None, shape: Index, body: Body, dtype: Any = None) -> Array:
+    def step(
+        self, name: str | None, shape: Index, body: Body, dtype: Any = None, op: str = "reduce"
+    ) -> Array:
         """An intermediate result, kept in full precision if it has to be stored."""
         return Array(
-            tuple(shape), dtype or self.working, body, name=name, origin=self.origin, op="reduce"
+            tuple(shape), dtype or self.working, body, name=name, origin=self.origin, op=op
         )
 
     def operand(self, read: Reader, item: Any, index: Index) -> Expr:

@@ -51,7 +51,7 @@ class Along:
                 kind, term(read, tuple(map(axes.get, range(len(index)), index))), in_memory
             )
 
-        return self.call.step(name, self.shape, body, dtype)
+        return self.call.step(name, self.shape, body, dtype, op=kind)
 
     def average(
         self, name: str | None, term: Term, count: Size | None = None, is_centre: bool = False
