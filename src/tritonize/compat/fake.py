@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -22,6 +23,11 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 ValueNeeded = (
     symbolic_shapes.GuardOnDataDependentSymNode,
     fake_tensor.DataDependentOutputException,
+)
+_CannotFake = (
+    *ValueNeeded,
+    fake_tensor.UnsupportedOperatorException,
+    fake_tensor.DynamicOutputShapeException,
 )
 NO_VALIDATION = (torch.distributions.Distribution, "_validate_args", False)
 """The patch under which distributions, unless asked to, do not look at their arguments' values."""
@@ -94,6 +100,15 @@ class FakeWorld:
             if dtype.is_floating_point:
                 return self._env.create_unbacked_symfloat()
             return self._env.create_unbacked_symint()
+
+    def unknown_size(self) -> Any:
+        size = self.unknown(torch.int64)
+        torch._check(size >= 0)
+        return size
+
+    def contiguous(self, shape: Sequence[Any], dtype: torch.dtype, device: Any) -> torch.Tensor:
+        strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+        return self.tensor(shape, strides, dtype, device)
 
     def tensor(
         self, shape: Sequence[Any], strides: Sequence[Any], dtype: torch.dtype, device: torch.device
@@ -212,6 +227,22 @@ def expression_of(number: Any) -> sympy.Basic:
 
 def is_fake(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, fake_tensor.FakeTensor)
+
+
+def needs_data(error: Exception) -> bool:
+    """Whether an op raised this only because its tensors are fake."""
+    return isinstance(error, _CannotFake) or "no fake impl registered" in str(error)
+
+
+@contextlib.contextmanager
+def for_real() -> Iterator[None]:
+    """From inside the fake world: ops run on real tensors, and nothing records them."""
+    with _disable_current_modes(), no_python_dispatcher(), torch.no_grad():
+        yield
+
+
+def is_faking() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 def values_of(tensor: torch.Tensor) -> Any:

@@ -27,7 +27,7 @@ from tritonize.graph.nodes import (
     tf32_allowed,
 )
 from tritonize.graph.recorder import Recorder
-from tritonize.graph.refusals import UnsupportedWriteError, explained
+from tritonize.graph.refusals import RefusalError, UnsupportedWriteError, explained
 from tritonize.graph.results import mutation_of, outputs_of
 from tritonize.graph.shadows import shadowed
 from tritonize.graph.state import watched_state
@@ -60,14 +60,19 @@ def capture(
     attempts = [
         dataclasses.replace(x, gradients=problem.settings.backward, guards=guards) for x in attempts
     ]
+    refusal = None
     for freedom in attempts[:-1]:
-        with contextlib.suppress(Exception, SystemExit):
+        try:
             if graph := _attempt(problem, lowered, freedom, taken, training):
                 return graph
+        except (Exception, SystemExit) as error:
+            refusal = error if isinstance(error, RefusalError) else refusal
     try:
         graph = _attempt(problem, lowered, attempts[-1], taken, training)
     except (Exception, SystemExit) as error:
-        raise explained(error) from error
+        # With fixed sizes `int(tensor)` fails, where an earlier attempt went on to the real cause.
+        cause = refusal if refusal and isinstance(error, fake.ValueNeeded) else error
+        raise explained(cause) from cause
     assert graph is not None, "with nothing symbolic, there is no condition to fail"
     return graph
 

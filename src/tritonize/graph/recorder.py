@@ -1,7 +1,7 @@
 """Record each op that the reference runs as a node."""
 
 import contextlib
-import math
+import sys
 from collections.abc import Container, Sequence
 from typing import Any
 from unittest import mock
@@ -22,6 +22,7 @@ from tritonize.graph.parts import RULES
 from tritonize.graph.parts.steps import FLOATS, Steps
 from tritonize.graph.plain import with_shape
 from tritonize.graph.preconditions import require_for_autograd, require_preconditions
+from tritonize.graph.probing import probed_result
 from tritonize.graph.refusals import (
     BranchOnValueError,
     LeavesDeviceError,
@@ -114,8 +115,7 @@ class Recorder:
     ) -> torch.Tensor:
         """Record a call of the kernel library, whose result is new and contiguous."""
         tensors = [item for item in args.values() if isinstance(item, torch.Tensor)]
-        strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
-        result = self.world.tensor(shape, strides, dtype, tensors[0].device)
+        result = self.world.contiguous(shape, dtype, tensors[0].device)
         self.record(name, args, [result], op)
         return result
 
@@ -181,6 +181,8 @@ class Recorder:
             return result
         if name == "view.dtype" and args[1].itemsize != args[0].element_size():
             return self._compute("view_as_other_width", op, args, kwargs, is_lowered=False)
+        if packet in ("slice", "narrow") and self._is_cut_by_values(op, args, kwargs):
+            return self._compute(name, op, args, kwargs, is_lowered=False)
         if name in VIEWS or packet in VIEWS:
             return self._view(name if name in VIEWS else packet, op, args, kwargs)
         if packet == "dropout" and not (args[1] and args[2]):
@@ -189,6 +191,13 @@ class Recorder:
         if not is_lowered and (result := self._decomposed(op, args, kwargs)) is not NotImplemented:
             return result
         return self._compute(name, op, args, kwargs, is_lowered)
+
+    def _is_cut_by_values(self, op: Op, args: tuple, kwargs: dict) -> bool:
+        """Such a slice stays in PyTorch: no example says whether its bounds pass an end."""
+        source, dim, *bounds = named_arguments(op, args, kwargs).values()
+        numbers = [self.symbols.of(x) for x in (source.shape[dim], *bounds) if x is not None]
+        is_whole = numbers[1:] in ([1], [0, sys.maxsize, 1])
+        return not is_whole and any(x.free_symbols & self.symbols.unknown for x in numbers)
 
     def _restated(self, op: Op, args: tuple) -> Any:
         """As if the user had written its rule, so that each branch on a size is a condition."""
@@ -265,7 +274,7 @@ class Recorder:
         # Whole, these need no guards, and PyTorch has faster kernels for them than their parts.
         if op.__name__.startswith(_NEVER_DECOMPOSED):
             return NotImplemented
-        with contextlib.suppress(UnsupportedWriteError):
+        with contextlib.suppress(UnsupportedWriteError, BranchOnValueError, *fake.ValueNeeded):
             result = self.world.decompose(op, args, kwargs)
             names = [node.name for node in self.nodes[count:] if node.op is not None]
             if all(n in self.lowered or n.partition(".")[0] in self.lowered for n in names):
@@ -287,7 +296,7 @@ class Recorder:
             result = with_shape(self.symbols, op, named, named["input_size"])
         elif not is_lowered or (written and pooled_rank(name.partition(".")[0])):
             with contextlib.nullcontext() if is_lowered else self.world.only_equalities():
-                result = op(*args, **kwargs)
+                result = self._result(op, args, kwargs)
         elif rank := pooled_rank(name):
             result = pooled(self.symbols, op, rank, named)
         elif name in ("batch_norm", "instance_norm", "group_norm", "layer_norm"):
@@ -326,11 +335,22 @@ class Recorder:
                 continue
             root = Root(value, flows)
             for other in tensors:
-                if tensor.layout == torch.strided and fake.shares_storage(tensor, other):
+                is_viewed = op.is_view and other is tensors[0]
+                if tensor.layout == torch.strided and (
+                    is_viewed or fake.shares_storage(tensor, other)
+                ):
                     shown = f"memory that the result of {op} also shows"
                     root.frozen_by = self.slot(other).root.frozen_by = shown
             self.bind(tensor, Slot(root))
         return result
+
+    def _result(self, op: Op, args: tuple, kwargs: dict) -> Any:
+        try:
+            return op(*args, **kwargs)
+        except Exception as error:
+            if not fake.needs_data(error):
+                raise
+        return probed_result(self.symbols, op, args, kwargs)
 
     def _arguments(self, named: dict[str, Any]) -> dict[str, Any]:
         def convert(item: Any) -> Any:

@@ -14,6 +14,7 @@ import torch
 from tritonize.compat import fake
 from tritonize.graph import value_reads
 from tritonize.graph.copies import same_choice
+from tritonize.graph.indexing import indexing
 from tritonize.graph.memory import Root, Slot
 from tritonize.graph.nodes import Node, View, leaves
 from tritonize.graph.recorder import Recorder
@@ -57,7 +58,7 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
         *value_reads.stand_ins(),
         (tensor, "contiguous", _contiguous(recorder, tensor.contiguous)),
         *(
-            (tensor, name, _indexing(getattr(tensor, name)))
+            (tensor, name, indexing(recorder, getattr(tensor, name)))
             for name in ("__getitem__", "__setitem__")
         ),
         (tensor, "cpu", _noticing(tensor.cpu, _refusing(LeavesDeviceError()))),
@@ -134,7 +135,8 @@ def _noticing(original: Callable[..., Any], notice: Callable[[], None]) -> Calla
 
     def replacement(*args: Any, **kwargs: Any) -> Any:
         frame = inspect.currentframe()
-        if frame and frame.f_back and is_user_file(frame.f_back.f_code.co_filename):
+        caller = frame and frame.f_back
+        if caller and is_user_file(caller.f_code.co_filename) and fake.is_faking():
             notice()
         return original(*args, **kwargs)
 
@@ -179,27 +181,6 @@ def _contiguous(recorder: Recorder, original: Callable[..., torch.Tensor]) -> Ca
         return result
 
     return contiguous
-
-
-def _indexing(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Indexing with a symbolic int would fix its value, which `select` does not."""
-
-    def index(tensor: torch.Tensor, key: Any, *value: Any) -> Any:
-        parts = list(key) if isinstance(key, tuple) else [key]
-        plain = (int, slice, torch.SymInt, type(None), type(...))
-        if not all(type(part) in plain for part in parts):
-            return original(tensor, key, *value)
-        for k in reversed([k for k, part in enumerate(parts) if type(part) is torch.SymInt]):
-            before, after = (
-                [p for p in side if p is not None] for side in (parts[:k], parts[k + 1 :])
-            )
-            from_end = any(part is ... for part in before)
-            dim = tensor.ndim - 1 - len(after) if from_end else len(before)
-            tensor = tensor.select(dim, parts.pop(k))
-            key = tuple(parts)
-        return original(tensor, key, *value)
-
-    return index
 
 
 def _apply(recorder: Recorder) -> classmethod:

@@ -1,0 +1,79 @@
+"""Ops that PyTorch cannot run without data, and indices and slices that come from a tensor."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from compiling_programs import DEVICE, assert_same, compiled, tensor
+
+from tritonize.errors import InputError
+
+
+@torch.library.custom_op("unfaked::squared", mutates_args=())
+def squared(x: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(x.cpu().numpy() ** 2).to(x.device)
+
+
+@torch.library.custom_op("unfaked::ends", mutates_args=())
+def ends(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return x[:, [0, -1]], x.argmax(1)
+
+
+@torch.library.custom_op("unfaked::fussy", mutates_args=())
+def fussy(x: torch.Tensor) -> torch.Tensor:
+    assert x.min() < 0
+    return x + 1
+
+
+def inputs(rows, cols, most):
+    return tensor(rows, cols, seed=rows), torch.arange(rows, device=DEVICE) % (most + 1)
+
+
+CASES = {
+    "custom": (lambda x, t: squared(x).relu() + x, ["unfaked::squared"]),
+    "two results": (lambda x, t: (ends(x)[0].sum(1) * 2, ends(x)[1] + t), ["unfaked::ends"]),
+    "fake_quantize": (
+        lambda x, t: torch.fake_quantize_per_tensor_affine(x, 0.1, 0, -8, 7) * x,
+        ["aten::fake_quantize_per_tensor_affine"],
+    ),
+    "lstsq": (lambda x, t: torch.linalg.lstsq(x.T, x.T).solution * 2, ["aten::linalg_lstsq"]),
+    "one_hot": (lambda x, t: F.one_hot(t) * x[:, :1], ["aten::one_hot"]),
+    "slice": (lambda x, t: x[:, : int(t.max())].sum(1), ["aten::slice"]),
+    "slice by a tensor": (lambda x, t: x[:, t[1] : t.max() + 5] * 2, ["aten::slice"]),
+    "slice of a selection": (lambda x, t: x[x > 2][:3] * 2, ["aten::slice"]),
+    "narrow": (lambda x, t: x.narrow(1, int(t[1]), 2) * 2, ["aten::narrow"]),
+    "row": (lambda x, t: x[x.sum(1).argmax()] * 2, []),
+    "element": (lambda x, t: x[None, -t[1], ..., t.max()] + x[1:, t[1]], []),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_is_compiled_and_what_stays_is_listed(name):
+    program, left = CASES[name]
+    result = compiled(program, *inputs(6, 8, 3))
+    assert result.kernels and {*left} <= {*result.torch_ops} and (left or not result.torch_ops)
+    for given in (inputs(6, 8, 5), inputs(4, 7, 2)):
+        assert_same(result.call(*given), program(*given), 1e-4)
+
+
+def test_an_op_that_reads_values_inside_keeps_the_examples_sizes():
+    result, x = compiled(lambda x: torch.cov(x) * 2, tensor(3, 8)), tensor(3, 8)
+    assert result.torch_ops == ["aten::cov"] and "x.shape[0] must be 3." in result.domain
+    assert_same(result.call(x), torch.cov(x) * 2)
+
+
+def test_an_op_that_refuses_made_up_values_is_named():
+    with pytest.raises(InputError, match=r"(?s)unfaked::fussy.*register_fake"):
+        compiled(lambda x: fussy(x) * 2, tensor(3, 4))
+
+
+@pytest.mark.parametrize("part", [lambda x, t: x[t[1]], lambda x, t: x[: int(t[1])]])
+@pytest.mark.parametrize("through_view", [True, False])
+def test_a_write_that_such_a_view_would_show_is_refused(part, through_view):
+    def program(x, t):
+        y = x * 2
+        view = part(y, t)
+        (view if through_view else y).add_(1)
+        return view + 0, y
+
+    with pytest.raises(InputError, match="memory that"):
+        compiled(program, *inputs(6, 8, 3))
