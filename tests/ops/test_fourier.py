@@ -11,7 +11,6 @@ from tritonize.problem.devices import cuda_redirected
 
 C64 = torch.complex64
 BOUND = 4e-7
-SLOW = pytest.mark.slow
 
 
 def chain(x, spectrum):
@@ -79,7 +78,7 @@ def test_convolution(x, spectrum, dtype):
     assert max(gradient_errors(ops.fft_conv, chain, *inputs)) < 2 * BOUND
 
 
-@pytest.mark.parametrize("n", [2, 4, 16, 128, 1024, 16384, pytest.param(32768, marks=SLOW)])
+@pytest.mark.parametrize("n", [2, 4, 16, 128, 1024, 16384])
 def test_convolution_of_every_length_on_chip(n):
     x, spectrum = randn(1 if n > 1000 else 5, n - 1), randn(n // 2 + 1, dtype=C64)
     assert error(ops.fft_conv(x, spectrum), chain(exact(x), exact(spectrum))) < BOUND
@@ -94,7 +93,7 @@ def test_convolution_of_views(view):
 
 def test_rows_that_do_not_fit_on_chip(monkeypatch):
     monkeypatch.setattr(kernels, "FFT_ON_CHIP", 1024)
-    x, spectrum = randn(3000), randn(2049, dtype=C64)
+    x, spectrum = randn(1500), randn(1025, dtype=C64)
     assert error(ops.fft_conv(x, spectrum), chain(exact(x), exact(spectrum))) < BOUND
     assert error(ops.irfft(spectrum, 700), torch.fft.irfft(exact(spectrum), 700)) < BOUND
 

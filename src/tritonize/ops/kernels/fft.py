@@ -324,7 +324,7 @@ def fft_run(
         size = triton.next_power_of_2(2 * n - 1)
         chirps, gains = cached_table(fft_chirps, n, size, device)
         tensors, strides = [*tensors, gains, chirps], [*strides, (0, 0, 1)]
-    elif spectrum is not None and n <= 2 * FFT_ON_CHIP:
+    elif spectrum is not None and n <= FFT_ON_CHIP:  # Twice as long would fit, but spill.
         size = n // 2
         tensors.append(cached_table(fft_half_turn, size, device))
     filtered = chirp or spectrum is not None

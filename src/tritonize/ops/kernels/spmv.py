@@ -13,7 +13,7 @@ import triton.language as tl
 from tritonize.runtime.launcher import launch
 from tritonize.runtime.plans import Config, covering
 
-SPMV_MOST_SHARES = 2048  # about as many as a large GPU runs at once
+SPMV_MOST_SHARES = 132 * 20  # An H100 runs them at once, if each takes 96 registers.
 SPMV_LEAST_SHARE = 1024
 SPMV_ROW_COST = 4  # in entries
 
@@ -150,7 +150,10 @@ def plan_spmv_shares(
 ) -> tuple[int, Config]:
     config = {"BLOCK": 2048 // width, "num_warps": 1} | tuned
     expected = config["BLOCK"] * rows // max(entries, 1)
-    return shares, {"ROWS": max(covering(expected + expected // 2, 256), 32)} | config
+    config.setdefault("ROWS", max(covering(expected + expected // 2, 256), 32))
+    if config["ROWS"] <= 128 and not torch.version.hip:  # More rows would spill.
+        config["maxnreg"] = 96
+    return shares, config
 
 
 def plan_spmv_mend(width: int, shares: int, **tuned: int) -> tuple[int, Config]:
