@@ -96,7 +96,7 @@ def saved_by(call, *args):
 def test_under_autocast_an_operand_is_cast_and_saved_once():
     def gated(x, gate, up):
         hidden = x.sin()
-        return (hidden @ gate).tanh() * (hidden @ up), hidden.bfloat16(), hidden.bfloat16()
+        return (hidden @ gate).tanh() * (hidden @ up), hidden.bfloat16().t(), hidden.bfloat16().t()
 
     def step_in_bf16(function):
         return step(torch.autocast(DEVICE, torch.bfloat16)(function), args)

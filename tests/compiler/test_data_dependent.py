@@ -1,5 +1,7 @@
 """Ops that PyTorch cannot run without data, and indices and slices that come from a tensor."""
 
+import gc
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -24,6 +26,24 @@ def fussy(x: torch.Tensor) -> torch.Tensor:
     return x + 1
 
 
+LIBRARY = torch.library.Library("unfaked", "FRAGMENT")
+LIBRARY.define("clipped(Tensor x) -> Tensor")
+for key in ("CPU", "CUDA"):
+    LIBRARY.impl("clipped", lambda x: x if x.abs().max() <= 1 else x / x.abs().max(), key)
+
+
+def written_selection(x, t):
+    picked = x[x > 0]
+    picked[:1] = 5
+    return picked * 2
+
+
+def written_cast(x, t):
+    mask = (x > 0).float()
+    mask[:, 0] = 0
+    return mask
+
+
 def inputs(rows, cols, most):
     return tensor(rows, cols, seed=rows), torch.arange(rows, device=DEVICE) % (most + 1)
 
@@ -31,6 +51,9 @@ def inputs(rows, cols, most):
 CASES = {
     "custom": (lambda x, t: squared(x).relu() + x, ["unfaked::squared"]),
     "two results": (lambda x, t: (ends(x)[0].sum(1) * 2, ends(x)[1] + t), ["unfaked::ends"]),
+    "may return its operand": (lambda x, t: torch.ops.unfaked.clipped(x) * 2, ["unfaked::clipped"]),
+    "written selection": (written_selection, ["aten::index"]),
+    "written cast": (written_cast, []),
     "fake_quantize": (
         lambda x, t: torch.fake_quantize_per_tensor_affine(x, 0.1, 0, -8, 7) * x,
         ["aten::fake_quantize_per_tensor_affine"],
@@ -77,3 +100,14 @@ def test_a_write_that_such_a_view_would_show_is_refused(part, through_view):
 
     with pytest.raises(InputError, match="memory that"):
         compiled(program, *inputs(6, 8, 3))
+
+
+def test_collecting_garbage_between_captures_changes_nothing():
+    x = tensor(6, 8)
+    gc.disable()
+    try:
+        compiled(lambda x: x.quantile(0.3, 1) * 2, x)
+    finally:
+        gc.enable()
+    gc.collect()
+    assert_same(compiled(lambda x: x * 2 + 1, x).call(x), x * 2 + 1)

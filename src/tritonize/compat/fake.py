@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -106,8 +105,13 @@ class FakeWorld:
         torch._check(size >= 0)
         return size
 
-    def contiguous(self, shape: Sequence[Any], dtype: torch.dtype, device: Any) -> torch.Tensor:
-        strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+    def dense(
+        self, shape: Sequence[Any], order: Sequence[int], dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        """A tensor without gaps, whose dimensions lie in `order`."""
+        strides, stride = [1] * len(shape), 1
+        for dim in reversed(order):
+            strides[dim], stride = stride, stride * shape[dim]
         return self.tensor(shape, strides, dtype, device)
 
     def tensor(

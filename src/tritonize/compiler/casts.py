@@ -19,6 +19,9 @@ def share_casts(graph: Graph) -> None:
     gradients = [x.base for x in joint.gradients.values() if x] if joint else []
     returned = {*visible(graph), *gradients}
     names = {item.value: item.name for item in graph.inputs}
+    for node in reversed(graph.nodes):
+        if node.name == "view" and node.results[0] in returned:
+            returned.add(node.args["self"])
     casts: dict[tuple[Value, tuple[int, ...]], Value] = {}
     instead: dict[Value, Value] = {}
 

@@ -53,6 +53,8 @@ class Freedom:
     """Whether autograd follows the tensors that require a gradient in the example."""
     untied: bool = True
     """Whether a tensor that a module holds twice is two inputs, which may then differ."""
+    short_selections: bool = True
+    """Whether `x[mask]` may be shorter than a slice of it. Neither can then be written to."""
     guards: Guards | None = None
     """With these, only what they let vary is left open."""
 

@@ -11,6 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tritonize.compat import fake
+from tritonize.errors import InputError
 from tritonize.graph.arguments import Arguments, Freedom, Guards
 from tritonize.graph.gradients import differentiate
 from tritonize.graph.memory import Slot
@@ -63,18 +64,29 @@ def capture(
     refusal = None
     for freedom in attempts[:-1]:
         try:
-            if graph := _attempt(problem, lowered, freedom, taken, training):
+            if graph := _writable(problem, lowered, freedom, taken, training):
                 return graph
         except (Exception, SystemExit) as error:
-            refusal = error if isinstance(error, RefusalError) else refusal
+            refusal = str(explained(error)) if isinstance(error, RefusalError) else refusal
     try:
-        graph = _attempt(problem, lowered, attempts[-1], taken, training)
+        graph = _writable(problem, lowered, attempts[-1], taken, training)
     except (Exception, SystemExit) as error:
         # With fixed sizes `int(tensor)` fails, where an earlier attempt went on to the real cause.
-        cause = refusal if refusal and isinstance(error, fake.ValueNeeded) else error
-        raise explained(cause) from cause
+        if refusal and isinstance(error, fake.ValueNeeded):
+            raise InputError(refusal) from error
+        raise explained(error) from error
     assert graph is not None, "with nothing symbolic, there is no condition to fail"
     return graph
+
+
+def _writable(
+    problem: Problem, lowered: Container[str], freedom: Freedom, *rest: Any
+) -> Graph | None:
+    try:
+        return _attempt(problem, lowered, freedom, *rest)
+    except UnsupportedWriteError:
+        longer = dataclasses.replace(freedom, short_selections=False)
+        return _attempt(problem, lowered, longer, *rest)
 
 
 def _attempt(
@@ -87,7 +99,7 @@ def _attempt(
     device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
     device = freedom.guards.device if freedom.guards else device
     symbols = Symbols(fake.FakeWorld(), Names([problem.name, *taken]))
-    recorder = Recorder(symbols, lowered)
+    recorder = Recorder(symbols, lowered, freedom.short_selections and not freedom.gradients)
     arguments = Arguments(recorder, device, freedom)
     reference: Any = problem.reference("meta")
     with contextlib.ExitStack() as stack:

@@ -73,7 +73,7 @@ def _name_gradients(recorder: Recorder) -> None:
 def _like(tensor: torch.Tensor, recorder: Recorder) -> torch.Tensor:
     """A new input: the gradient of a result, expected in that result's layout."""
     value = recorder.describe(tensor)
-    gradient = recorder.dense(tensor.shape, value.order, tensor.dtype, tensor.device)
+    gradient = recorder.world.dense(tensor.shape, value.order, tensor.dtype, tensor.device)
     value.origin = None
     recorder.bind(gradient, Slot(Root(value, tracked=False, initial=value)))
     return gradient

@@ -9,19 +9,26 @@ from typing import Any
 import torch
 
 from tritonize.compat import fake
+from tritonize.compat.torch_schemas import changed_arguments, named_arguments
 from tritonize.graph.nodes import leaves, map_leaves
 from tritonize.graph.refusals import RefusalError
 from tritonize.graph.symbols import Symbols
 
 
-def probed_result(symbols: Symbols, op: fake.Op, args: tuple, kwargs: dict) -> Any:
-    """New fake tensors; or an operand, where the op returns that."""
+def probed_result(
+    symbols: Symbols, op: fake.Op, args: tuple, kwargs: dict
+) -> tuple[Any, list[torch.Tensor]]:
+    """The result in fake tensors, and the operands whose memory it may show."""
     operands = [item for item in leaves([args, kwargs]) if torch.is_tensor(item)]
+    named = named_arguments(op, args, kwargs)
+    written = list(leaves([named[key] for key in changed_arguments(op)]))
     runs = []
     for turn in range(2):
         with contextlib.suppress(Exception):
             runs.append(_run(symbols, op, args, kwargs, turn))
-    if not runs or not all(map(_is_plain, leaves(runs[0][1]))):
+    if runs and written and runs[0][1] is None:
+        return None, []
+    if not runs or not all(_is_plain(x) for _, results in runs for x in leaves(results)):
         raise RefusalError(
             f"what {op.name()} returns cannot be found without the real values",
             "Call it in the caller, and pass its result as an argument. For an op of your own, "
@@ -29,20 +36,26 @@ def probed_result(symbols: Symbols, op: fake.Op, args: tuple, kwargs: dict) -> A
         )
     is_fixed = all(symbol in symbols.unknown for symbol in symbols.examples)
 
-    def described(index: int, result: Any) -> Any:
+    def described(index: int, result: torch.Tensor) -> torch.Tensor:
         for operand, real in zip(operands, runs[0][0], strict=True):
-            if result is real and op.is_view is False:
+            if result is real and any(operand is x for x in written):
                 return operand
         shapes = [list(leaves(results))[index].shape for _, results in runs]
         sizes = _borrowed(shapes, operands, [given for given, _ in runs])
         for found in list(zip(*shapes, strict=True))[len(sizes) :]:
             is_known = is_fixed and len(set(found)) == 1
             sizes.append(found[0] if is_known else symbols.world.unknown_size())
-        return symbols.world.contiguous(sizes, result.dtype, result.device)
+        order = sorted(range(result.ndim), key=result.stride().__getitem__, reverse=True)
+        return symbols.world.dense(sizes, order, result.dtype, result.device)
 
-    numbered = enumerate(leaves(runs[0][1]))
-    made = iter([None if result is None else described(k, result) for k, result in numbered])
-    return map_leaves(runs[0][1], lambda _: next(made))
+    made = iter([described(k, result) for k, result in enumerate(leaves(runs[0][1]))])
+    shown = [
+        operand
+        for given, results in runs
+        for operand, real in zip(operands, given, strict=True)
+        if any(fake.shares_storage(real, result) for result in leaves(results))
+    ]
+    return map_leaves(runs[0][1], lambda _: next(made)), shown
 
 
 def _borrowed(shapes: list[torch.Size], operands: list[Any], given: list[list[Any]]) -> list[Any]:
@@ -75,5 +88,4 @@ def _run(symbols: Symbols, op: fake.Op, args: tuple, kwargs: dict, turn: int) ->
 
 
 def _is_plain(result: Any) -> bool:
-    is_dense = torch.is_tensor(result) and result.layout == torch.strided
-    return result is None or (is_dense and not result.is_quantized)
+    return torch.is_tensor(result) and result.layout == torch.strided and not result.is_quantized

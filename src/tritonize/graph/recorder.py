@@ -40,7 +40,10 @@ _BACKWARD = 2**30
 
 
 class Recorder:
-    def __init__(self, symbols: Symbols, lowered: Container[str]) -> None:
+    def __init__(
+        self, symbols: Symbols, lowered: Container[str], selections_may_be_short: bool = True
+    ) -> None:
+        self._selections_may_be_short = selections_may_be_short
         self.symbols = symbols
         self.world = symbols.world
         self.lowered = lowered
@@ -98,15 +101,6 @@ class Recorder:
         text = forward.text and f"Gradient of: {forward.text}"
         return self._differentiated.setdefault(forward, Origin(order, text))
 
-    def dense(
-        self, shape: Sequence[Any], order: Sequence[int], dtype: torch.dtype, device: torch.device
-    ) -> torch.Tensor:
-        """A tensor without gaps, whose dimensions lie in `order`."""
-        strides, stride = [1] * len(shape), 1
-        for dim in reversed(order):
-            strides[dim], stride = stride, stride * shape[dim]
-        return self.world.tensor(shape, strides, dtype, device)
-
     def is_sparse(self, item: Any) -> bool:
         return id(item) in self._slots and self._slots[id(item)][1].root.value.is_sparse
 
@@ -115,7 +109,7 @@ class Recorder:
     ) -> torch.Tensor:
         """Record a call of the kernel library, whose result is new and contiguous."""
         tensors = [item for item in args.values() if isinstance(item, torch.Tensor)]
-        result = self.world.contiguous(shape, dtype, tensors[0].device)
+        result = self.world.dense(shape, range(len(shape)), dtype, tensors[0].device)
         self.record(name, args, [result], op)
         return result
 
@@ -195,9 +189,10 @@ class Recorder:
     def _is_cut_by_values(self, op: Op, args: tuple, kwargs: dict) -> bool:
         """Such a slice stays in PyTorch: no example says whether its bounds pass an end."""
         source, dim, *bounds = named_arguments(op, args, kwargs).values()
-        numbers = [self.symbols.of(x) for x in (source.shape[dim], *bounds) if x is not None]
-        is_whole = numbers[1:] in ([1], [0, sys.maxsize, 1])
-        return not is_whole and any(x.free_symbols & self.symbols.unknown for x in numbers)
+        numbers = [self.symbols.of(x) for x in bounds if x is not None]
+        if self._selections_may_be_short and numbers not in ([1], [0, sys.maxsize, 1]):
+            numbers.append(self.symbols.of(source.shape[dim]))
+        return any(x.free_symbols & self.symbols.unknown for x in numbers)
 
     def _restated(self, op: Op, args: tuple) -> Any:
         """As if the user had written its rule, so that each branch on a size is a condition."""
@@ -292,11 +287,12 @@ class Recorder:
         written = [key for key in changed_arguments(op) if named[key] is not None]
         statistics = [key for key in _updated_statistics(name, named) if key not in written]
         written += statistics
+        shown: list[torch.Tensor] = []
         if name.startswith(_UPSAMPLING) and op.namespace == "aten" and name.endswith("_backward"):
             result = with_shape(self.symbols, op, named, named["input_size"])
         elif not is_lowered or (written and pooled_rank(name.partition(".")[0])):
             with contextlib.nullcontext() if is_lowered else self.world.only_equalities():
-                result = self._result(op, args, kwargs)
+                result, shown = self._result(op, args, kwargs)
         elif rank := pooled_rank(name):
             result = pooled(self.symbols, op, rank, named)
         elif name in ("batch_norm", "instance_norm", "group_norm", "layer_norm"):
@@ -335,18 +331,17 @@ class Recorder:
                 continue
             root = Root(value, flows)
             for other in tensors:
-                is_viewed = op.is_view and other is tensors[0]
-                if tensor.layout == torch.strided and (
-                    is_viewed or fake.shares_storage(tensor, other)
-                ):
-                    shown = f"memory that the result of {op} also shows"
-                    root.frozen_by = self.slot(other).root.frozen_by = shown
+                shares = tensor.layout == torch.strided and fake.shares_storage(tensor, other)
+                if shares or any(other is x for x in shown):
+                    memory = f"memory that the result of {op} also shows"
+                    root.frozen_by = self.slot(other).root.frozen_by = memory
             self.bind(tensor, Slot(root))
         return result
 
-    def _result(self, op: Op, args: tuple, kwargs: dict) -> Any:
+    def _result(self, op: Op, args: tuple, kwargs: dict) -> tuple[Any, list[torch.Tensor]]:
+        """And the operands that it shows, where fake tensors do not tell."""
         try:
-            return op(*args, **kwargs)
+            return op(*args, **kwargs), []
         except Exception as error:
             if not fake.needs_data(error):
                 raise

@@ -1,7 +1,7 @@
 """Stand-ins for where PyTorch's own Python needs a tensor's values, which capture lacks."""
 
 import functools
-import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -31,8 +31,7 @@ def _taking_as_valid(original: Callable[[torch.Tensor], bool]) -> Callable[[torc
     """`gaussian_nll_loss` asks whether a variance is negative, only to raise."""
 
     def truth(tensor: torch.Tensor) -> bool:
-        here = inspect.currentframe()
-        caller = here and here.f_back and here.f_back.f_code
+        caller = sys._getframe(1).f_code
         return caller is not F.gaussian_nll_loss.__code__ and original(tensor)
 
     return truth

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -134,9 +135,8 @@ def _noticing(original: Callable[..., Any], notice: Callable[[], None]) -> Calla
     """`original`, after `notice()` if the caller is the user's own code."""
 
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        frame = inspect.currentframe()
-        caller = frame and frame.f_back
-        if caller and is_user_file(caller.f_code.co_filename) and fake.is_faking():
+        # A frame that held itself would keep its callers' dispatch guards until a collection.
+        if is_user_file(sys._getframe(1).f_code.co_filename) and fake.is_faking():
             notice()
         return original(*args, **kwargs)
 

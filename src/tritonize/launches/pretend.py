@@ -1,7 +1,7 @@
 """Make code that asks about its GPU hear the answers of another."""
 
 import contextlib
-import inspect
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -122,8 +122,7 @@ def _host_generator(true: type) -> type:
 
 def _for_foreign_code(pretended: Callable[..., Any], true: Callable[..., Any]) -> Any:
     def answer(*args: object, **kwargs: object) -> object:
-        frame = inspect.currentframe()
-        return (pretended if is_foreign(frame and frame.f_back) else true)(*args, **kwargs)
+        return (pretended if is_foreign(sys._getframe(1)) else true)(*args, **kwargs)
 
     return answer
 

@@ -27,7 +27,7 @@ class Steps:
     ) -> Tensor:
         """Record an op of the compiler's own. Its result is laid out as `like` is."""
         order = self.recorder.describe(like).order if like.ndim == len(shape) else range(len(shape))
-        result = self.recorder.dense(shape, order, dtype or like.dtype, like.device)
+        result = self.recorder.world.dense(shape, order, dtype or like.dtype, like.device)
         self.recorder.record(name, args, [result], None).detail = self.op
         return result
 
@@ -43,7 +43,7 @@ class Steps:
         return self.call("retype", {"self": x}, x.shape, model)
 
     def contiguous(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        result = self.recorder.dense(x.shape, range(x.ndim), dtype, x.device)
+        result = self.recorder.world.dense(x.shape, range(x.ndim), dtype, x.device)
         self.recorder.record("retype", {"self": x}, [result], None).detail = self.op
         return result
 
