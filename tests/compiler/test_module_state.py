@@ -250,6 +250,7 @@ def test_an_instance_in_a_file_has_the_same_weights_at_each_load(tmp_path):
     ],
 )
 def test_a_weight_that_one_of_pytorchs_hooks_computes(hooked, backward):
+    torch.manual_seed(0)  # Some draws put the spectral norm near 0, where eager is inexact too.
     reference = nn.Sequential(hooked(nn.Linear(8, 8, device=DEVICE)), nn.Tanh()).eval()
     call = compiled(reference, X, settings=Settings(backward=backward)).call
     for parameter in reference.parameters():
