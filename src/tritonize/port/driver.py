@@ -15,7 +15,6 @@ from tritonize.worker.gpu import NO_GPU
 Progress = Callable[[str], None]
 
 _JOBS = "tritonize.port.jobs"
-# The worker forks, so CUDA must never start in it.
 
 
 def _silent(step: str) -> None:

@@ -3,7 +3,7 @@
 import os
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
-"""The environment of a worker that only compiles."""
+"""The environment of a worker that only compiles. It forks, so CUDA must never start in it."""
 
 
 def gpu_is_likely() -> bool:

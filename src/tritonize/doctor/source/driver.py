@@ -18,7 +18,6 @@ from tritonize.worker.gpu import NO_GPU, gpu_is_likely
 Progress = Callable[[str], None]
 
 _COMPILING = {"TRITON_INTERPRET": "0"}
-# That worker forks, so CUDA must never start in it.
 _COUNTERS = "tritonize.doctor.source.counters"
 _COUNTER_SECONDS = 300
 
