@@ -52,6 +52,7 @@ def fft() -> None:
     def chain() -> torch.Tensor:
         return torch.fft.irfft(torch.fft.rfft(x, 4096) * spectrum)[:, :2048]
 
+    assert error(ops.fft_conv(x, spectrum), chain()) < 1e-5
     race("`fft_conv`, 8192x2048", chain, lambda: ops.fft_conv(x, spectrum), 2.5, 0.5)
     small = points[: 128 * 1024].view(128, 1024)
     race("FFT, 128x1024, wall time", lambda: torch.fft.fft(small), lambda: ops.fft(small), None)
