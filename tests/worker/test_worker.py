@@ -4,7 +4,9 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ import torch
 
 from tritonize.errors import InputError
 from tritonize.worker import Worker, WorkerError
+from tritonize.worker.futures import in_thread
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +140,42 @@ def test_no_child_outlives_its_parent(ending):
     assert ends_soon(child)
     assert ends_soon(grandchild)
     assert not parent_has_torch
+
+
+def test_ctrl_c_that_does_not_wake_the_main_thread_still_ends_a_wait():
+    """As when it comes just before the wait begins, which a test cannot arrange."""
+    before, over = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Event()
+
+    def interrupt():
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+    with Worker() as worker:
+        futures = [worker.submit(time.sleep, 20), in_thread(lambda: over.wait(20))]
+        try:
+            for future, wait, timeout in product(futures, ["result", "exception"], [None, 60]):
+                with pytest.raises(KeyboardInterrupt):
+                    threading.Timer(0.05, interrupt).start()
+                    getattr(future, wait)(timeout)
+                assert not future.done()
+        finally:
+            signal.signal(signal.SIGINT, before)
+            over.set()
+
+
+def test_a_wait_times_out_and_is_told_from_a_call_that_does():
+    over = threading.Event()
+    waiting, start = in_thread(lambda: over.wait(20)), time.monotonic()
+    with pytest.raises(TimeoutError):
+        waiting.result(0.5)
+    assert time.monotonic() - start >= 0.5
+    over.set()
+    assert waiting.result() is True
+
+    def late():
+        raise TimeoutError("its own")
+
+    with pytest.raises(TimeoutError, match="its own"):
+        in_thread(late).result()
 
 
 def test_without_isolation_calls_run_here_and_fail_alike():

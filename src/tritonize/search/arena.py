@@ -9,12 +9,9 @@ import contextlib
 import dataclasses
 import re
 import tempfile
-import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from tritonize.doctor.source.driver import Doctor
 from tritonize.errors import InputError, TritonizeError
@@ -34,9 +31,8 @@ from tritonize.search.fitting import first_line, judged, unknown
 from tritonize.targets import TARGETS
 from tritonize.verify.checker import Checker
 from tritonize.worker import WorkerError
+from tritonize.worker.futures import in_thread
 from tritonize.worker.sandbox import sandboxed
-
-T = TypeVar("T")
 
 _TALLY = "tritonize.search.briefing:left_to_pytorch"
 _ROUND_SECONDS = 0.8
@@ -200,17 +196,3 @@ class Arena(contextlib.ExitStack):
     def _subject(self, source: str, name: str) -> ProblemSpec:
         path = self._stored(source, name).path
         return ProblemSpec(path, name, settings=self.setting.spec.settings)
-
-
-def in_thread(function: Callable[[], T]) -> Future[T]:
-    """Not an executor: the interpreter would wait at exit for a call that hangs."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

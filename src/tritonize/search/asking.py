@@ -21,9 +21,10 @@ from tritonize.llm.replies import NoCodeError, code_in
 from tritonize.llm.transcript import Transcript
 from tritonize.records.optimization import ModelRun, Result, Stop
 from tritonize.records.transcript import Exchange
-from tritonize.search.arena import Arena, in_thread
+from tritonize.search.arena import Arena
 from tritonize.search.entries import Entry, best_of, examine, unfinished
 from tritonize.search.generators import Generators
+from tritonize.worker.futures import in_thread
 
 _LEAST_REPLY = 400
 """Tokens. No file fits in fewer, so to ask would be a waste."""

@@ -18,6 +18,7 @@ from tritonize.records.porting import PortedKernel, PortedTarget
 from tritonize.search.writing import stored_by_content, with_table
 from tritonize.targets import TARGETS, Target
 from tritonize.worker import Worker
+from tritonize.worker.futures import in_thread
 
 _WORKBENCH = "tritonize.search.workbench"
 _PATIENCE_SECONDS = 60.0
@@ -73,7 +74,7 @@ class Fitter:
 def awaited(fitting: Future[list[TargetFit]]) -> list[TargetFit]:
     """A file that is right is not held back for long by GPUs that are not here."""
     try:
-        return fitting.result(_PATIENCE_SECONDS)
+        return in_thread(fitting.result).result(_PATIENCE_SECONDS)
     except TimeoutError:
         return unknown("it took too long; `tritonize port` will say what fits")
 

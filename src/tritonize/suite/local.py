@@ -15,6 +15,7 @@ from tritonize.suite.isolation import Stopped, Watch
 from tritonize.suite.lanes import Lane
 from tritonize.suite.pauses import Pauses
 from tritonize.suite.task import Result, Task
+from tritonize.worker.futures import naps
 from tritonize.worker.limits import machine_memory
 from tritonize.worker.turns import SPARE_BYTES
 
@@ -108,10 +109,11 @@ def _pass(
         thread.start()
     try:
         for _ in tasks:
-            left = min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
-            try:
-                outcome = finished.get(timeout=left)
-            except queue.Empty:
+            for nap in naps(deadline - time.monotonic()):
+                with contextlib.suppress(queue.Empty):
+                    outcome = finished.get(timeout=nap)
+                    break
+            else:
                 return
             if isinstance(outcome, BaseException):
                 raise outcome

@@ -12,6 +12,7 @@ from tritonize.worker import distrust
 from tritonize.worker.bubblewrap import Policy
 from tritonize.worker.channel import Message, decode, encode
 from tritonize.worker.errors import WorkerError, as_failure
+from tritonize.worker.futures import Interruptible
 from tritonize.worker.limits import Limits
 from tritonize.worker.process import Child
 from tritonize.worker.serve import resolve
@@ -69,7 +70,7 @@ class Worker:
         """Queue a call, and return without waiting for it."""
         if self._closed:
             raise RuntimeError("this worker is closed")
-        future: Future[Any] = Future()
+        future: Future[Any] = Interruptible()
         if self.isolate:
             self._calls.put((future, encode((function, args)), timeout))
         else:
