@@ -93,6 +93,23 @@ def test_rows_that_depend_on_each_other_are_compared_whole(tmp_path, monkeypatch
     assert all(ruling(judge, real, lambda x, by=by: spoiled(x, by)).failure for by in (5e-4, 1))
 
 
+def test_a_sparse_input_takes_the_memory_of_its_entries(tmp_path, monkeypatch):
+    source = (
+        "import torch\n"
+        "def spmv(matrix, x): return torch.mv(matrix, x).cumsum(0)\n"
+        "def get_inputs():\n"
+        "    parts = torch.arange(1001), torch.arange(1000), torch.randn(1000)\n"
+        "    return [torch.sparse_csr_tensor(*parts, (1000, 1000)), torch.randn(1000)]\n"
+    )
+    judge = judge_of(tmp_path, source)
+    real = replace(judge.example(), large=True)
+    monkeypatch.setenv(SPARE_BYTES, str(10**6))
+    found = ruling(judge, real, lambda x: x + 1e-6)
+    assert not found.failure and not found.note
+    monkeypatch.setenv(SPARE_BYTES, str(10**4))
+    assert "more coarsely" in ruling(judge, real, lambda x: x + 1e-6).note
+
+
 @pytest.mark.parametrize("text", ["CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED"])
 def test_a_lack_of_memory_is_said_and_is_no_failure(tmp_path, monkeypatch, text):
     judge, real = at_real_size(tmp_path, monkeypatch, "nn.ReLU()")

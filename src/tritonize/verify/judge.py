@@ -252,10 +252,11 @@ class Judge:
 
     def _float64_bytes(self, oracle: Oracle) -> int:
         """Roughly: copies of the inputs and of the largest value between, and the evidence."""
-        given = [x.numel() for x in (*tensors_in(self.problem.example), *self._state)]
-        between = oracle.recipe.elements * (oracle.recipe.elements > max(given, default=0))
+        given = [*tensors_in(self.problem.example), *self._state]
+        largest = max((x.numel() for x in given), default=0)
+        between = oracle.recipe.elements * (oracle.recipe.elements > largest)
         results = sum(x.numel() for x in oracle.native.values.values())
-        return 24 * sum(given) + 24 * between + 52 * results
+        return 24 * sum(map(_numbers_in, given)) + 24 * between + 52 * results
 
     def _tolerance(self, oracle: Oracle) -> Rule:
         trial, strict = oracle.recipe.trial, self.options.strict or self.options.own
@@ -300,3 +301,9 @@ class Judge:
                     detail=f"{one} and {other} depend on each other wrongly: {how}.",
                 )
         return None
+
+
+def _numbers_in(tensor: torch.Tensor) -> int:
+    """Each entry of a CSR tensor has an index. Without data, its entries may be unknown."""
+    entries = tensor.values().numel() if tensor.is_sparse_csr else 0
+    return 2 * entries or tensor.numel()
