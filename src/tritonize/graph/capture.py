@@ -85,6 +85,8 @@ def _writable(
     try:
         return _attempt(problem, lowered, freedom, *rest)
     except UnsupportedWriteError:
+        if freedom.gradients:  # Short selections are off already.
+            raise
         longer = dataclasses.replace(freedom, short_selections=False)
         return _attempt(problem, lowered, longer, *rest)
 

@@ -16,10 +16,7 @@ def indexing(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., 
     """A stand-in for `__getitem__` or `__setitem__`, which applies such parts of a key itself."""
 
     def is_unknown(bound: Any) -> bool:
-        symbols = recorder.symbols
-        return type(bound) is torch.SymInt and bool(
-            symbols.of(bound).free_symbols & symbols.unknown
-        )
+        return type(bound) is torch.SymInt and bool(recorder.symbols.unknown_in(bound))
 
     def index(tensor: torch.Tensor, key: Any, *value: Any) -> Any:
         parts = list(key) if isinstance(key, tuple) else [key]

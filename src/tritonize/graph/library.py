@@ -163,7 +163,7 @@ def _attention(recorder: "Recorder", op: fake.Op, args: dict[str, Any]) -> torch
 def _require_equal(recorder: "Recorder", what: str, size: Any, wanted: Any) -> None:
     symbols = recorder.symbols
     size, wanted = symbols.of(size, is_size=True), symbols.of(wanted, is_size=True)
-    is_known = not (size - wanted).free_symbols & symbols.unknown
+    is_known = not symbols.unknown_in(size - wanted)
     if is_known and symbols.traced(size) != symbols.traced(wanted):
         raise ValueError(f"{what} must be {symbols.traced(wanted)}, not {symbols.traced(size)}")
     symbols.require_equal(size, wanted)

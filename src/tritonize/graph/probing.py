@@ -73,7 +73,7 @@ def _run(symbols: Symbols, op: fake.Op, args: tuple, kwargs: dict, turn: int) ->
 
     def real(item: Any) -> Any:
         if isinstance(item, fake.SYMBOLIC):
-            guesses = dict.fromkeys(symbols.of(item).free_symbols & symbols.unknown, 1 + turn)
+            guesses = dict.fromkeys(symbols.unknown_in(item), 1 + turn)
             return symbols.traced(symbols.of(item).subs(guesses))
         if not torch.is_tensor(item):
             return item

@@ -192,7 +192,7 @@ class Recorder:
         numbers = [self.symbols.of(x) for x in bounds if x is not None]
         if self._selections_may_be_short and numbers not in ([1], [0, sys.maxsize, 1]):
             numbers.append(self.symbols.of(source.shape[dim]))
-        return any(x.free_symbols & self.symbols.unknown for x in numbers)
+        return any(map(self.symbols.unknown_in, numbers))
 
     def _restated(self, op: Op, args: tuple) -> Any:
         """As if the user had written its rule, so that each branch on a size is a condition."""

@@ -83,6 +83,10 @@ class Symbols:
             return sympy.sympify(number)
         return self.translated(expression_of(number), is_size)
 
+    def unknown_in(self, number: Any) -> set[Size]:
+        """The symbols in a number that only a tensor's values decide."""
+        return self.of(number).free_symbols & self.unknown
+
     def translated(self, theirs: Size, is_size: bool = False) -> Size:
         if theirs.is_Symbol:
             if theirs not in self._own:
@@ -142,7 +146,7 @@ class Symbols:
         for guard in self.world.guards():
             if guard.free_symbols <= self._own.keys():
                 condition = self.translated(guard)
-                if not (condition.free_symbols & self.unknown or _only_excludes_0_or_1(condition)):
+                if not (self.unknown_in(condition) or _only_excludes_0_or_1(condition)):
                     self.require(condition)
         assumptions = []
         ordered = sorted(self._conditions, key=_urgency)
