@@ -51,6 +51,9 @@ PARTS = {
         [KERNELBENCH + f"all {x}" for x in ("-j 4", "--sample --summary", "--their-test 20 -j 10")],
     ),
     "tf32": Part("results.md", [KERNELBENCH + "tf32 --sample --tf32 -j 12"]),
+    "seconds": Part(
+        "results.md", ["benchmarks/optimize_seconds.py {kernelbench} -o {out}/seconds --sample"]
+    ),
     "timer": Part("measuring.md", ["benchmarks/timer_accuracy.py"]),
     "zoo": Part("checking.md", ["-m pytest -q -n 8 --durations 0 tests/verify/test_zoo.py"]),
     "occupancy": Part("porting.md", ["-m pytest -q -s tests/port/test_on_gpu.py"]),
