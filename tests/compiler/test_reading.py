@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import runpy
 import subprocess
 import sys
@@ -118,6 +119,39 @@ def test_a_stored_reduction_keeps_the_users_name():
         return F.normalize(summed / keep.sum(1), dim=-1)
 
     assert "summed_ptr" in compiled(pool, tensor(16, 128, 384), tensor(16, 128, 1)).source
+
+
+def test_a_convolution_names_and_explains_its_indices():
+    def program(x, filters):
+        x = F.conv2d(x, filters)
+        return x - x.mean((0, 2, 3), keepdim=True)
+
+    result = compiled(program, tensor(2, 8, 9, 9), tensor(8, 8, 3, 3))
+    for name in ("out_h", "out_w", "tap_h", "tap_w", "channel", "x_conv2d"):
+        assert re.search(rf"\n +{name} = ", result.source), name
+    assert "- `vectors` is (x_dim1 + 3) // 4." in result.source
+    assert "- `slices` and `depth` only size the launch." in result.source
+    assert not re.search(r"\bk\d\b", result.source)
+
+
+def test_a_windows_loads_are_named_by_where_they_lie():
+    def program(x):
+        return F.max_pool2d(x, 3, stride=1, padding=1)
+
+    result = compiled(program, tensor(2, 3, 9, 9))
+    lines = [line.strip() for line in result.source.split("\n")]
+    assert "has_up_left = has_up & has_left" in lines
+    assert "x_right = tl.load(x_here + x_stride3, mask=inside & has_right)" in lines
+    assert 'x_right = tl.where(has_right, x_right, -float("inf"))' in lines
+    assert "largest = nan_maximum(largest, x_up_right)" in lines
+    assert_matches(result.call, program, tensor(1, 2, 5, 7))
+
+
+def test_a_shift_along_the_channels_is_no_direction():
+    def program(x):
+        return x[:, 1:] - x[:, :-1]
+
+    assert "x_back" not in compiled(program, tensor(2, 4, 5, 5)).source
 
 
 def test_numbers_may_be_named_as_tritons_options_and_pythons_types():

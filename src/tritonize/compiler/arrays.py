@@ -65,6 +65,8 @@ class Array:
     """Whether a half type is rounded even where it is not stored."""
     is_settled: bool = False
     """Whether its own maximum is subtracted from it, which must leave exactly 0."""
+    roles: tuple[str, ...] = ()
+    """A name for the index of each dimension, if the compiler laid them out."""
 
     @property
     def is_view(self) -> bool:

@@ -24,7 +24,7 @@ from tritonize.graph.sizes import (
 
 def kernel_for(array: Array, buffer: Buffer, read: Reader) -> Kernel:
     """The kernel that fills `buffer`. Raises NotInlinedError for reductions that do not fit it."""
-    index = tuple(map(new_axis, array.shape))
+    index = tuple(itertools.starmap(new_axis, itertools.zip_longest(array.shape, array.roles)))
     axes = tuple(index[dim] for dim in buffer.order or () if index[dim] != 0)
     store = Store(buffer, index, read.compute(array, index), array.origin)
     kernel = Kernel(axes, (), (store,), read.labels)

@@ -29,6 +29,7 @@ from tritonize.graph.views import shape_after
 # How far back a kernel looks for one to join, and how large that may grow.
 _LOOKBACK = 8
 _MOST_STORES = 12
+_UNTELLING = ("temporary", "view", "sum", "max", "min", "count")
 _PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: lower_stencil}
 
 
@@ -184,9 +185,7 @@ class Partition:
     ) -> Buffer:
         if array in self.buffers:
             return self.buffers[array]
-        if wish == "out" and array.name in self.names.taken:
-            rename = True  # as after `x = relu(x)`
-        name = self.names.fresh((wish if rename else array.name or wish) or f"{array.op}_out")
+        name = self.names.fresh(wish if wish and rename else self._name(array, wish))
         buffer = Buffer(
             name, array.shape, array.dtype, array.order or tuple(range(len(array.shape)))
         )
@@ -215,6 +214,14 @@ class Partition:
         else:
             self._place(kernel)
         return buffer
+
+    def _name(self, array: Array, wish: str | None) -> str:
+        """After `x = conv(x)` the name is taken, and the op tells the two apart."""
+        if not array.name or array.name not in self.names.taken:
+            return array.name or wish or f"{array.op}_out"
+        if wish == "out":
+            return wish
+        return array.name if array.op in _UNTELLING else f"{array.name}_{array.op}"
 
     def reader(self) -> Reader:
         return Reader(self.buffers, self.inlined)

@@ -18,13 +18,15 @@ class Axis(sympy.Dummy):
     """An index that runs from 0 to `size - 1`."""
 
     size: Size
+    role: str | None = None
+    """What a kernel calls it, where it has to work it out of a joint index."""
 
 
-def new_axis(size: Size) -> Size:
+def new_axis(size: Size, role: str | None = None) -> Size:
     if size == 1:
         return sympy.S.Zero
     axis = Axis("i", integer=True, nonnegative=True)
-    axis.size = sympy.sympify(size)
+    axis.size, axis.role = sympy.sympify(size), role
     return axis
 
 

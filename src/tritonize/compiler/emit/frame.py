@@ -1,7 +1,7 @@
 """A kernel's parameters, and its indices as the variables that its skeleton defines."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import sympy
@@ -29,6 +29,14 @@ class Group:
     def __post_init__(self) -> None:
         self.variable = Axis(self.name, integer=True, nonnegative=True)
         self.variable.size = product(axis.size for axis in self.members)
+
+    def name_of(self, start: int, stop: int | None = None) -> str:
+        """Of one member, or of the joint index of several."""
+        members = range(start, stop or start + 1)
+        roles = [role for k in members if (role := self.members[k].role)]
+        if len(roles) == len(members):
+            return "_".join(roles)
+        return self.name + "".join(map(str, members))
 
     @property
     def flat(self) -> Size:
@@ -120,8 +128,9 @@ def _terms(
     for moving in sorted(factors, key=rank):
         factor = sympy.sympify(factors[moving])
         sign = -1 if all(t.could_extract_minus_sign() for t in sympy.Add.make_args(factor)) else 1
-        parts = [python(part, named) for part in [moving if moving != 1 else sign * factor]]
-        parts += [step(moving, sign * factor)] if moving != 1 and sign * factor != 1 else []
+        parts = [python(moving, named)] if moving != 1 else []
+        if moving == 1 or sign * factor != 1:
+            parts.append(step(moving, sign * factor))
         terms.append("-" * (sign < 0) + " * ".join(parts))
     return terms
 
@@ -157,24 +166,40 @@ class Frame:
         """The group of an axis, a name for it, and how to compute it."""
         (group,) = self.touched([axis])
         k = group.members.index(axis)
+        name = group.name_of(k)
         place = unflatten(group.variable, [each.size for each in group.members])[k]
         place = self.grouped(place)  # A phase has a count of taps of its own.
-        source = self._text(place, member, f"{group.name}_span")
+        source = self._unflattened(place, member, group, name)
         if group.narrow:
             names = "|".join(each.name for each in self.groups)
             source = re.sub(rf"\b({names})\b", r"\1.to(tl.int32)", source)
             source += ".to(tl.int64)"
-        return group, f"{group.name}{k}", source
+        return group, name, source
+
+    def _unflattened(
+        self, place: Size, member: Callable[[Axis], str], group: Group, name: str
+    ) -> str:
+        """A divisor is named as one member's size, or else as the span of a step of `name`."""
+        sizes = {axis.size: f"{group.name_of(k)}_size" for k, axis in enumerate(group.members)}
+        return self._text(place, member, f"{name}_span", sizes)
 
     def index(self, size: Size, member: Callable[[Axis], str], wish: str = "size") -> str:
         """An index as source. `member` names the variable of an axis that shares its group."""
         return self.shortcut(size) or self._text(self.grouped(size), member, wish)
 
-    def _text(self, size: Size, member: Callable[[Axis], str], wish: str) -> str:
+    def _text(
+        self,
+        size: Size,
+        member: Callable[[Axis], str],
+        wish: str,
+        wishes: Mapping[Size, str] | None = None,
+    ) -> str:
         variables = {group.variable: group.name for group in self.groups}
 
         def step(moving: Size, factor: Size) -> str:
             """A stride is named after the index that it multiplies."""
+            if moving == 1:
+                return self.parameters.size(factor, re.sub("stride$", "offset", wish))
             tensor, index = wish.removesuffix("stride"), python(moving, named)
             name = f"{tensor}{index}_stride" if tensor != wish and index.isidentifier() else wish
             return _unbracketed(self.parameters.size(factor, name))
@@ -183,7 +208,7 @@ class Frame:
             if isinstance(part, Axis):
                 return variables.get(part) or member(part)
             if not axes_in(part):
-                return self.parameters.size(part, wish)
+                return self.parameters.size(part, (wishes or {}).get(part, wish))
             if type(part).__name__ == "Pick":
                 a, b, c, d = (python(arg, named) for arg in part.args)
                 return f"tl.where({a} < {b}, {c}, {d})"

@@ -1,6 +1,5 @@
 """The function that allocates buffers, launches kernels and calls PyTorch, in the plan's order."""
 
-import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from tritonize.compat.fake import keyword_names
 from tritonize.compiler.emit.library import library_call
 from tritonize.compiler.emit.skeleton import Printed
-from tritonize.compiler.emit.text import comment, indented, tidy, tuple_of, unbracketed
+from tritonize.compiler.emit.text import comment, indented, names_in, tidy, tuple_of, unbracketed
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, TorchCall
 from tritonize.graph.nodes import Node, View, leaves
@@ -51,11 +50,6 @@ def literal(item: Any, device: str = "") -> str:
     if isinstance(item, torch.device):
         return device
     return number(item) if isinstance(item, int | float) else repr(item)
-
-
-def names_in(lines: Sequence[str]) -> set[str]:
-    tree = ast.parse("\n".join(lines))
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
 def size_definitions(plan: Plan, lines: Sequence[str]) -> list[str]:

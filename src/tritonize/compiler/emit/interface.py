@@ -13,6 +13,7 @@ from tritonize.compiler.emit.library import replaceable, with_stand_ins
 from tritonize.compiler.emit.skeleton import Printed
 from tritonize.compiler.emit.text import (
     indented,
+    names_in,
     returning,
     string,
     tidy,
@@ -60,7 +61,7 @@ class Interface:
         """The named tuples that the result holds."""
         self.returned: dict[Any, Ref] = {**plan.outputs, **plan.items}
         self.work = self._work(printed, fresh("device")) if plan.steps or plan.updates else []
-        used = host.names_in(self.work)
+        used = names_in(self.work)
         self.passed = dict.fromkeys(self.tensors, "Tensor") | {
             item.name: "SymInt" if item.value.is_integer else "Scalar"
             for item in self.scalars

@@ -50,12 +50,13 @@ class _NarrowFrame(Frame):
         start, stop = group.members.index(run[0]), group.members.index(run[-1]) + 1
         sizes = [each.size for each in group.members]
         place = unflatten(group.variable, [*sizes[:start], axis.size, *sizes[stop:]])[start]
-        source = self._text(place, member, f"{group.name}_span")
+        name = group.name_of(start, stop)
+        source = self._unflattened(place, member, group, name)
         if group.mask and axes_in(place):
             count = self.parameters.size(group.variable.size)
             narrow = f"{self._link('narrow')}({group.name}, {count})"
             source = "({}).to(tl.int64)".format(re.sub(rf"\b{group.name}\b", narrow, source))
-        return group, group.name + "".join(map(str, range(start, stop))), source
+        return group, name, source
 
     def _joined(self, size: Size) -> Size:
         """`size`, grouped, with one variable for members that it steps through as one."""

@@ -75,7 +75,24 @@ class _Product:
             plan = f"{link('with_side')}({link(plan)}, {side})"
         suffix = "convolution" if self.tiling.is_convolution else "matmul"
         settings = ["ROWS", "COLS", *["DEPTH"] * (self.kind != "stencil"), "ALIGN"]
-        return skeleton.finish(suffix, plan, _SUMMARIES[self.kind], *settings, unspecialized=idle)
+        return skeleton.finish(
+            suffix, plan, _SUMMARIES[self.kind], *settings, unspecialized=idle, notes=self._notes()
+        )
+
+    def _notes(self) -> list[str]:
+        tiling = self.tiling
+        notes = {
+            "A matmul whose rows are pixels, whose columns are the result's channels, and whose "
+            "`k` runs over taps and the input's channels.": (
+                tiling.is_convolution and self.kind != "stencil"
+            ),
+            "A phase is the pixels that lie one stride apart, and so meet the same taps.": (
+                tiling.phases
+            ),
+            f"The factors' strides count vectors of {tiling.vector} elements, so that Triton knows "
+            "their loads to be aligned.": tiling.vector > 1,
+        }
+        return [note for note, applies in notes.items() if applies]
 
     @property
     def _is_packed(self) -> bool:
@@ -94,7 +111,7 @@ class _Product:
             phases = math.prod(axis.size for axis in tiling.phases)
             begin(f"tile, phase = tile // {phases}, (tile % {phases}).to(tl.int64)")
         for axis, value in tiling.scalars.items():
-            name = self.printer.name(axis, axis.name)
+            name = self.printer.name(axis, axis.role or axis.name)
             self.body.add(f"{name} = {self.printer.index(value, self.body)}")
             self.skeleton.frame.groups.append(Group(name, (axis,)))
         if tiling.batch:
@@ -167,7 +184,8 @@ class _Product:
             scope.add(f"{self.total} = tl.dot({a}, {turned}, {self.total})")
         self._begin_sum()
         self.body.lines += [f"for start in range(0, {depth}, DEPTH):", *indented(scope.lines), ""]
-        self.skeleton.begin(f"col = {self._columns('[None, :]')}", "in_cols = col < cols")
+        across = f"col = {self._columns('[None, :]')}  # now across the tile"
+        self.skeleton.begin(across, "in_cols = col < cols")
         for axis in self.tiling.cols:
             self.body.known.pop(axis, None)
         parameters.vector = 1
@@ -175,10 +193,7 @@ class _Product:
     def _stencil_loops(self) -> None:
         printer, frame = self.printer, self.skeleton.frame
         starts = [self._start(load) for load in self.loads]
-        names = [
-            printer.name(axis, "tap" if axis.size.is_Integer or axes_in(axis.size) else "channel")
-            for axis in self.summed
-        ]
+        names = [printer.name(axis, axis.role or "tap") for axis in self.summed]
         frame.groups += [Group(n, (axis,)) for n, axis in zip(names, self.summed, strict=True)]
         scope = Scope(self.body)
         for load, start in zip(self.loads, starts, strict=True):

@@ -1,6 +1,7 @@
 """What every shape of kernel shares: its names, its signature and its launch."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import sympy
@@ -13,6 +14,7 @@ from tritonize.compiler.emit.text import (
     docstring,
     indented,
     listed,
+    names_in,
     packed,
     tidy,
     tuple_of,
@@ -34,6 +36,7 @@ _TRITONS_NAMES = """
     debug instrumentation_mode num_warps num_stages num_ctas maxnreg params specialization options
     backend specialize_impl
 """
+_NAMELESS = re.compile(r"(size|scalar)\d*")
 # In a function, under autocast, as one of two variants.
 _DEEPEST_LAUNCH = 12
 
@@ -90,6 +93,7 @@ class Skeleton:
         summary: str,
         *settings: str,
         unspecialized: Sequence[str] = (),
+        notes: Sequence[str] = (),
     ) -> Printed:
         """`plan` is the name of one in `runtime`, or an expression that is linked already."""
         name, given = self._name(suffix), self.parameters
@@ -101,8 +105,9 @@ class Skeleton:
         constants = [f"{setting}: tl.constexpr" for setting in settings]
         numbers = [*given.extents, *given.ints.values(), *flags, *floats]
         header = packed(f"def {name}(", [[*given.pointers.values()], numbers, constants], "):")
-        described = docstring([f"{summary} {self._traffic()}"], indent=4)
         lines = with_names_reused(without_unused(self.body.lines, self._own), self.printer.wishes)
+        explained = "\n".join(f"- {note}" for note in [*notes, *self._legend(lines)])
+        described = docstring([f"{summary} {self._traffic()}", explained], indent=4)
         idle = [f'"{parameter}"' for parameter in unspecialized]
         jit = packed("@triton.jit(do_not_specialize=[", [idle], "])") if idle else "@triton.jit"
         source = "\n".join([jit, header, *indented([described, *lines])])
@@ -124,6 +129,17 @@ class Skeleton:
             if reads
             else f"Writes {listed(writes)}."
         )
+
+    def _legend(self, lines: Sequence[str]) -> Iterator[str]:
+        """Sentences on the parameters that do not explain themselves."""
+        given, computed = self.parameters, self.context.graph.sources
+        numbers = [*given.ints.items(), *((size, name) for (size, _), name in given.floats.items())]
+        for size, name in numbers:
+            if size in computed or (not isinstance(size, str) and _NAMELESS.fullmatch(name)):
+                yield f"`{name}` is {tidy(python(_factored(computed.get(size, size))))}."
+        used = names_in(lines)
+        if self.kernel.outer and (idle := [f"`{x}`" for x in given.extents if x not in used]):
+            yield f"{listed(idle)} only {'size' if idle[1:] else 'sizes'} the launch."
 
     def _launch(self, name: str, plan: str) -> str:
         given, link = self.parameters, self.context.link

@@ -1,7 +1,6 @@
 """Expressions as Triton statements, under the user's names and beside their source lines."""
 
 import math
-import re
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -11,11 +10,11 @@ import torch
 
 from tritonize.compiler.arrays import Index, Label
 from tritonize.compiler.emit.frame import Frame, Group
+from tritonize.compiler.emit.naming import Naming
 from tritonize.compiler.emit.primitives import INFIX, function_for, triton_type
 from tritonize.compiler.emit.stencils import leads, shift_terms, stencil_centres
 from tritonize.compiler.emit.text import WIDTH, comment, tidy
 from tritonize.compiler.expr import (
-    COMPARISONS,
     HALVES,
     TRUE,
     Buffer,
@@ -32,15 +31,6 @@ from tritonize.graph.sizes import Axis, Size, axes_in, number
 
 # An unnamed expression longer than this gets a statement of its own.
 _LONGEST = 64
-_WISHES = {
-    **{"add": "summed", "sub": "difference", "mul": "scaled", "div": "ratio", "exp": "exps"},
-    **dict.fromkeys(COMPARISONS, "mask"),
-    **{"and": "mask", "where": "chosen", "size": "index", "random": "bits", "scan": "running"},
-}
-# The ops whose own name says more about a result than its last step does.
-_NAMED_FUNCTION = re.compile(
-    r"[a-z_]*(lu|sigmoid|tanh|swish|mish|softplus|softmax|norm|pool)[1-3]?d?"
-)
 
 
 @dataclass
@@ -88,25 +78,15 @@ class Printer:
             for arg in expr.args:
                 self._users.setdefault(arg, []).append(expr.op)
         self._stored = Counter(store.value for store in kernel.stores)
+        self._naming = Naming(kernel, self._centres, self._users)
 
     def name(self, key: object, wish: str = "value") -> str:
         """The same in every loop."""
         if key not in self._names:
-            wish = self._wish(key, wish) if isinstance(key, Expr) else wish
+            wish = self._naming.wish(key, wish) if isinstance(key, Expr) else wish
             self._names[key] = self.parameters.names.fresh(wish)
             self.wishes |= {self._names[key]: wish} if isinstance(key, Expr) else {}
         return self._names[key]
-
-    def _wish(self, expr: Expr, otherwise: str) -> str:
-        label, source = self._label(expr), expr.args[0] if expr.op == "cast" else expr
-        if label.name:
-            return label.name
-        if source.op == "load":
-            return source.detail[0].name
-        if expr.op == "reduce":
-            return _reduction_name(expr)
-        op = label.owner.op if label.owner else ""
-        return op if _NAMED_FUNCTION.fullmatch(op) else _WISHES.get(expr.op, otherwise)
 
     def origin(self, expr: Expr) -> Origin | None:
         return self._label(expr).origin
@@ -166,6 +146,10 @@ class Printer:
             self.scan(expr, scope)
             scope.known[expr] = self.name(expr)
             return
+        if expr.op in ("maximum", "minimum"):  # A window's would nest one call for each tap.
+            before = expr.args[0]
+            if before.op == expr.op and not scope.lookup(before):
+                self.define(before, scope, origin)
         text = self.typed(expr, scope)
         name = scope.known[expr] = self.name(expr)
         widening = f".to({triton_type(expr.dtype)})"
@@ -370,8 +354,3 @@ def _survives_as_literal(constant: Expr) -> bool:
     return (
         constant.dtype != torch.float64 or struct.unpack("f", struct.pack("f", value))[0] == value
     )
-
-
-def _reduction_name(reduction: Expr) -> str:
-    names = {"sum": "total", "prod": "product", "max": "peak", "min": "least", "count": "count"}
-    return names[reduction.detail[0]]

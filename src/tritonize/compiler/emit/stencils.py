@@ -1,7 +1,7 @@
 """Loads that differ by a constant shift share one pointer, which saves registers and reading."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import sympy
 
@@ -10,6 +10,8 @@ from tritonize.compiler.emit.frame import Parameters
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.plan import Kernel
 from tritonize.graph.sizes import axes_in, product
+
+_SIDES = (("front", "back"), ("up", "down"), ("left", "right"))
 
 
 def stencil_centres(kernel: Kernel) -> dict[tuple[Buffer, Index], Index]:
@@ -25,6 +27,28 @@ def stencil_centres(kernel: Kernel) -> dict[tuple[Buffer, Index], Index]:
         centre = tuple(map(sympy.Add, moving, middle))
         centres |= {(buffer, index): centre for index in members if len(members) > 1}
     return centres
+
+
+def directions(centres: Mapping[tuple[Buffer, Index], Index]) -> dict[tuple[Buffer, Index], str]:
+    """Such as "up_left", or "up2" for the second load that way. A centre has none."""
+    families: dict[tuple[Buffer, Index], dict[Index, list[int]]] = {}
+    for (buffer, index), centre in centres.items():
+        shifts = [int(a - b) for a, b in zip(index, centre, strict=True)]
+        families.setdefault((buffer, centre), {})[index] = shifts
+    found = {}
+    for (buffer, _), members in families.items():
+        taken = [set(each) for each in zip(*members.values(), strict=True)]
+        # A shift along the channels or the batch is no direction in a picture.
+        if any(len(steps) > 1 for steps in taken[: max(2 * (len(taken) > 3), len(taken) - 3)]):
+            continue
+        for index, shifts in members.items():
+            words = []
+            for shift, steps, sides in zip(shifts[::-1], taken[::-1], _SIDES[::-1], strict=False):
+                if shift:
+                    rank = sum(0 < step / shift <= 1 for step in steps)
+                    words.append(sides[shift > 0] + str(rank) * (rank > 1))
+            found[buffer, index] = "_".join(reversed(words))
+    return found
 
 
 def leads(buffer: Buffer, index: Index, centre: Index) -> bool:

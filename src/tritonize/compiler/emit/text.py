@@ -89,6 +89,11 @@ def listed(words: Iterable[str]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
+def names_in(lines: Sequence[str]) -> set[str]:
+    tree = ast.parse("\n".join(lines))
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
 def without_unused(lines: Iterable[str], names: Container[str]) -> list[str]:
     """Drop the assignments to any of `names` that nothing after them reads."""
     kept: list[str] = []

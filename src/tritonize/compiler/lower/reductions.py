@@ -1,6 +1,7 @@
 """Reductions over any axes."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -57,9 +58,8 @@ class Along:
         self, name: str | None, term: Term, count: Size | None = None, is_centre: bool = False
     ) -> Array:
         """A centre is divided exactly, since a norm magnifies its error in a constant row."""
-        total = self.reduced(
-            "squares" if name in ("variance", "mean_square") else None, "sum", term
-        )
+        summed = name and re.sub("mean$", "total", re.sub("variance|mean_square", "squares", name))
+        total = self.reduced(summed, "sum", term)
         divisor = const(self.count if count is None else count, self.call.working)
         divide = f.exact_ratio if is_centre else Expr.__truediv__
         return self.call.step(name, self.shape, lambda read, i: divide(read(total, i), divisor))

@@ -37,11 +37,12 @@ class _Line:
     scalars: Mapping[Axis, Size] = field(default_factory=dict)
 
 
-def _line(move: Sweep, length: Size, graph: Graph) -> _Line:
-    """For a result of `length`."""
+def _line(move: Sweep, length: Size, graph: Graph, way: str) -> _Line:
+    """For a result of `length`. `way` is the dimension's letter."""
     if move.transposed and move.stride > 1:
-        return _phased(move, length, graph)
-    pixel, step, taps = new_axis(length), new_axis(move.taps), sympy.Integer(move.taps)
+        return _phased(move, length, graph, way)
+    pixel, taps = new_axis(length, f"out_{way}"), sympy.Integer(move.taps)
+    step = new_axis(move.taps, f"{'step' if move.transposed else 'tap'}_{way}")
     # Backwards through a transposed filter, so that the input is read forwards.
     tap = move.taps - 1 - step if move.transposed else step
     before = move.reach - move.padding if move.transposed else move.padding
@@ -49,15 +50,16 @@ def _line(move: Sweep, length: Size, graph: Graph) -> _Line:
     return _Line(pixel, step, pixel, source, tap, count=taps)
 
 
-def _phased(move: Sweep, length: Size, graph: Graph) -> _Line:
+def _phased(move: Sweep, length: Size, graph: Graph, way: str) -> _Line:
     """Results `stride` apart use the same few taps, so a program takes one such phase.
 
     Tap t reaches result o from the input at `(o + padding - t * dilation) / stride`, if that is
     whole. For one phase, those taps are evenly spaced.
     """
     stride, shared = move.stride, math.gcd(move.stride, move.dilation)
-    spacing, phase = stride // shared, new_axis(stride)
-    pixel = new_axis(factors.named(graph, "pixels", Div(length + stride - 1, stride)))
+    spacing, phase = stride // shared, new_axis(stride, f"phase_{way}")
+    pixels = factors.named(graph, f"pixels_{way}", Div(length + stride - 1, stride))
+    pixel = new_axis(pixels, f"pixel_{way}")
     shifted = phase + move.padding
     scalars: dict[Axis, Size] = {}
 
@@ -65,7 +67,7 @@ def _phased(move: Sweep, length: Size, graph: Graph) -> _Line:
         if not axes_in(value):
             return value
         axis = Axis(name, integer=True, nonnegative=True)
-        axis.size, scalars[axis] = sympy.Integer(bound), value
+        axis.size, axis.role, scalars[axis] = sympy.Integer(bound), f"{name}_{way}", value
         return axis
 
     inverse, most = pow(move.dilation // shared, -1, spacing), -(-move.taps // spacing)
@@ -73,7 +75,7 @@ def _phased(move: Sweep, length: Size, graph: Graph) -> _Line:
     count = sympy.Integer(most)
     if move.taps % spacing:
         count = scalar("taps", Div(move.taps + spacing - 1 - first, spacing), most + 1)
-    step = new_axis(ONE if most == 1 else count)
+    step = new_axis(ONE if most == 1 else count, f"step_{way}")
     # Triton's division rounds towards zero, so what is divided is kept above it.
     lift = max(-((move.padding - (spacing - 1) * move.dilation) // stride), 0)
     lifted = Div(shifted + lift * stride - first * move.dilation, stride)
@@ -111,6 +113,8 @@ class _Convolution:
         self.taken: Size = each if self.moves[0].transposed else part
         self.made: Size = part if self.moves[0].transposed else each
         self.taps = [sympy.Integer(move.taps) for move in self.moves]
+        self.ways = "dhw"[-len(self.moves) :]
+        self.tap_roles = [f"tap_{way}" for way in self.ways]
 
     def _filter(self, read: Reader, group: Size, made: Size, taken: Size, taps: Index) -> Expr:
         exists = position(taken) < position(self.taken)
@@ -121,9 +125,10 @@ class _Convolution:
         return where(exists, read(self.weight, index, when=exists), 0)
 
     def _axes(self) -> tuple[Size, Size, Size, list[_Line]]:
-        lengths = self.result.shape[2:]
-        lines = [_line(move, n, self.graph) for move, n in zip(self.moves, lengths, strict=True)]
-        return new_axis(self.result.shape[0]), new_axis(self.groups), new_axis(self.made), lines
+        each = zip(self.moves, self.result.shape[2:], self.ways, strict=True)
+        lines = [_line(move, length, self.graph, way) for move, length, way in each]
+        image, group = new_axis(self.result.shape[0], "image"), new_axis(self.groups, "group")
+        return image, group, new_axis(self.made), lines
 
     def _finished(
         self,
@@ -167,11 +172,12 @@ class _Convolution:
             torch.float32,
             lambda read, i: self._filter(read, i[0], i[-1], i[1], i[2:-1]),
             name="filters",
+            roles=("group", "channel", *self.tap_roles, "out_channel"),
         )
 
         def element(read: Reader) -> factors.Element:
             image, group, made, lines = axes = self._axes()
-            taken, places = new_axis(self.taken), [line.source for line in lines]
+            taken, places = new_axis(self.taken, "channel"), [line.source for line in lines]
             summed = factors.moving([taken, *(line.step for line in lines)])
             inside = _inside(places, self.x.shape[2:], self.moves)
             index = (image, group * self.taken + taken, *places)
@@ -191,8 +197,8 @@ class _Convolution:
         """The input with its margins, channels last, so that the loop needs no masks."""
         margins, sizes = list(map(_margins, self.moves)), self.x.shape[2:]
         lengths = [
-            factors.named(self.graph, "padded_size", size + sum(margin))
-            for size, margin in zip(sizes, margins, strict=True)
+            factors.named(self.graph, f"padded_size_{way}", size + sum(margin))
+            for size, margin, way in zip(sizes, margins, self.ways, strict=True)
         ]
 
         def body(read: Reader, index: Index) -> Expr:
@@ -203,9 +209,9 @@ class _Convolution:
             return where(exists, value, 0)
 
         shape = (self.x.shape[0], self.groups, *lengths, channels)
-        return factors.packed(
-            "padded", self.x.dtype, shape, body, precision.replace("tf32x3", "exact")
-        )[0]
+        roles = ("image", "group", *(f"pixel_{way}" for way in self.ways), "channel")
+        precision = precision.replace("tf32x3", "exact")
+        return factors.packed("padded", self.x.dtype, shape, body, precision, roles)[0]
 
     def gemm(self) -> Array:
         """Each pixel's taps and channels are one row of a matrix that is never built."""
@@ -224,11 +230,12 @@ class _Convolution:
             (self.groups, self.made, *self.taps, channels),
             lambda read, i: self._filter(read, i[0], i[1], i[-1], self._in_step_order(i[2:-1])),
             precision,
+            ("group", "out_channel", *self.tap_roles, "channel"),
         )
 
         def element(read: Reader) -> factors.Element:
             image, group, made, lines = axes = self._axes()
-            taken = new_axis(channels)
+            taken = new_axis(channels, "channel")
             summed = factors.moving([*(line.step for line in lines), taken])
             places = [x.source + _margins(m)[0] for x, m in zip(lines, self.moves, strict=True)]
             if is_direct:

@@ -50,12 +50,17 @@ def precision_of(node: Node, flag: str) -> str:
 
 
 def packed(
-    name: str, dtype: torch.dtype, shape: Sequence[Size], body: Body, precision: str
+    name: str,
+    dtype: torch.dtype,
+    shape: Sequence[Size],
+    body: Body,
+    precision: str,
+    roles: Sequence[str] = (),
 ) -> list[Array]:
     """A contiguous copy; for "tf32x3", its rounding to TF32 and what that leaves out."""
 
     def array(suffix: str, element: Body) -> Array:
-        return Array(tuple(shape), dtype, element, None, name + suffix)
+        return Array(tuple(shape), dtype, element, None, name + suffix, roles=tuple(roles))
 
     def high(read: Reader, index: Index) -> Expr:
         return apply("tf32", body(read, index))
