@@ -147,6 +147,25 @@ def test_a_windows_loads_are_named_by_where_they_lie():
     assert_matches(result.call, program, tensor(1, 2, 5, 7))
 
 
+def test_directions_start_from_the_element_that_is_written():
+    def difference(x):
+        return x - F.pad(x, (1, 0))[:, :-1]
+
+    def wide(x):
+        return F.max_pool1d(x, 5, stride=1, padding=2)
+
+    assert "x - x_left" in compiled(difference, tensor(4, 9)).source
+    loaded = set(re.findall(r"(\w+) = tl.load", compiled(wide, tensor(2, 3, 9)).source))
+    assert loaded == {"x_2left", "x_left", "x", "x_right", "x_2right"}
+
+
+def test_no_formula_has_a_name_that_means_something_else_in_the_kernel():
+    def program(x, size):
+        return x.roll(size, 1) * (x.shape[0] + size)
+
+    assert not re.search(r"` is .*\bsize\b", compiled(program, tensor(4, 9), 2).source)
+
+
 def test_a_shift_along_the_channels_is_no_direction():
     def program(x):
         return x[:, 1:] - x[:, :-1]

@@ -30,7 +30,12 @@ class Naming:
     ) -> None:
         self._labels, self._users = kernel.labels, users
         self._directions = directions(centres)
-        self._guarded = {load.args[0]: load for load in reversed(kernel.find("load"))}
+        self._masks: dict[Expr, str] = {}
+        for load in kernel.find("load"):
+            direction = self._directions.get(load.detail)
+            wish = f"has_{direction}" if direction else f"in_{load.detail[0].name}"
+            if self._masks.setdefault(load.args[0], wish) != wish:
+                self._masks[load.args[0]] = "in_bounds"
 
     def wish(self, expr: Expr, otherwise: str) -> str:
         label = self._labels.get(expr) or Label()
@@ -44,9 +49,8 @@ class Naming:
             return label.name
         if expr.op == "reduce":
             return _REDUCTIONS[expr.detail[0]]
-        if expr.op in (*COMPARISONS, "and") and (load := self._guarded.get(expr)):
-            direction = self._directions.get(load.detail)
-            return f"has_{direction}" if direction else f"in_{load.detail[0].name}"
+        if expr.op in (*COMPARISONS, "and") and expr in self._masks:
+            return self._masks[expr]
         if label.owner and _NAMED_FUNCTION.fullmatch(label.owner.op):
             return label.owner.op
         if self._is_padded_load(expr):

@@ -89,8 +89,8 @@ class _Product:
             "A phase is the pixels that lie one stride apart, and so meet the same taps.": (
                 tiling.phases
             ),
-            f"The factors' strides count vectors of {tiling.vector} elements, so that Triton knows "
-            "their loads to be aligned.": tiling.vector > 1,
+            f"A size that is written `n * {tiling.vector}` is passed in vectors of that many "
+            "elements, so that Triton knows it to be a multiple.": tiling.vector > 1,
         }
         return [note for note, applies in notes.items() if applies]
 

@@ -134,9 +134,14 @@ class Skeleton:
         """Sentences on the parameters that do not explain themselves."""
         given, computed = self.parameters, self.context.graph.sources
         numbers = [*given.ints.items(), *((size, name) for (size, _), name in given.floats.items())]
+        # A formula is in the host's names, which must not mean something else here.
+        others = {name for size, name in numbers if str(size) != name}
         for size, name in numbers:
-            if size in computed or (not isinstance(size, str) and _NAMELESS.fullmatch(name)):
-                yield f"`{name}` is {tidy(python(_factored(computed.get(size, size))))}."
+            if isinstance(size, str) or not (size in computed or _NAMELESS.fullmatch(name)):
+                continue
+            formula = _factored(computed.get(size, size))
+            if not formula.is_Symbol and others.isdisjoint(map(str, formula.free_symbols)):
+                yield f"`{name}` is {tidy(python(formula))}."
         used = names_in(lines)
         if self.kernel.outer and (idle := [f"`{x}`" for x in given.extents if x not in used]):
             yield f"{listed(idle)} only {'size' if idle[1:] else 'sizes'} the launch."

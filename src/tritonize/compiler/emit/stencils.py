@@ -30,23 +30,28 @@ def stencil_centres(kernel: Kernel) -> dict[tuple[Buffer, Index], Index]:
 
 
 def directions(centres: Mapping[tuple[Buffer, Index], Index]) -> dict[tuple[Buffer, Index], str]:
-    """Such as "up_left", or "up2" for the second load that way. A centre has none."""
-    families: dict[tuple[Buffer, Index], dict[Index, list[int]]] = {}
+    """Such as "up_left", or "2up" for the second load that way.
+
+    They are seen from the load that has no shift, or else from the centre.
+    """
+    families: dict[tuple[Buffer, Index], list[Index]] = {}
     for (buffer, index), centre in centres.items():
-        shifts = [int(a - b) for a, b in zip(index, centre, strict=True)]
-        families.setdefault((buffer, centre), {})[index] = shifts
+        families.setdefault((buffer, centre), []).append(index)
     found = {}
-    for (buffer, _), members in families.items():
-        taken = [set(each) for each in zip(*members.values(), strict=True)]
+    for (buffer, centre), members in families.items():
+        unshifted = tuple(place.as_coeff_Add()[1] for place in centre)
+        origin = unshifted if unshifted in members else centre
+        shifts = {x: [int(a - b) for a, b in zip(x, origin, strict=True)] for x in members}
+        taken = [set(each) for each in zip(*shifts.values(), strict=True)]
         # A shift along the channels or the batch is no direction in a picture.
         if any(len(steps) > 1 for steps in taken[: max(2 * (len(taken) > 3), len(taken) - 3)]):
             continue
-        for index, shifts in members.items():
+        for index, own in shifts.items():
             words = []
-            for shift, steps, sides in zip(shifts[::-1], taken[::-1], _SIDES[::-1], strict=False):
+            for shift, steps, sides in zip(own[::-1], taken[::-1], _SIDES[::-1], strict=False):
                 if shift:
                     rank = sum(0 < step / shift <= 1 for step in steps)
-                    words.append(sides[shift > 0] + str(rank) * (rank > 1))
+                    words.append(str(rank) * (rank > 1) + sides[shift > 0])
             found[buffer, index] = "_".join(reversed(words))
     return found
 
