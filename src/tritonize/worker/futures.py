@@ -40,8 +40,11 @@ class Interruptible(Future[T]):
         return super().exception(0)
 
     def result(self, timeout: float | None = None) -> T:
-        self.exception(timeout)
-        return super().result()
+        try:
+            self.exception(timeout)
+            return super().result()
+        finally:
+            del self  # Or the exception, through this frame, would hold itself.
 
     def _end(self) -> None:
         self._ended = True
