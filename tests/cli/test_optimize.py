@@ -10,7 +10,7 @@ import torch
 from tritonize.compiler.generate import generate
 from tritonize.errors import InputError
 from tritonize.problem.load import load_problem
-from tritonize.problem.spec import ProblemSpec
+from tritonize.problem.spec import ProblemSpec, Settings
 
 REFERENCE = """\
 import torch
@@ -112,6 +112,30 @@ def test_what_capture_refuses_names_the_line(tmp_path, body, message):
     path.write_text(f"import torch\nTABLE = torch.ones(5000)\ndef f(x):\n    {body}\n")
     with pytest.raises(InputError, match=f"(?s)model.py:4: .*({message})"):
         generate(load_problem(ProblemSpec.parse(path, ["f32[4]"])))
+
+
+@pytest.mark.parametrize("layer", ["LazyLinear(8)", "LazyConv1d(2, 3)"])
+def test_a_lazy_layer_is_refused_as_one(tmp_path, layer):
+    path = tmp_path / "model.py"
+    path.write_text(
+        "from torch import nn\n"
+        "class Model(nn.Module):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        f"        self.layer = nn.{layer}\n"
+        "    def forward(self, x):\n"
+        "        return self.layer(x)\n"
+    )
+    with pytest.raises(InputError, match=r"model.py:7: self.layer is a lazy layer"):
+        generate(load_problem(ProblemSpec.parse(path, ["f32[2,4,9]"])))
+
+
+def test_a_write_that_only_the_gradient_makes_is_not_blamed_on_the_reference(tmp_path):
+    path = tmp_path / "model.py"
+    path.write_text("def f(x, n):\n    return x[: n.item()].sum(0)\n")
+    spec = ProblemSpec.parse(path, ["f32[9,4]", "i64[]"], Settings(backward=True))
+    with pytest.raises(InputError, match=r"The gradient writes to a view.*Multiply by a mask"):
+        generate(load_problem(spec))
 
 
 def test_help_does_not_import_torch():

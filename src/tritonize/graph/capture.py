@@ -28,13 +28,18 @@ from tritonize.graph.nodes import (
     tf32_allowed,
 )
 from tritonize.graph.recorder import Recorder
-from tritonize.graph.refusals import RefusalError, UnsupportedWriteError, explained
+from tritonize.graph.refusals import (
+    GradientWriteError,
+    RefusalError,
+    UnsupportedWriteError,
+    explained,
+)
 from tritonize.graph.results import mutation_of, outputs_of
 from tritonize.graph.shadows import shadowed
 from tritonize.graph.state import watched_state
 from tritonize.graph.symbols import Symbols
 from tritonize.graph.watching import recording
-from tritonize.problem.errors import is_user_file
+from tritonize.problem.errors import is_user_file, user_line
 from tritonize.problem.live import require_replaceable
 from tritonize.problem.load import Problem
 from tritonize.problem.tensors import tensors_in
@@ -133,7 +138,12 @@ def _attempt(
         returned, result = result, outputs_of(result, recorder)
         backward = None
         if freedom.gradients:
-            backward = differentiate(recorder, arguments.tensors, returned, result)
+            try:
+                backward = differentiate(recorder, arguments.tensors, returned, result)
+            except UnsupportedWriteError as error:
+                if user_line(error):  # in a backward method of their own
+                    raise
+                raise GradientWriteError from error
     if arguments.writes_to_a_tie():
         tied = dataclasses.replace(freedom, untied=False)  # A write shows under both names.
         return _attempt(problem, lowered, tied, taken, training)

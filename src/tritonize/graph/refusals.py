@@ -37,6 +37,23 @@ class UnsupportedWriteError(RefusalError):
         )
 
 
+class LazyLayerError(RefusalError):
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"{path} is a lazy layer, whose parameters have no shape yet",
+            "Use the ordinary layer with its sizes, such as nn.Linear for nn.LazyLinear.",
+        )
+
+
+class GradientWriteError(RefusalError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the gradient writes to a view that no kernel can follow, such as a slice whose "
+            "bounds come from a tensor",
+            "Multiply by a mask in its place, or take the view in the caller.",
+        )
+
+
 class SparseUseError(RefusalError):
     def __init__(self) -> None:
         super().__init__(

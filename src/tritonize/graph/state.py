@@ -9,11 +9,12 @@ from unittest import mock
 
 import torch
 from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from tritonize.compat import torch_modules
 from tritonize.graph.arguments import Arguments, Hooks
 from tritonize.graph.nodes import Input, leaves
-from tritonize.graph.refusals import UnsupportedWriteError
+from tritonize.graph.refusals import LazyLayerError, UnsupportedWriteError
 from tritonize.problem.choose import is_identifier
 from tritonize.problem.tensors import map_tensors
 
@@ -36,6 +37,8 @@ def watched_state(module: nn.Module, arguments: Arguments) -> Iterator[nn.Module
             set_attribute(part, name, item)
         elif torch_modules.is_reparametrizing(sys._getframe(1)) and name in vars(part):
             state.read[id(part), name] = item
+        elif isinstance(part, LazyModuleMixin) and part.has_uninitialized_params():
+            raise LazyLayerError(state.places[id(part)][0])
         elif state.read.get((id(part), name), part) is not item:
             raise UnsupportedWriteError(f"assigns to {state.places[id(part)][0]}.{name}")
 
