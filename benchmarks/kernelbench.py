@@ -116,14 +116,31 @@ def problem_files(checkout: Path) -> dict[Number, Path]:
     return dict(sorted(found.items()))
 
 
-def run_suite(options: argparse.Namespace, chosen: set[Number]) -> int:
-    files = problem_files(options.checkout)
+def add_choices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--sample", action="store_true", help="The fixed sample of 15.")
+    parser.add_argument(
+        "--only", type=numbers, action="append", default=[], help="As in 1:19,21. May be repeated."
+    )
+
+
+def chosen_by(options: argparse.Namespace) -> set[Number]:
+    """Empty if no choice was made."""
+    return set().union(*options.only, SAMPLE if options.sample else ())
+
+
+def offered(checkout: Path, chosen: set[Number]) -> dict[Number, Path]:
+    """The odd problems of levels 1 and 2, and those that were chosen."""
+    files = problem_files(checkout)
     if missing := sorted(chosen - files.keys()):
         sys.exit("There is no problem {}:{}.".format(*missing[0]))
     odd = {(level, n) for level, n in files if level <= 2 and n % 2}
+    return {number: files[number] for number in sorted(odd | chosen)}
+
+
+def run_suite(options: argparse.Namespace, chosen: set[Number]) -> int:
     # A problem's name depends on the folder that all paths share, so both levels are always given.
     command = [sys.executable, "-m", "tritonize", "suite", "-o", options.output]
-    command += [files[number] for number in sorted(odd | chosen)]
+    command += offered(options.checkout, chosen).values()
     for level, n in sorted(chosen):
         command += ["--only", f"level{level}/{n}_*"]
     flags = {
@@ -244,10 +261,7 @@ def main() -> int:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("checkout", nargs="?", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True, help="The suite's folder.")
-    parser.add_argument("--sample", action="store_true", help="The fixed sample of 15.")
-    parser.add_argument(
-        "--only", type=numbers, action="append", default=[], help="As in 1:19,21. May be repeated."
-    )
+    add_choices(parser)
     parser.add_argument("--tf32", action="store_true")
     parser.add_argument("--budget", type=float, metavar="SECONDS")
     parser.add_argument("-j", "--jobs", type=int)
@@ -261,7 +275,7 @@ def main() -> int:
     options = parser.parse_args()
     if not (options.checkout or options.summary) or (options.their_test and not options.checkout):
         parser.error("name the KernelBench checkout")
-    chosen = set().union(*options.only, SAMPLE if options.sample else ())
+    chosen = chosen_by(options)
     status = 0
     if not (options.summary or options.their_test) and (status := run_suite(options, chosen)) == 2:
         return status

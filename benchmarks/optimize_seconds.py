@@ -20,7 +20,7 @@ import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from kernelbench import SAMPLE, numbers, problem_files
+from kernelbench import add_choices, chosen_by, offered
 
 from tritonize.cache import write_whole
 
@@ -73,19 +73,13 @@ def main() -> int:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("checkout", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--sample", action="store_true", help="The fixed sample of 15.")
-    parser.add_argument(
-        "--only", type=numbers, action="append", default=[], help="As in 1:19,21. May be repeated."
-    )
+    add_choices(parser)
     options = parser.parse_args()
-    files = problem_files(options.checkout)
-    chosen = set().union(*options.only, SAMPLE if options.sample else ())
-    if missing := sorted(chosen - files.keys()):
-        sys.exit("There is no problem {}:{}.".format(*missing[0]))
-    chosen = chosen or {(level, n) for level, n in files if level <= 2 and n % 2}
+    chosen = chosen_by(options)
+    files = offered(options.checkout, chosen)
 
     runs, is_warm, own_cache = [], False, options.output.absolute() / "cache"
-    for level, n in sorted(chosen):
+    for level, n in sorted(chosen or files):
         stored = options.output / f"{level}-{n}.json"
         if not stored.exists():
             # What a machine does once: read PyTorch from its disk, and measure its ceilings.
