@@ -63,8 +63,10 @@ def capture(
         attempts = attempts if guards.varying else attempts[-1:]
     elif any(torch.is_tensor(item) and item.shape[:1] == (1,) for item in leaves(problem.example)):
         attempts.insert(0, Freedom(batch_of_one=True))
+    backward = problem.settings.backward
     attempts = [
-        dataclasses.replace(x, gradients=problem.settings.backward, guards=guards) for x in attempts
+        dataclasses.replace(x, gradients=backward, short_selections=not backward, guards=guards)
+        for x in attempts
     ]
     refusal = None
     for freedom in attempts[:-1]:
@@ -90,7 +92,7 @@ def _writable(
     try:
         return _attempt(problem, lowered, freedom, *rest)
     except UnsupportedWriteError:
-        if freedom.gradients:  # Short selections are off already.
+        if not freedom.short_selections:
             raise
         longer = dataclasses.replace(freedom, short_selections=False)
         return _attempt(problem, lowered, longer, *rest)
@@ -106,7 +108,7 @@ def _attempt(
     device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
     device = freedom.guards.device if freedom.guards else device
     symbols = Symbols(fake.FakeWorld(), Names([problem.name, *taken]))
-    recorder = Recorder(symbols, lowered, freedom.short_selections and not freedom.gradients)
+    recorder = Recorder(symbols, lowered, freedom.short_selections)
     arguments = Arguments(recorder, device, freedom)
     reference: Any = problem.reference("meta")
     with contextlib.ExitStack() as stack:
