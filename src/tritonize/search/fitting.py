@@ -68,13 +68,14 @@ class Fitter:
                 return self._porter.port(file, targets, search=not entries).targets
             return self._bench.call(f"{_WORKBENCH}:port_here", file, targets, not entries).targets
 
-        return self._thread.submit(_fit, port, generated)
+        # A wait for the executor's own future could sleep through a Ctrl-C.
+        return in_thread(self._thread.submit(_fit, port, generated).result)
 
 
 def awaited(fitting: Future[list[TargetFit]]) -> list[TargetFit]:
     """A file that is right is not held back for long by GPUs that are not here."""
     try:
-        return in_thread(fitting.result).result(_PATIENCE_SECONDS)
+        return fitting.result(_PATIENCE_SECONDS)
     except TimeoutError:
         return unknown("it took too long; `tritonize port` will say what fits")
 
