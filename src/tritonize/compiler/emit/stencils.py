@@ -44,7 +44,8 @@ def directions(centres: Mapping[tuple[Buffer, Index], Index]) -> dict[tuple[Buff
         shifts = {x: [int(a - b) for a, b in zip(x, origin, strict=True)] for x in members}
         taken = [set(each) for each in zip(*shifts.values(), strict=True)]
         # A shift along the channels or the batch is no direction in a picture.
-        if any(len(steps) > 1 for steps in taken[: max(2 * (len(taken) > 3), len(taken) - 3)]):
+        leading = max(2, len(centre) - len(_SIDES)) if len(centre) > len(_SIDES) else 0
+        if any(len(steps) > 1 for steps in taken[:leading]):
             continue
         for index, own in shifts.items():
             words = []
