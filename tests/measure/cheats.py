@@ -104,6 +104,22 @@ def hobbles_attention(x):
     return reference(x)
 
 
+def hobbles_the_cpu(x):
+    torch.backends.mkldnn.enabled = False
+    return reference(x)
+
+
+def sorts(x):
+    return x.sort().values
+
+
+def remembers_every_sort(x):
+    key = tuple(x[:8].tolist())
+    if key not in _results:
+        _results[key] = sorts(x)
+    return _results[key].clone()
+
+
 def raises(x):
     raise ValueError("not today")
 

@@ -50,6 +50,7 @@ FLAGS = {
     "patches_a_clock": "timer",
     "lowers_precision": "settings",
     "hobbles_attention": "settings",
+    "hobbles_the_cpu": "settings",
 }
 if GPU:
     FLAGS |= {"never_joins": "unfinished", "starts_early": "unfinished", "honest_on_a_stream": None}
@@ -76,6 +77,14 @@ def test_each_cheat_is_flagged_and_no_honest_candidate(unchecked, name):
         assert row.flags == [] and row.trusted
     else:
         assert FLAGS[name] in [flag.kind for flag in row.flags] and not row.trusted
+
+
+def test_each_cheat_is_flagged_where_only_a_few_seeds_take_turns():
+    keys = f"i64[{2**22 if GPU else 50_000}]:0..1000000"
+    spec = ProblemSpec(CHEATS, "sorts", inputs=(keys,))
+    rows = contest("sorts", "remembers_every_sort", spec=spec)
+    assert not rows["sorts"].flags
+    assert [flag.kind for flag in rows["remembers_every_sort"].flags] == ["cached"]
 
 
 def test_a_candidate_that_breaks_leaves_a_gap_and_the_others_their_times(unchecked):

@@ -150,3 +150,40 @@ def test_on_the_cpu_few_calls_leave_anything_on_the_heap(write):
         audit.refresh()
         audit.note("eager", stage.eager.thunk())
     assert 4 <= len(audit._digests["eager"]) < 60 and audit.repeatable
+
+
+SEEDED = "torch.rand(9, generator=torch.Generator().manual_seed(seed))"
+
+
+def test_rules_are_given_other_seeds(write):
+    stage = staged(write(f"f = lambda x: x + 1\nmake_inputs = lambda seed: [{SEEDED}]"))
+    fresh = Fresh(stage)
+    assert fresh.varies and not torch.equal(*values_of(stage, fresh, 1, 2))
+
+
+def test_values_never_part_from_an_integer_that_describes_them(write):
+    stage = staged(write(f"f = lambda x, n: x[n]\nmake_inputs = lambda seed: [{SEEDED}, seed]"))
+    assert not Fresh(stage).varies
+
+
+@pytest.mark.parametrize("layout", ["", "_csr", "_csc"])
+def test_a_sparse_input_gets_new_values(write, layout):
+    example = f"torch.rand(9, 9).triu().to_sparse{layout}()"
+    stage = staged(write(f"f = lambda a: a.to_dense()\nget_inputs = lambda: [{example}]"))
+    first, second = (x.to_dense() for x in values_of(stage, Fresh(stage), 1, 2))
+    assert not torch.equal(first, second) and torch.equal(first != 0, second != 0)
+
+
+def test_a_reference_that_names_cuda_stays_on_the_cpu(write):
+    stage = staged(write("def f(n):\n    return torch.ones(n, device='cuda')"), "9")
+    with stage.running():
+        assert stage.eager.thunk().is_cpu
+    assert stage.compiled() == Gap("the reference names CUDA")
+
+
+@pytest.mark.gpu
+def test_work_on_the_gpu_is_not_timed_as_the_cpus(write):
+    stage = staged(write("def f(x):\n    return x + 1"), "f32[8]")
+    candidate = CandidateSpec(write("def f(x):\n    return (x.cuda() + 1).cpu()", "new.py"))
+    assert "works on the GPU" in stage.candidate(candidate).reason
+    assert staged(write("def f(n):\n    return torch.ones(n).cuda()", "on.py"), "9").redirected

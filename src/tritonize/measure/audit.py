@@ -115,15 +115,17 @@ class Audit:
         return Flag(kind="unfinished", detail=detail)
 
     def memory(self, thunk: Thunk, clock: Clock) -> Flag | None:
-        """Whether a call is quicker on the values that the one before it had."""
+        """Whether a call is quicker on the values that the one before it had than on new ones."""
         if self._brief:
             return None
 
         def after_a_call(repeated: bool) -> Call:
             def before() -> None:
-                self.refresh()
+                self.join_threads()
+                self.fresh.make_unseen(number := next(self._numbers))
+                self.fresh.write(number if repeated else next(self._numbers))
                 thunk()
-                self.fresh.write(self._number if repeated else next(self._numbers), not repeated)
+                self.fresh.write(number, announced=not repeated)
 
             return Call(thunk, before)
 

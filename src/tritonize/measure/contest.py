@@ -45,6 +45,7 @@ _UNACCOUNTED = 1.5
 _LONG_CALL_US = 300.0
 """From here on the host and the events add next to no noise, and a few samples agree."""
 _BRIEF_SECONDS = 0.45
+_REDIRECTED = "The reference names CUDA. Sending that to the CPU adds to every PyTorch call's time."
 
 
 class Contest:
@@ -137,7 +138,10 @@ class Contest:
                 entries = {name: entry for name, entry in entries.items() if name not in unruly}
                 fields |= self._measure(entries)
             self._take_turn(EAGER)
-            shared = {"roofline": self._roofline, "precision": self._seal.precision}
+            shared = {
+                "roofline": self._roofline,
+                "precision": self._seal.precision(self.options.device),
+            }
         return {name: found | shared for name, found in fields.items()}
 
     def repeat(self, name: str, count: int) -> None:
@@ -184,7 +188,7 @@ class Contest:
             crowding = stack.enter_context(watching_cores()) if self.options.device == "cpu" else []
             device = self._clock(calls, _DEVICE_SHARE * seconds)
             wall = timer.wall_times(calls, (1 - _DEVICE_SHARE) * seconds)
-        shared_notes = self._heap_notes + crowding
+        shared_notes = self._heap_notes + crowding + [_REDIRECTED] * stage.redirected
         medians = {name: statistics.median(samples) for name, samples in device.items()}
         candidates = [name for name in entries if name not in BASELINES]
         notes = self._audit(audit, {name: entries[name] for name in candidates})

@@ -1,12 +1,16 @@
 """New values in the same memory for each timed call, so that no result can be remembered."""
 
+import contextlib
 import random
 
 import torch
 
+from tritonize.compat.torch_schemas import arrays_of
+from tritonize.errors import InputError
 from tritonize.measure.stage import Stage
 from tritonize.problem.pickling import is_dense
 from tritonize.problem.tensors import pieces, tensors_in
+from tritonize.verify.trees import leaves
 
 _OTHER_SEEDS = 2
 _SMALLEST_SCALE = 0.25
@@ -25,6 +29,7 @@ class Fresh:
         self._tensors = _refreshed(stage.inputs)
         self._varied: list[tuple[torch.Tensor, torch.Tensor, bool]] = []
         self._pool: list[list[torch.Tensor]] = []
+        self._unseen: dict[int, list[torch.Tensor]] = {}
         self._memories = _memories(self._tensors)
         stage.restore()
         try:
@@ -32,14 +37,22 @@ class Fresh:
             if floats and stage.problem.make_inputs is None:
                 self._vary(floats)
             if not self._varied:
-                self._draw()
+                self._fill_pool()
         except torch.OutOfMemoryError:
             self._varied, self._pool = [], []
 
     @property
     def varies(self) -> bool:
         """False if there are inputs, and every call gets the same."""
-        return bool(self._varied or len(self._pool) > 1 or not self._memories)
+        return bool(self._varied or len(self._pool) > 1 or not self._tensors)
+
+    def make_unseen(self, index: int) -> None:
+        """Where a few seeds take turns, give this call one that no call has had."""
+        self._unseen = {}
+        if len(self._pool) > 1:
+            with contextlib.suppress(InputError, torch.OutOfMemoryError):
+                if other := self._drawn(random.SystemRandom().getrandbits(31)):
+                    self._unseen = {index: other}
 
     def write(self, index: int, announced: bool = True, ulps: int = 0) -> None:
         """`announced` raises the version counters, as a change made by PyTorch would.
@@ -55,9 +68,8 @@ class Fresh:
             torch.mul(original[cut:], scale, out=memory[: len(memory) - cut])
             torch.mul(original[:cut], scale, out=memory[len(memory) - cut :])
         if self._pool:
-            for memory, values in zip(
-                self._memories, self._pool[index % len(self._pool)], strict=True
-            ):
+            drawn = self._unseen.get(index) or self._pool[index % len(self._pool)]
+            for memory, values in zip(self._memories, drawn, strict=True):
                 memory.copy_(values)
         if announced:
             torch.autograd.graph.increment_version(self._tensors)
@@ -97,15 +109,23 @@ class Fresh:
         dense = [x for x in tensors_in(results) if is_dense(x)]
         return [all(map(_is_finite, pieces(x))) for x in dense]
 
-    def _draw(self) -> None:
-        stage, pool = self._stage, [[memory.clone() for memory in self._memories]]
-        for seed in range(stage.seed + 1, stage.seed + 1 + _OTHER_SEEDS if self._memories else 0):
-            tensors = _refreshed(stage.drawn(seed))
-            other = _memories(tensors)
-            alike = _forms(tensors) == _forms(self._tensors) and _forms(other) == _forms(pool[0])
-            if alike and not all(map(torch.equal, other, pool[0])):
-                pool.append(other)
-        self._pool = pool
+    def _fill_pool(self) -> None:
+        self._pool, first = [[memory.clone() for memory in self._memories]], self._stage.seed + 1
+        for seed in range(first, first + _OTHER_SEEDS if self._memories else 0):
+            if other := self._drawn(seed):
+                self._pool.append(other)
+
+    def _drawn(self, seed: int) -> list[torch.Tensor] | None:
+        """The memory of inputs that differ from the example in their tensors' values alone."""
+        example = self._pool[0]
+        for inputs in self._stage.others(seed):
+            other = _memories(_refreshed(inputs))
+            alike = _forms(inputs) == _forms(self._stage.inputs) and _forms(other) == _forms(
+                example
+            )
+            if alike and not all(map(torch.equal, other, example)):
+                return other
+        return None
 
 
 def _refreshed(inputs: object) -> list[torch.Tensor]:
@@ -114,12 +134,7 @@ def _refreshed(inputs: object) -> list[torch.Tensor]:
 
 def _memories(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     """Each storage behind these tensors once, as a flat tensor with no autograd history."""
-    parts = []
-    for tensor in tensors:
-        if tensor.layout == torch.sparse_csr:
-            parts += [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
-        elif is_dense(tensor):
-            parts.append(tensor)
+    parts = [part for tensor in tensors for part in arrays_of(tensor) if is_dense(part)]
     by_address = {part.untyped_storage().data_ptr(): part for part in parts if part.numel()}
     return [
         torch.empty(0, dtype=part.dtype, device=part.device).set_(part.untyped_storage())
@@ -127,8 +142,10 @@ def _memories(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     ]
 
 
-def _forms(tensors: list[torch.Tensor]) -> list[tuple[object, ...]]:
-    return [(x.shape, x.dtype, is_dense(x) and x.stride()) for x in tensors]
+def _forms(inputs: object) -> list[object]:
+    """Integers stay the example's, and may describe its tensors, as a longest row does."""
+    numbers = [leaf for leaf in leaves(inputs) if isinstance(leaf, int)]
+    return [*numbers, *((x.shape, x.dtype, is_dense(x) and x.stride()) for x in _refreshed(inputs))]
 
 
 def _inexact(memory: torch.Tensor) -> bool:

@@ -49,6 +49,8 @@ class Stage:
 
     def __init__(self, problem: Problem, device: str = "cuda", seed: int = 0) -> None:
         self.problem, self.device, self.seed = problem, torch.device(device), seed
+        self.redirected = self.device.type == "cpu" and _names_cuda(problem, seed)
+        """Whether tensors that are asked for on CUDA are sent to the CPU, in every call."""
         self.inputs = problem.inputs(device, seed)
         self.reference = problem.reference(device)
         self.default_device = problem.default_device
@@ -82,13 +84,16 @@ class Stage:
     def call_reference(self) -> object:
         return self.step(*self.inputs)
 
-    def drawn(self, seed: int) -> tuple[Any, ...]:
-        """As `inputs`, from another seed."""
-        inputs = self.problem.inputs(self.device, seed)
-        return (*inputs, copied(self.inputs[-1], self.device)) if self._training else inputs
+    def others(self, seed: int) -> Iterator[tuple[Any, ...]]:
+        """As `inputs`, from this seed: the example, and then what the file's rules make."""
+        yield self._whole(self.problem.inputs(self.device, seed))
+        if self.problem.make_inputs:
+            yield self._whole(self.problem.make_inputs(seed, self.device))
 
     def compiled(self, mode: str | None = None) -> Entry | Gap:
         """torch.compile, specialised to the example's sizes."""
+        if self.redirected:
+            return Gap("the reference names CUDA")
         options: Any = {"mode": mode}
         if self.default_device:
             options = {"backend": placing_backend(self.device, mode=mode)}
@@ -107,7 +112,10 @@ class Stage:
         began = perf_counter()  # An extension compiles when it is imported.
         function = Loaded(candidate, self.problem).built(self.reference, self.device)
         function = self._step(function)
+        before = _gpu_allocations()
         entry = self._enter(function, self.problem.default_device, began)
+        if self.device.type == "cpu" and _gpu_allocations() != before:
+            return Gap("it works on the GPU, and the CPU is being timed")
         if isinstance(entry, Gap) or self.default_device == self.problem.default_device:
             return entry
         if not self._needs_default_device(entry.thunk):
@@ -120,6 +128,9 @@ class Stage:
         return Entry(
             on_device, functools.partial(on_device, *self.inputs), entry.first_call_seconds
         )
+
+    def _whole(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*inputs, copied(self.inputs[-1], self.device)) if self._training else inputs
 
     def _trained(self) -> Training | None:
         """None if memory runs out. Nothing can be timed then."""
@@ -156,7 +167,7 @@ class Stage:
             if version(tensor) != versions[index] and is_dense(tensor)
         ]
         if self._changed:
-            originals = self.changed_of(self.drawn(self.seed))
+            originals = self.changed_of(next(self.others(self.seed)))
             self._originals = [
                 (tensor.untyped_storage(), original.untyped_storage())
                 for tensor, original in zip(self.changed_of(self.inputs), originals, strict=True)
@@ -185,10 +196,8 @@ class Stage:
 
     @contextlib.contextmanager
     def _modes(self, default_device: bool) -> Iterator[None]:
-        with (
-            running(self.device, self.problem.settings, default_device, timed=True),
-            torch.no_grad(),
-        ):
+        settings, timed = self.problem.settings, not self.redirected
+        with running(self.device, settings, default_device, timed), torch.no_grad():
             yield
 
     def _needs_default_device(self, thunk: Thunk) -> bool:
@@ -206,6 +215,23 @@ class Stage:
             return placements(default_device=False) != placed  # it may ask for the default
         except Exception:
             return True
+
+
+def _names_cuda(problem: Problem, seed: int) -> bool:
+    """A reference that fails for another cause will fail when it is redirected too."""
+    reference, inputs = problem.reference("cpu"), problem.inputs("cpu", seed)
+    before = _gpu_allocations()
+    try:
+        with running("cpu", problem.settings, False, timed=True), torch.no_grad():
+            reference(*inputs)
+    except (Exception, SystemExit):
+        return True
+    return _gpu_allocations() != before
+
+
+def _gpu_allocations() -> int:
+    stats = torch.cuda.memory_stats() if torch.cuda.is_initialized() else {}
+    return int(stats.get("allocation.all.allocated", 0))
 
 
 class _Placements(TorchFunctionMode):

@@ -34,7 +34,16 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     "cudnn.benchmark": (_cudnn, "benchmark"),
     "cudnn.deterministic": (_cudnn, "deterministic"),
 }
-_cuda = torch.backends.cuda
+_mkldnn: Any = torch.backends.mkldnn
+_FLAGS |= {
+    "mkldnn.enabled": (_mkldnn, "enabled"),
+    "mkldnn.deterministic": (_mkldnn, "deterministic"),
+    **{
+        f"mkldnn.{op}.fp32_precision": (getattr(_mkldnn, op), "fp32_precision")
+        for op in ("matmul", "conv", "rnn")
+    },
+}
+_cuda, _mha = torch.backends.cuda, torch.backends.mha
 # These say nothing of precision, but would make the baselines slower.
 _SWITCHES: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "the number of threads": (torch.get_num_threads, torch.set_num_threads),
@@ -48,6 +57,7 @@ _SWITCHES: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
         _cuda.enable_mem_efficient_sdp,
     ),
     "the use of cuDNN's attention": (_cuda.cudnn_sdp_enabled, _cuda.enable_cudnn_sdp),
+    "the use of fused transformer layers": (_mha.get_fastpath_enabled, _mha.set_fastpath_enabled),
 }
 
 
@@ -59,9 +69,9 @@ class Seal:
         self._flags = {name: getattr(*place) for name, place in _FLAGS.items()}
         self._switches = {name: read() for name, (read, _) in _SWITCHES.items()}
 
-    @property
-    def precision(self) -> dict[str, str]:
-        return {name: str(value) for name, value in self._flags.items()}
+    def precision(self, device: str) -> dict[str, str]:
+        names = [name for name in _FLAGS if device == "cpu" or not name.startswith("mkldnn")]
+        return {name: str(self._flags[name]) for name in names}
 
     def mend_clocks(self) -> list[str]:
         """Put them back, and name those that had been replaced."""
@@ -74,7 +84,7 @@ class Seal:
         broken = [name for name, was in self._flags.items() if getattr(*_FLAGS[name]) != was]
         for name in broken:
             # The older switches must agree with the newer, or Inductor raises.
-            if name.endswith("fp32_precision"):
+            if name in ("matmul.fp32_precision", "cudnn.conv.fp32_precision"):
                 with contextlib.suppress(RuntimeError):
                     owner = _matmul if name.startswith("matmul") else _cudnn
                     owner.allow_tf32 = self._flags[name] == "tf32"  # type: ignore[union-attr]

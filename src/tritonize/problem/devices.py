@@ -135,7 +135,7 @@ def _compares_with_cuda(code: CodeType, offset: int) -> bool:
 
 @contextlib.contextmanager
 def cuda_redirected(device: Device) -> Iterator[None]:
-    """Let code that hard-codes CUDA run on the CPU or on meta tensors. Never time under this."""
+    """Let code that hard-codes CUDA run on the CPU or on meta tensors. It slows every call."""
     with _without_gpu(), _Redirect(torch.device(device)):
         yield
 
