@@ -53,6 +53,13 @@ def test_a_sweep_on_the_cpu_is_stored_and_exported(spec):
     assert len(list(csv.DictReader(spec.path.with_name("r.csv").read_text().splitlines()))) == 4
 
 
+def test_a_sweep_that_fails_midway_keeps_its_table(spec):
+    spec.path.write_text(SOURCE.replace("x + x", "x.view(8, 32)"))
+    options = "--device cpu --no-compile --seconds 0.1 --sweep WIDTH=16,17 --csv r.csv"
+    assert run(spec, *options.split()).returncode == 2
+    assert len(list(csv.DictReader(spec.path.with_name("r.csv").read_text().splitlines()))) == 1
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="tests the lack of a GPU")
 def test_without_a_gpu_nothing_is_timed_and_the_output_says_so(spec):
     done = run(spec)
@@ -66,6 +73,7 @@ def test_without_a_gpu_nothing_is_timed_and_the_output_says_so(spec):
         (["missing.py"], "no such file"),
         (["--device", "cuda:1"], "CUDA_VISIBLE_DEVICES"),
         (["--seconds", "nan"], "Sampling takes"),
+        (["--seed", str(2**64)], "64 bits"),
         (["-o", "double.py"], "double.py"),
         (["--csv", "double.py"], "is an input"),
     ],

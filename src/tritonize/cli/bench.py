@@ -85,9 +85,10 @@ def bench(
                     written.pop("output", None)  # Until they are in it too, not all are stored.
                     store.append(output, run)
                     written["output"] = str(output)
-        if table:
-            write_csv(table, records)
-            written["csv"] = str(table)
+                if table:
+                    written.pop("csv", None)
+                    write_csv(table, records)
+                    written["csv"] = str(table)
     finally:  # What was measured is shown, whatever ended a sweep.
         benchmark = benchmark_of(records).model_copy(update=written)
         if records:

@@ -7,6 +7,13 @@ import typer
 
 from tritonize.problem.spec import ProblemSpec, Settings
 
+
+def _seed(value: int) -> int:
+    if value >= 2**63:
+        raise typer.BadParameter("PyTorch's seeds have 64 bits. Give one below 2^63.")
+    return value
+
+
 Reference = Annotated[
     str, typer.Argument(metavar="REF", help="The PyTorch code: file.py, or file.py:name.")
 ]
@@ -48,7 +55,10 @@ Device = Annotated[
     str,
     typer.Option(metavar="cuda|cpu", help="Where to time. On a CPU, only PyTorch code is timed."),
 ]
-Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of the checker's inputs.")]
+Seed = Annotated[
+    int,
+    typer.Option(min=0, callback=_seed, metavar="N", help="The seed of the checker's inputs."),
+]
 ExactShapes = Annotated[
     bool, typer.Option("--exact-shapes", help="Check the example's sizes only.")
 ]
