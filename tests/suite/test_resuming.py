@@ -13,7 +13,7 @@ from tritonize.records.measurement import Case, Machine, Measurement
 from tritonize.records.stamp import stamped
 from tritonize.suite import folder
 from tritonize.suite.discover import discover
-from tritonize.suite.lanes import Lane
+from tritonize.suite.lanes import Lane, without_gpu
 from tritonize.suite.progress import Progress
 from tritonize.suite.run import Plan, run_suite
 from tritonize.suite.task import Method, Result
@@ -95,6 +95,32 @@ def test_another_devices_results_are_not_this_ones(bench):
     bench.run()
     bench.machine = Machine(device="H100", kind="cuda")
     assert bench.run().resumed == 0
+
+
+def test_another_count_of_threads_is_another_device(monkeypatch):
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "77")
+    assert without_gpu("cpu").threads == 77
+
+
+def test_after_an_edit_is_undone_the_last_run_is_again_this_ones(bench, capsys):
+    original = bench.tasks
+    bench.run()
+    assert "replaces" not in capsys.readouterr().err
+    bench.tasks = [replace(original[0], function="edited"), *original[1:]]
+    bench.faults = {original[0].name: ["generated"]}
+    assert not bench.run().passed
+    assert f"{original[0].name} replaces a run" in capsys.readouterr().err
+    bench.tasks, bench.faults = original, {}
+    assert bench.run().passed and bench.ran == {original[0].name}
+    stored = store.latest(store.read([bench.plan.output / store.RESULTS], pytest.fail))
+    assert not any(record.gap for record in stored)
+
+
+def test_a_broken_problem_is_not_blamed_on_its_missing_candidate(bench):
+    bench.tasks = [replace(bench.tasks[0], method=Method(generate=False))]
+    bench.faults = {bench.tasks[0].name: ["measured"]}
+    assert bench.run().problems[0].failure == "measured broke"
 
 
 def test_a_spent_budget_leaves_the_problems_and_still_draws_the_page(bench):

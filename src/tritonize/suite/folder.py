@@ -59,22 +59,36 @@ def finished(
 ) -> dict[str, Result]:
     """By label, the last stored run of each task that has one on any of these machines.
 
-    One that a model's provider cut short is not finished.
+    One that a model's provider cut short is not finished. Nor is one that a later run has
+    replaced, since `report` and `compare` would go by the later.
     """
     by_key = {task.key(machine): task for task in tasks for machine in machines}
-    last = {task.label: Result(task, run) for run in runs if (task := by_key.get(run[0].task))}
+    last = {
+        task.label: Result(task, run) for run in _last(runs) if (task := by_key.get(run[0].task))
+    }
     return {label: result for label, result in last.items() if not result.entrant.unanswered}
 
 
 def current(runs: Iterable[Run]) -> list[Measurement]:
-    """The records of the last run of each problem on each device, in each mode."""
-    last = {}
-    for run in runs:
-        first = run[0]
-        name = first.task.rpartition("@")[0] or first.run
-        entrants = frozenset(m.contender for m in run if m.contender not in BASELINES)
-        last[name, store.device_of(first.machine), first.case.modes, entrants] = run
-    return [record for run in last.values() for record in run]
+    return [record for run in _last(runs) for record in run]
+
+
+def replaces(run: Run, runs: Iterable[Run]) -> bool:
+    """Whether it takes the place of a run with other sources or options."""
+    earlier = [other for other in runs if _place(other) == _place(run)]
+    return bool(earlier) and earlier[-1][0].task != run[0].task
+
+
+def _last(runs: Iterable[Run]) -> list[Run]:
+    return list({_place(run): run for run in runs}.values())
+
+
+def _place(run: Run) -> tuple[object, ...]:
+    """The page shows one run of each problem on each device, in each mode."""
+    first = run[0]
+    name = first.task.rpartition("@")[0] or first.run
+    entrants = frozenset(m.contender for m in run if m.contender not in BASELINES)
+    return name, store.device_of(first.machine), first.case.modes, entrants
 
 
 def keep_kernel(folder: Path, result: Result, warn: Callable[[str], None]) -> Path | None:

@@ -97,7 +97,7 @@ def without_gpu(device: str) -> Machine:
     with contextlib.suppress(OSError):
         if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
             name = found[1]
-    return Machine(device=name, kind="cpu", threads=_cores(), versions=_versions())
+    return Machine(device=name, kind="cpu", threads=_threads(), versions=_versions())
 
 
 def _memory(handle: object) -> int:
@@ -105,6 +105,12 @@ def _memory(handle: object) -> int:
         return int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
     except pynvml.NVMLError:  # It shares the host's, or will not say.
         return 0
+
+
+def _threads() -> int:
+    """PyTorch goes by the first of these variables that is set."""
+    asked = (os.environ.get(name, "").strip() for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"))
+    return next((int(text) for text in asked if text.isdecimal() and int(text)), _cores())
 
 
 def _cores() -> int:

@@ -38,6 +38,8 @@ def perform(task: Task, lane: Lane, watch: Watch) -> Result:
         alone = replace(task, candidate=None)
         baselines = isolated(f"{_ATTEMPTS}:measured", (alone, lane.env), watch)
     except TritonizeError as error:
+        if not (task.method.generate or task.candidate):
+            cause = str(error)  # No candidate would have helped.
         result = failed(task, _machine(lane, task.method.device, watch), cause, lane.machine)
         return replace(result, crowded=short_of_memory([cause, str(error)]))
     shared = ("run", "run_size", "date", "case", "machine", "precision", "seed")

@@ -44,6 +44,7 @@ _PREPARATIONS = (
     "tritonize.verify.runner",
 )
 """What the workers of every problem would otherwise do at their start."""
+_REPLACED = f"{{}} replaces a run with other sources or options, which stays in {store.RESULTS}."
 
 
 @dataclass(frozen=True)
@@ -98,17 +99,18 @@ def run_suite(tasks: Sequence[Task], plan: Plan, progress: Progress) -> SuiteOut
                         name = result.task.label
                         results[name] = result
                         files[name] = folder.keep_kernel(plan.output, result, progress.note)
-                        runs.append(result.run)
                         progress.finished(result)
+                        if folder.replaces(result.run, runs):
+                            progress.note(_REPLACED.format(name))
+                        runs.append(result.run)
             except KeyboardInterrupt:
                 ending = "interrupted"
         left = [task.label for task in tasks if task.label not in results]
         if left and ending == "finished":
             ending = "budget" if time.monotonic() >= start + plan.budget else "no-nodes"
         done = [results[task.label] for task in tasks if task.label in results]
-        # This command's runs first for their order on the page, and last so that they count.
         own = [result.run for result in done]
-        _draw(plan, [*own, *runs, *own])
+        _draw(plan, [*own, *runs])  # This command's come first on the page.
     return SuiteOutcome(
         **dict(summarize([record for run in own for record in run])),
         problems=[Problem.of(result, files.get(result.task.label)) for result in done],
