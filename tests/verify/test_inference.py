@@ -78,6 +78,18 @@ def test_targets_stay_integers_in_range():
     assert any(t.max() == x.shape[1] - 1 > 5 for x, t in made)
 
 
+@pytest.mark.parametrize("ends", [[8, 32], [2, 5, 5, 11, 16, 20, 29, 32], [0, 9, 9, 32]])
+def test_offsets_stay_sorted_and_end_at_the_last_row(ends):
+    def experts(tokens, weights, offs):
+        owner = torch.bucketize(torch.arange(len(tokens)), offs, right=True)
+        return (tokens[:, :, None] * weights[owner.clamp(max=len(offs) - 1)]).sum(1) + offs[-1]
+
+    example = torch.randn(32, 16), torch.randn(len(ends), 16, 32), torch.tensor(ends).int()
+    made = [call.args for call in every_call(judge_of(experts, *example))]
+    assert len({len(tokens) for tokens, _, _ in made}) > 5
+    assert all(offs[-1] == len(x) and (offs.diff() >= 0).all() for x, _, offs in made)
+
+
 def test_a_permutation_stays_one():
     def scatter(x, order):
         return torch.empty_like(x).index_copy_(0, order, x)

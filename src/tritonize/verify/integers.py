@@ -27,15 +27,22 @@ def rules_of(
         high = max(high, 1)
     # Short runs are sorted or distinct by chance.
     long = values.dim() > 0 and values.shape[-1] >= 4 and high - low > 1 and not stated
-    ascending = long and bool((values.diff() >= 0).all())
+    rises = values.dim() > 0 and not stated and bool((values.diff() >= 0).all())
+    ascending, cut = long and rises, [slot for slot in slots if slot.example == high - 1]
+    # Offsets cut an outer axis. PyTorch's ops take them as int32, which tells a short run too.
+    if cut and rises and values.dim() == 1 and low >= 0 and (long or example.dtype == torch.int32):
+        outer = min(cut, key=lambda slot: slot.axis or 0)
+        return Integers(0, 1, outer, ascending=True, starts=low == 0, ends=True)
     distinct = long and not ascending and values.numel() ** 2 > 8 * (high - low)
     distinct = distinct and len(values.unique()) == values.numel()
+    are_offsets = ascending and low == 0 and bool(cut)
     rules = Integers(
         low,
         high,
         plain=not (ascending or distinct or marker),
         ascending=ascending,
-        ends=ascending and low == 0 and any(slot.example == high - 1 for slot in slots),
+        starts=are_offsets,
+        ends=are_offsets,
         distinct=distinct,
         marker=marker,
     )
@@ -54,7 +61,7 @@ def _tied(rules: Integers, slots: Sequence[Slot]) -> Integers:
 
 def cautious(rules: Integers) -> Integers:
     """Values that are in range whatever the sizes, for use before the bound is known."""
-    if rules.ends:
+    if rules.starts:
         return rules
     low = min(max(rules.low, 0), 1)
     return Integers(low, low + 1)
@@ -68,7 +75,7 @@ def probed(
     accepts: Callable[[int], bool],
 ) -> Integers:
     """The rules, with the bound that the reference enforces. `accepts` tries one value."""
-    if rules.ends or accepts(min(_FAR, torch.iinfo(dtype).max)):
+    if rules.starts or accepts(min(_FAR, torch.iinfo(dtype).max)):
         return rules
     low = min(max(rules.low, 0), 1) if not accepts(0) else 0
     index = dataclasses.replace(rules, low=low, plain=False)

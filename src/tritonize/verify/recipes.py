@@ -111,8 +111,10 @@ class Integers:
     plain: bool = False
     """Data, not indices or lengths, so that other magnitudes and signs are fair."""
     ascending: bool = False
+    starts: bool = False
+    """The first value is `low`, as in offsets that begin with the first group's start."""
     ends: bool = False
-    """The first value is `low` and the last `high - 1`, as in offsets."""
+    """The last value is `high - 1`, as in all offsets."""
     distinct: bool = False
     marker: int | None = None
     """A negative value among indices, such as an `ignore_index`."""
@@ -204,7 +206,7 @@ def _floats(x: str, form: TensorForm, shape: Shape, values: str, place: int) -> 
 def _integers(x: str, rules: Integers, shape: Shape, values: str, slots: Values) -> list[str]:
     high = rules.high + (slots.get(rules.bound, rules.bound.example) if rules.bound else 0)
     low = min(rules.low, high - 1) if high > 0 else rules.low
-    count = torch.Size(shape).numel()
+    count, first, last = torch.Size(shape).numel(), low, high - 1
     if rules.distinct:
         return [f"{x} = {low} + torch.randperm({high - low})[:{count}].view({shape})"]
     if values == "ties":
@@ -217,7 +219,7 @@ def _integers(x: str, rules: Integers, shape: Shape, values: str, slots: Values)
     if rules.ascending:
         lines.append(f"{x} = {x}.sort().values")
     if rules.ends and count:
-        lines.append(f"{x}[..., 0], {x}[..., -1] = {low}, {high - 1}")
+        lines += [*[f"{x}[..., 0] = {first}"] * rules.starts, f"{x}[..., -1] = {last}"]
     elif values == "spike" and count:
         lines.append(f"{x}.view(-1)[-1] = {high - 1}")
     if rules.marker is not None:
