@@ -66,6 +66,13 @@ def test_offsets_out_of_range_stay_inside_the_tensors():
     assert result.shape == (20, 8) and result.isfinite().all()
 
 
+def test_an_unused_group_gets_no_gradient():
+    a = [torch.ones(8, 8, dtype=torch.float16, device=DEVICE)] * 2
+    weights = [x.clone().requires_grad_() for x in a]
+    ops.grouped_mm(a, weights)[0].sum().backward()
+    assert weights[0].grad.eq(8).all() and weights[1].grad is None
+
+
 def test_gradients_and_torch_compile():
     offs, frozen = offsets(3, 9), half(8, 8)
 

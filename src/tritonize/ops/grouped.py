@@ -91,14 +91,16 @@ def _(a: torch.Tensor, b: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
 
 def _remember_lists(ctx: Any, inputs: tuple, output: object) -> None:
     ctx.save_for_backward(*inputs[0], *inputs[1])
+    ctx.set_materialize_grads(False)  # An optimizer skips a group without a gradient.
 
 
-def _lists_backward(ctx: Any, grads: list[torch.Tensor]) -> tuple:
+def _lists_backward(ctx: Any, grads: list[Any]) -> tuple:
     a, b = ctx.saved_tensors[: len(grads)], ctx.saved_tensors[len(grads) :]
-    grads = [grad.contiguous() for grad in grads]  # A sum's has strides of 0, which load slowly.
+    # A sum's has strides of 0, which load slowly.
+    grads = [None if grad is None else grad.contiguous() for grad in grads]
 
     def products(left: Matrices, right: Matrices, needed: list[bool]) -> list[torch.Tensor | None]:
-        chosen = [k for k, need in enumerate(needed) if need]
+        chosen = [k for k, need in enumerate(needed) if need and grads[k] is not None]
         found = _lists([left[k] for k in chosen], [right[k] for k in chosen]) if chosen else []
         return list(map(dict(zip(chosen, found, strict=True)).get, range(len(needed))))
 
