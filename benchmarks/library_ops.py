@@ -3,6 +3,7 @@
 python benchmarks/library_ops.py [fft] [spmv] [grouped]
 """
 
+import math
 import statistics
 import sys
 import time
@@ -62,6 +63,7 @@ def fft() -> None:
         x = points[: max(1 << 16, n) // n * n].view(-1, n)
         exact = torch.fft.fft(x.cdouble())
         ratio = error(ops.fft(x), exact) / error(torch.fft.fft(x), exact)
+        assert math.isfinite(ratio)
         worst[n & (n - 1) == 0] = max(worst[n & (n - 1) == 0], ratio)
     print(f"Error over cuFFT's: {worst[True]:.2f} for powers of two, {worst[False]:.2f} otherwise.")
     missed.extend(["FFT error"] * (worst[True] > 2 or worst[False] > 5))
@@ -107,7 +109,7 @@ def spmv() -> None:
         began, plan = time.perf_counter(), ops.spmv_plan(matrix)
         torch.cuda.synchronize()
         cost = f"{plan.format}; made in {1000 * (time.perf_counter() - began):.0f} ms"
-        assert max(error(plan(x), peer()), error(ops.spmv(matrix, x), peer())) < 1e-5
+        assert all(error(y, peer()) < 1e-5 for y in (plan(x), ops.spmv(matrix, x)))
         planned.append(race(f"with a plan ({cost})", peer, lambda p=plan, x=x: p(x), None))
     mean = statistics.geometric_mean(planned)
     met = "yes" if mean >= 1.2 else "**no**"

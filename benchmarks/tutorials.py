@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import triton
 
 from tritonize import ops
 from tritonize.measure.timer import device_times
@@ -36,20 +37,31 @@ def without_its_run(tutorial: Path, folder: Path) -> Path:
     return copy
 
 
-def grouped(launch: Callable, count: int, n: int) -> str:
-    """The tutorial's kernel is timed alone, with its tables already on the device."""
-    a, b, c = ([*torch.randn(count, n, n, dtype=torch.float16, device="cuda")] for _ in range(3))
-    pointers = [torch.tensor([x.data_ptr() for x in each], device="cuda") for each in (a, b, c)]
+def grouped(theirs: dict[str, Callable], count: int, n: int) -> str:
+    """The tutorial's kernels are timed alone, with their tables already on the device.
+
+    Its kernel with TMA takes the second factors transposed, and that is not timed either.
+    """
+    a, b, c, d = ([*torch.randn(count, n, n, dtype=torch.float16, device="cuda")] for _ in range(4))
+    turned = [x.T.contiguous() for x in b]
     sizes = torch.full((3 * count,), n, dtype=torch.int32, device="cuda")
+
+    def tables(*lists: list[torch.Tensor]) -> list[object]:
+        pointers = (torch.tensor([x.data_ptr() for x in each], device="cuda") for each in lists)
+        return [*pointers, sizes, sizes, count]
+
     calls = {
-        "theirs": partial(launch, *pointers, sizes, sizes, count),
+        "plain": partial(theirs["triton_perf_fn"], *tables(a, b, c)),
+        "tma": partial(theirs["triton_tma_perf_fn"], *tables(a, turned, d), torch.float16),
         "ours": partial(ops.grouped_mm, a, b),
     }
-    theirs, ours = map(statistics.median, device_times(calls, 0.4).values())
-    torch.testing.assert_close(calls["ours"]()[-1], c[-1], rtol=1e-2, atol=0.1)
-    return (
-        f"| {count} matmuls of {n}^3, fp16 | {theirs:,.1f} | {ours:,.1f} | {theirs / ours:.2f}x |"
-    )
+    for call in calls.values():
+        call()
+    plain, tma, ours = map(statistics.median, device_times(calls, 0.4).values())
+    for results in (c, d):
+        torch.testing.assert_close(calls["ours"]()[-1], results[-1], rtol=1e-2, atol=0.1)
+    times = f"{plain:,.1f} | {tma:,.1f} | {ours:,.1f}"
+    return f"| {count} matmuls of {n}^3, fp16 | {times} | {min(plain, tma) / ours:.2f}x |"
 
 
 def main() -> int:
@@ -65,10 +77,11 @@ def main() -> int:
         bench = subprocess.run(
             [sys.executable, "-m", "tritonize", "bench", *contenders, "--no-check"]
         )
-        launch = runpy.run_path(str(gemm))["triton_perf_fn"]
-        print("\n| Case | Tutorial | Ours | Ratio |\n" + "|---" * 4 + "|")
+        theirs = runpy.run_path(str(gemm))
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+        print("\n| Case | Tutorial | With TMA | Ours | Against the better |\n" + "|---" * 5 + "|")
         for count, n in [(8, 1024), (64, 1024), (16, 2048)]:
-            print(grouped(launch, count, n), flush=True)
+            print(grouped(theirs, count, n), flush=True)
     return bench.returncode
 
 
