@@ -1,12 +1,14 @@
 """Ops that PyTorch cannot run without data, and indices and slices that come from a tensor."""
 
 import gc
+import importlib
 
 import pytest
 import torch
 import torch.nn.functional as F
 from compiling_programs import DEVICE, assert_same, compiled, tensor
 
+from tritonize import ops
 from tritonize.errors import InputError
 
 
@@ -111,3 +113,23 @@ def test_collecting_garbage_between_captures_changes_nothing():
         gc.enable()
     gc.collect()
     assert_same(compiled(lambda x: x * 2 + 1, x).call(x), x * 2 + 1)
+
+
+def test_a_file_imports_what_registers_its_operators_or_names_them(tmp_path, monkeypatch):
+    (tmp_path / "extension.py").write_text(
+        "import torch\n"
+        "@torch.library.custom_op('theirs::twice', mutates_args=())\n"
+        "def twice(x: torch.Tensor) -> torch.Tensor:\n"
+        "    return x + x\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    twice = importlib.import_module("extension").twice
+
+    def f(x):
+        return torch.ops.unfaked.clipped(twice(ops.rfft(x).abs())) + 1
+
+    made = compiled(f, tensor(4, 8))
+    assert "\nimport extension " in made.source and "\nimport tritonize.ops " in made.source
+    assert [line for line in made.domain if "registered" in line] == [
+        "unfaked::clipped must have been registered."
+    ]

@@ -1,4 +1,4 @@
-"""See the launches inside `torch.library.custom_op`, whose body meta tensors never reach."""
+"""Look inside `torch.library.custom_op`, whose body meta tensors never reach."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,6 +7,12 @@ from typing import Any
 from unittest import mock
 
 from torch._library import custom_ops
+
+
+def defining_module(name: str) -> str | None:
+    """Of an operator "namespace::name" that `custom_op` made."""
+    op = custom_ops.OPDEFS.get(name)
+    return op._init_fn.__module__ if op and not _is_triton_op(op) else None
 
 
 @contextlib.contextmanager

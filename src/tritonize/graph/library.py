@@ -16,7 +16,7 @@ from tritonize.graph.convolutions import CONVOLUTIONS, convolved
 from tritonize.graph.nodes import Value, leaves
 from tritonize.graph.plain import with_shape
 from tritonize.graph.recurrent import RECURRENT, recurred
-from tritonize.graph.refusals import SparseUseError
+from tritonize.graph.refusals import SparseGradientError, SparseUseError
 from tritonize.graph.sizes import Mod
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def library_result(recorder: "Recorder", op: fake.Op, args: tuple, kwargs: dict)
     rule = _RULES.get(op.__name__.removesuffix(".default")) if op.namespace == "aten" else None
     result = rule(recorder, op, named_arguments(op, args, kwargs)) if rule else None
     if result is None and any(map(recorder.is_sparse, leaves([args, kwargs]))):
-        raise SparseUseError
+        raise SparseGradientError if recorder.world.has_autograd else SparseUseError
     return result
 
 

@@ -16,7 +16,8 @@ class BranchOnValueError(RefusalError):
     def __init__(self) -> None:
         super().__init__(
             "Python reads a tensor's value here, so the code has no single graph",
-            "Choose with torch.where, or move the branch out and optimize each side on its own.",
+            "Choose with torch.where, or move the branch out and optimize each side on its own. "
+            "Take a size from a shape or an argument.",
         )
 
 
@@ -37,6 +38,15 @@ class UnsupportedWriteError(RefusalError):
         )
 
 
+class AssignmentError(UnsupportedWriteError):
+    def __init__(self, path: str) -> None:
+        RefusalError.__init__(
+            self,
+            f"the reference assigns to {path}, which a generated file would not repeat",
+            f"Make it a buffer and update it in place, as in {path}.copy_(...), or return it.",
+        )
+
+
 class LazyLayerError(RefusalError):
     def __init__(self, path: str) -> None:
         super().__init__(
@@ -51,6 +61,14 @@ class GradientWriteError(RefusalError):
             "the gradient writes to a view that no kernel can follow, such as a slice whose "
             "bounds come from a tensor",
             "Multiply by a mask in its place, or take the view in the caller.",
+        )
+
+
+class SparseGradientError(RefusalError):
+    def __init__(self) -> None:
+        super().__init__(
+            "a gradient would pass through a sparse matrix, which --backward does not take",
+            "Call tritonize.ops.spmv in the caller: it has the vector's gradient.",
         )
 
 

@@ -14,7 +14,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from tritonize.compat import torch_modules
 from tritonize.graph.arguments import Arguments, Hooks
 from tritonize.graph.nodes import Input, leaves
-from tritonize.graph.refusals import LazyLayerError, UnsupportedWriteError
+from tritonize.graph.refusals import AssignmentError, LazyLayerError
 from tritonize.problem.choose import is_identifier
 from tritonize.problem.tensors import map_tensors
 
@@ -40,7 +40,7 @@ def watched_state(module: nn.Module, arguments: Arguments) -> Iterator[nn.Module
         elif isinstance(part, LazyModuleMixin) and part.has_uninitialized_params():
             raise LazyLayerError(state.places[id(part)][0])
         elif state.read.get((id(part), name), part) is not item:
-            raise UnsupportedWriteError(f"assigns to {state.places[id(part)][0]}.{name}")
+            raise AssignmentError(f"{state.places[id(part)][0]}.{name}")
 
     with (
         mock.patch.object(nn.Module, "__getattribute__", lambda part, name: state.get(part, name)),

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tritonize.compiler.emit import operators
 from tritonize.compiler.emit.interface import Interface, passed_on, signature_text
 from tritonize.compiler.emit.linker import LIBRARY, Linker
 from tritonize.compiler.emit.mapped import MappedInterface
@@ -158,8 +159,10 @@ def print_file(
     def is_launch(source: str) -> bool:
         return source.startswith(f"def {linker.names['launch']}(")
 
+    registering, unregistered = operators.needs(plan for passes in modes for plan in passes.plans)
+    imports = [*futures, *_IMPORTS, *linker.imports(), *face.carried.imports, *registering]
     parts = [
-        "\n".join(dict.fromkeys([*futures, *_IMPORTS, *linker.imports(), *face.carried.imports])),
+        "\n".join(dict.fromkeys(imports)),
         *kernels,
         *linker.sources("device_functions"),
         *linker.sources("products", *LIBRARY, on_device=True),
@@ -179,5 +182,5 @@ def print_file(
         ),
         *_section("Checks, autograd and torch.compile", [*around, *registration]),
     ]
-    domain = list(dict.fromkeys(line for each in found for line in each.domain))
+    domain = list(dict.fromkeys(line for each in found for line in each.domain)) + unregistered
     return formatted("\n\n\n".join(filter(None, parts))), domain
