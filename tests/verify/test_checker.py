@@ -311,3 +311,33 @@ def test_the_sanitizer_sees_a_stray_read(checker_for, tmp_path):
     assert [failure.check for failure in verdict.failures] == ["sanitizer"], str(verdict)
     verdict = checker_for(specs("axpy")[0]).check(specs("axpy")[1], sanitize=True)
     assert "compute-sanitizer found nothing" in str(verdict) and verdict.correct
+
+
+RECURRENT = """
+class reference(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.hidden = torch.ones(8)
+
+    def forward(self, x):
+        self.hidden = (self.hidden + x.sum(0)).tanh()
+        return self.hidden
+
+class candidate(reference):
+    def forward(self, x):
+        hidden = torch.tanh(x.sum(0) + self.hidden)
+        {keep}
+        return hidden
+
+def get_inputs():
+    return [torch.randn(4, 8)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("keep", "fails"),
+    [("self.hidden = hidden", []), ("", ["mutation"]), ("self.hidden = -hidden", ["values"])],
+)
+def test_a_tensor_attribute_that_the_reference_replaces_is_state(check_source, keep, fails):
+    verdict = check_source(RECURRENT.format(keep=keep), needs_kernel=False)
+    assert [failure.check for failure in verdict.failures] == fails

@@ -15,6 +15,7 @@ from tritonize.problem.gradients import gradients_of
 from tritonize.problem.load import Problem
 from tritonize.problem.pickling import is_dense
 from tritonize.problem.tensors import copied, map_tensors, pieces
+from tritonize.verify.state import attributes
 from tritonize.verify.trees import leaves, named_leaves, rebuilt
 from tritonize.verify.trial import Recipe, Trial
 
@@ -38,6 +39,8 @@ class Call:
     """The reference's names for a module's tensors, where they differ."""
     stated: frozenset[str] | None = None
     """Under `--backward`, the inputs that get gradients. Otherwise any may be asked for one."""
+    loose: tuple[str, ...] = ()
+    """As in `Recipe`."""
 
     def inputs(self) -> dict[str, torch.Tensor]:
         """The tensors that the call may read or change: arguments, parameters and buffers."""
@@ -47,11 +50,15 @@ class Call:
             for pair in named_leaves(arg, name)
         ]
         if isinstance(self.function, torch.nn.Module):
-            state = self.function.state_dict(keep_vars=True)
+            state = self.function.state_dict(keep_vars=True) | self.loose_tensors()
             named += [
                 (f"self.{self.renamed.get(name, name)}", value) for name, value in state.items()
             ]
         return {name: value for name, value in named if isinstance(value, torch.Tensor)}
+
+    def loose_tensors(self) -> dict[str, torch.Tensor]:
+        held = attributes(self.function) if self.loose else {}
+        return {name: held[name] for name in self.loose if name in held}
 
     def mapped(self, change: Change) -> "Call":
         return self._with(lambda parts: map_tensors(parts, change))
@@ -61,7 +68,7 @@ class Call:
 
     def _with(self, change: Callable[[Any], Any]) -> "Call":
         function, flat = change((self.function, leaves(self.args)))
-        return Call(function, rebuilt(self.args, flat), self.names, self.renamed, self.stated)
+        return dataclasses.replace(self, function=function, args=rebuilt(self.args, flat))
 
 
 @dataclass
@@ -122,7 +129,7 @@ def build(problem: Problem, recipe: Recipe, device: str, place: Change | None = 
         reference = reference if origin == device else copied(reference, device)
         if trial.other_mode:
             reference.train(not reference.training)
-    call = Call(reference, tuple(args), argument_names(problem))
+    call = Call(reference, tuple(args), argument_names(problem), loose=recipe.loose)
     if problem.settings.backward:
         example = Call(reference, problem.example, call.names).inputs()
         call.stated = frozenset(name for name, x in example.items() if x.requires_grad)
@@ -173,7 +180,7 @@ def _generated(
 def differentiable(call: Call, trial: Trial) -> tuple[Call, dict[str, torch.Tensor]]:
     """The call with gradients asked of the inputs that the trial names; and those inputs."""
     module = call.function if isinstance(call.function, torch.nn.Module) else torch.nn.Module()
-    buffers = {id(buffer) for buffer in module.buffers()}
+    buffers = {id(buffer) for buffer in (*module.buffers(), *call.loose_tensors().values())}
     chosen, place = {}, 0
     for name, tensor in call.inputs().items():
         able = inexact(tensor) and tensor.layout == torch.strided and id(tensor) not in buffers

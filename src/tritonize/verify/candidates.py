@@ -1,5 +1,6 @@
 """A candidate is a file, or a callable taken from a running program."""
 
+import dataclasses
 import io
 import pickle
 from collections.abc import Callable
@@ -94,7 +95,7 @@ class Loaded:
             reference.function, torch.nn.Module
         ):
             renamed = renamed_state(reference.function, function)
-        return Call(function, reference.args, reference.names, renamed, reference.stated)
+        return dataclasses.replace(reference, function=function, renamed=renamed)
 
     def require_matching_state(self) -> None:
         """Raise InputError if a module cannot take the reference's state at the example's sizes."""

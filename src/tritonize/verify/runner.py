@@ -31,6 +31,7 @@ from tritonize.verify.candidates import Loaded
 from tritonize.verify.faults import classified, is_deliberate, may_want_gpu
 from tritonize.verify.guards import Guards, Watch, gaps, poisoned
 from tritonize.verify.sampling import thinned
+from tritonize.verify.state import keeping_in_place
 from tritonize.verify.trees import leaves
 from tritonize.verify.trial import FEW_DRAWS, Candidate, Recipe, Run
 
@@ -259,7 +260,8 @@ class Runner:
             for name, decoy in decoys.inputs().items():
                 if name in dense:
                     dense[name].detach().copy_(decoy.detach())
-        first = self._call(call, recipe, watch)
+        with keeping_in_place(call.function, inputs.values()):
+            first = self._call(call, recipe, watch)
         shared = {name for name, other in first.aliases if other in inputs}
         own = {
             name: first.values[name] for name in first.values.keys() & first.kinds.keys() - shared

@@ -16,6 +16,7 @@ from tritonize.verify import integers
 from tritonize.verify.calls import Call, argument_names, build, inexact, resized, spelled
 from tritonize.verify.recipes import VALUES_SAID, Integers, TensorForm, tensor_source, variable
 from tritonize.verify.sizes import Slot, Symbol, Values, find_symbols, resolved
+from tritonize.verify.state import noting_changes
 from tritonize.verify.survey import Survey, TooManyStepsError
 from tritonize.verify.trees import leaves, named_leaves, rebuilt
 from tritonize.verify.trial import Recipe, Sizes, Trial
@@ -61,6 +62,7 @@ class Space:
         self.symbols: list[Symbol] = []
         self.forms: dict[int, TensorForm] = {}
         self._surveys: dict[tuple, Survey | None] = {}
+        self._loose: set[str] = set()
         self._on_meta = False
         self._most_steps = math.inf
         self._too_long: list[Values] = []
@@ -169,7 +171,8 @@ class Space:
 
     def recipe(self, trial: Trial, large: bool = False) -> Recipe:
         recipe = self._recipe(trial, resolved(self.symbols, trial.sizes))
-        return dataclasses.replace(recipe, elements=self.elements(trial.sizes), large=large)
+        elements, loose = self.elements(trial.sizes), tuple(sorted(self._loose))
+        return dataclasses.replace(recipe, elements=elements, large=large, loose=loose)
 
     def _slots(self) -> list[Slot]:
         slots = []
@@ -241,6 +244,7 @@ class Space:
                 return None
             call, most = self._call(values, device), self._most_steps
             with (
+                noting_changes(call.function, self._loose),
                 self.problem.running(device),
                 Survey(most if device == "meta" else math.inf) as survey,
             ):

@@ -117,6 +117,8 @@ class Recipe:
     """Too large to send: each side builds it on the GPU."""
     earlier: "Recipe | None" = None
     """The call that `Trial.after` asks for."""
+    loose: tuple[str, ...] = ()
+    """The module's tensors outside its state_dict that the reference changes."""
 
 
 @dataclass(frozen=True)
