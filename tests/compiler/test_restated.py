@@ -89,6 +89,11 @@ def test_resampling_follows_autocast(mode):
     [
         (lambda x: torch.linalg.matmul(x, x).relu(), torch.float32),
         (lambda x: x.matrix_power(2), torch.float32),
+        (lambda x: torch.tensordot(x, x, 1), torch.float32),
+        (lambda x: torch.inner(x, x), torch.float32),
+        (lambda x: torch.rnn_tanh_cell(x, x, x, x), torch.float32),
+        (lambda x: torch.gru_cell(x, x, x.repeat(3, 1), x.repeat(3, 1)), torch.float32),
+        (lambda x: torch.lstm_cell(x, (x, x), x.repeat(4, 1), x.repeat(4, 1)), torch.float32),
         (lambda x: torch.linalg.multi_dot([x, x, x]), torch.float32),
         (lambda x: x.square(), torch.bfloat16),
         (lambda x: F.cross_entropy(x, x.argmax(1)), torch.bfloat16),
@@ -149,3 +154,39 @@ def test_pytorchs_validation_is_no_branch(program, monkeypatch):
 def test_validation_that_is_asked_for_is_not_dropped():
     with pytest.raises(InputError, match="reads a tensor's value"):
         compiled(lambda x: Normal(x, x, validate_args=True).entropy(), tensor(3).abs())
+
+
+CELLS = {
+    "tanh": torch.nn.RNNCell,
+    "relu": lambda *sizes: torch.nn.RNNCell(*sizes, bias=False, nonlinearity="relu"),
+    "gru": torch.nn.GRUCell,
+    "lstm": torch.nn.LSTMCell,
+}
+
+
+@pytest.mark.parametrize("name", CELLS)
+def test_a_recurrent_cell_is_compiled(name):
+    def arguments(batch):
+        hidden = tensor(batch, 8)
+        return tensor(batch, 6), (hidden, tensor(batch, 8)) if name == "lstm" else hidden
+
+    cell = CELLS[name](6, 8).to(DEVICE)
+    result = compiled(cell, *arguments(4))
+    assert result.torch_ops == []
+    assert_matches(result.call, cell, *arguments(5))
+    with pytest.raises(ValueError, match="shape"):
+        result.call(arguments(1)[0], arguments(5)[1])
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda a, b: torch.tensordot(a, b, ([2, 0], [-1, 1])).relu(),
+        lambda a, b: torch.inner(a, b) + 1,
+        lambda a, b: torch.linalg.matmul(a, b[0].T),
+    ],
+)
+def test_a_product_by_another_name_is_compiled(product):
+    result = compiled(product, tensor(3, 4, 5), tensor(6, 3, 5))
+    assert result.torch_ops == []
+    assert_matches(result.call, product, tensor(2, 7, 9), tensor(5, 2, 9))

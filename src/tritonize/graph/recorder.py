@@ -165,6 +165,8 @@ class Recorder:
         name = packet if overload == "default" else f"{packet}.{overload}"
         if self.depth == 1 and not self.world.has_autograd:
             args, kwargs = autocast_operands(self.symbols, op, args, kwargs)
+        if name == "linalg_matmul":
+            return self._handle(torch.ops.aten.matmul.default, args, kwargs)
         if (result := library_result(self, op, args, kwargs)) is not None:
             return result
         if self.world.has_autograd:

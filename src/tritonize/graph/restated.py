@@ -6,12 +6,14 @@ the op whole.
 
 import functools
 from collections.abc import Callable, Sequence
+from string import ascii_letters
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tritonize.compat.fake import Op, suggested_layout
+from tritonize.graph.cells import CELLS
 
 aten = torch.ops.aten
 # PyTorch multiplies by the factor's float32 reciprocal, which further up may fall short.
@@ -107,6 +109,26 @@ def _cumprod_backward(grad: Tensor, x: Tensor, dim: int, out: Tensor) -> Any:
     return torch.where(zeros == 0, from_the_end(grad * out) / x, torch.where(is_first, at_first, 0))
 
 
+def _tensordot(a: Tensor, b: Tensor, left: Sequence[int], right: Sequence[int]) -> Any:
+    if not (
+        a.ndim and b.ndim and len(left) == len(right) and a.ndim + b.ndim <= len(ascii_letters)
+    ):
+        return NotImplemented
+    first, second = ascii_letters[: a.ndim], list(ascii_letters[a.ndim : a.ndim + b.ndim])
+    for one, other in zip(left, right, strict=True):
+        if a.shape[one] != b.shape[other]:
+            return NotImplemented
+        second[other] = first[one]
+    kept = [k for k in (*first, *second) if (k in first) != (k in second)]
+    if len(kept) != a.ndim + b.ndim - 2 * len(left):  # A dimension is named twice.
+        return NotImplemented
+    return torch.einsum(f"{first},{''.join(second)}->{''.join(kept)}", a, b).contiguous()
+
+
+def _inner(a: Tensor, b: Tensor) -> Any:
+    return _tensordot(a, b, [-1], [-1])
+
+
 def _whole(*args: Any) -> Any:
     return NotImplemented
 
@@ -127,6 +149,9 @@ RESTATED: dict[Op, Callable[..., Any]] = {
     aten.channel_shuffle.default: _channel_shuffle,
     **{op.vec: functools.partial(_resampled, op.default) for op in _NEAREST + _SMOOTH},
     **{op.default: _nearest for op in _NEAREST},
+    aten.tensordot.default: _tensordot,
+    aten.inner.default: _inner,
+    **CELLS,
 }
 
 RESTATED_FOR_AUTOGRAD: dict[Op, Callable[..., Any]] = {
