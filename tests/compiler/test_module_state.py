@@ -284,3 +284,40 @@ def test_an_encoder_that_drops_padding_is_refused_with_the_way_out():
     with pytest.raises(InputError, match="enable_nested_tensor=False"):
         compiled(Encoding("src_key_padding_mask", nested=True).eval(), x, padding)
     assert compiled(Encoding("src_key_padding_mask").eval(), x, padding).kernels
+
+
+class Recurrent(nn.Module):
+    def __init__(self, step, buffer=False):
+        super().__init__()
+        self.step, hidden = step, torch.ones(4, 8, device=DEVICE)
+        self.register_buffer("hidden", hidden) if buffer else setattr(self, "hidden", hidden)
+
+    def forward(self, x):
+        before = self.hidden
+        self.hidden = self.step(x, self.hidden)
+        return self.hidden, before - self.hidden
+
+
+@pytest.mark.parametrize("buffer", [False, True])
+@pytest.mark.parametrize(
+    "step", [lambda x, h: (x + h).tanh(), lambda x, h: x], ids=["new", "given"]
+)
+def test_an_assigned_tensor_carries_over_to_the_next_call(step, buffer):
+    call, reference = compiled(Recurrent(step, buffer), X).call, Recurrent(step, buffer)
+    inputs = [tensor(4, 8) for _ in range(3)]
+    results = [call(x) for x in inputs]
+    assert_same(results, [reference(x) for x in inputs])
+    assert call.hidden is results[-1][0] and ("hidden" in call.state_dict()) == buffer
+
+
+@pytest.mark.parametrize(
+    ("step", "backward"),
+    [
+        (lambda x, h: torch.cat([h, x])[:1], False),
+        (lambda x, h: x.double(), False),
+        (lambda x, h: x + h, True),
+    ],
+)
+def test_any_other_assignment_is_refused(step, backward):
+    with pytest.raises(InputError, match=r"assigns to self\.hidden"):
+        compiled(Recurrent(step), X, settings=Settings(backward=backward))

@@ -208,6 +208,11 @@ def test_a_module_takes_its_weights_from_the_caller(build, samples, gpu):
         load_bundle(folder, {})
 
 
+def test_a_module_that_replaces_a_tensor_is_refused(build):
+    with pytest.raises(InputError, match=r"assigns to self\.last"):
+        build("Remembering", X)
+
+
 def test_a_weight_that_was_none_is_not_ignored(build, samples, gpu):
     folder, x = build("WithoutBias", X), torch.randn(100)
     without, biased = samples.WithoutBias(), samples.WithoutBias(bias=True)

@@ -111,6 +111,7 @@ def _attempt(
     recorder = Recorder(symbols, lowered, freedom.short_selections)
     arguments = Arguments(recorder, device, freedom)
     reference: Any = problem.reference("meta")
+    assigned: dict[str, torch.Tensor] = {}
     with contextlib.ExitStack() as stack:
         function = reference
         if isinstance(reference, torch.nn.Module):
@@ -118,7 +119,7 @@ def _attempt(
             if training is not None:
                 reference.train(training)
             recorder.unwatched = {id(x): x for x in tensors_in([problem.target, reference])}
-            reference = stack.enter_context(watched_state(reference, arguments))
+            reference = stack.enter_context(watched_state(reference, arguments, assigned))
             function = reference.forward
         args, kwargs = arguments.call(function, problem.example)
         scope = getattr(inspect.unwrap(function), "__globals__", {})
@@ -137,7 +138,8 @@ def _attempt(
         recorder.name_variables()
         for node in recorder.nodes:  # A file can check the flags only as its caller has them.
             node.tf32 &= tf32_allowed()
-        returned, result = result, outputs_of(result, recorder)
+        returned = (result, *assigned.values()) if assigned else result
+        result = outputs_of(returned, recorder)
         backward = None
         if freedom.gradients:
             try:
@@ -177,6 +179,7 @@ def _attempt(
         names=symbols.names,
         phrased=symbols.phrased,
         backward=backward,
+        assigned=tuple(assigned),
     )
     _resolve(graph, symbols)
     return graph

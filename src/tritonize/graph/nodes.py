@@ -159,6 +159,8 @@ class Graph:
     phrased: Callable[[Size], Assumption]
     """The check for a condition on the inputs' own symbols."""
     backward: Backward | None = None
+    assigned: tuple[str, ...] = ()
+    """The module's attributes that get new tensors. These then follow the true one in `result`."""
 
     def assume(self, condition: Size) -> None:
         """Have the generated function check one more condition, which the example meets."""

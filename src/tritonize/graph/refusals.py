@@ -43,7 +43,8 @@ class AssignmentError(UnsupportedWriteError):
         RefusalError.__init__(
             self,
             f"the reference assigns to {path}, which a generated file would not repeat",
-            f"Make it a buffer and update it in place, as in {path}.copy_(...), or return it.",
+            "Return the value, or let it replace a tensor of the same shape and dtype. "
+            "With --backward, update that in place.",
         )
 
 

@@ -25,8 +25,13 @@ _GEOMETRY = ("kernel_size", "stride", "padding", "dilation", "output_padding")
 
 
 @contextlib.contextmanager
-def watched_state(module: nn.Module, arguments: Arguments) -> Iterator[nn.Module]:
-    """A twin of `module`, whose attributes become inputs or assumptions as they are read."""
+def watched_state(
+    module: nn.Module, arguments: Arguments, assigned: dict[str, torch.Tensor]
+) -> Iterator[nn.Module]:
+    """A twin of `module`, whose attributes become inputs or assumptions as they are read.
+
+    `assigned` gets, by path, the tensors that take the place of others.
+    """
     twin = map_tensors(module, lambda tensor: tensor)
     state = _State(twin, arguments)
     set_attribute = nn.Module.__setattr__
@@ -40,7 +45,10 @@ def watched_state(module: nn.Module, arguments: Arguments) -> Iterator[nn.Module
         elif isinstance(part, LazyModuleMixin) and part.has_uninitialized_params():
             raise LazyLayerError(state.places[id(part)][0])
         elif state.read.get((id(part), name), part) is not item:
-            raise AssignmentError(f"{state.places[id(part)][0]}.{name}")
+            path = _member(state.places[id(part)][0], name)
+            if not state.may_replace(part, name, item):
+                raise AssignmentError(path)
+            assigned[path] = state.read[id(part), name] = item
 
     with (
         mock.patch.object(nn.Module, "__getattribute__", lambda part, name: state.get(part, name)),
@@ -104,6 +112,18 @@ class _State:
                     self.read[id(part), name] = stand_in
                 return self.read[id(part), name]
         return object.__getattribute__(part, name)
+
+    def may_replace(self, part: nn.Module, name: str, item: Any) -> bool:
+        """Only by its like, so that the next call finds what this one did."""
+        freedom, state = self.arguments.freedom, object.__getattribute__(part, "__dict__")
+        plain, _, buffers = torch_modules.attribute_tables(state)
+        is_tensor = torch.is_tensor(item) and torch.is_tensor((plain | buffers).get(name))
+        if freedom.gradients or freedom.guards or not is_tensor or not is_identifier(name):
+            return False
+        old = self.get(part, name)
+        return old.dtype == item.dtype and self.arguments.symbols.decide_alike(
+            old.shape, item.shape
+        )
 
     def _assume_hooks(self, part: nn.Module, state: dict[str, Any]) -> None:
         path, dotted = self.places[id(part)]

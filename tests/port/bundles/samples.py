@@ -54,6 +54,16 @@ class Scaled(torch.nn.Module):
         return scale(x, self.factor), scale(self.inner.weight[0], self.factor)
 
 
+class Remembering(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last = torch.zeros(100)
+
+    def forward(self, x):
+        self.last = scale(x, 2.0)
+        return x
+
+
 class WithoutBias(torch.nn.Linear):
     def __init__(self, bias=False):
         super().__init__(100, 100, bias)

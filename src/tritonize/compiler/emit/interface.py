@@ -153,6 +153,7 @@ class Interface:
         lines += dict.fromkeys(f"{item.statement}." for item in self.graph.assumptions)
         for buffer in dict.fromkeys(ref.buffer for ref in self.plan.updates.values()):
             lines.append(f"{self.paths[buffer]} is updated in place, and must overlap no input.")
+        lines += [f"{path} is replaced at each call." for path in self.graph.assigned]
         lines += [
             f'{_FLAGS[kind]}.{kind}.fp32_precision must be "tf32".' for kind in self.plan.tf32
         ]
@@ -268,6 +269,10 @@ class Interface:
                 name = fresh("view")
                 lines.append(tidy(f"{name} = {texts[output]}"))
                 texts[output] = name
+        if self.graph.assigned:
+            result, *kept = result
+            pairs = zip(self.graph.assigned, kept, strict=True)
+            lines += [tidy(f"{path} = {texts[output]}") for path, output in pairs]
         if result is None and lines:
             return lines
         return [*lines, returning(self._tree(result, texts))]

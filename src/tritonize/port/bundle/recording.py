@@ -111,6 +111,9 @@ class Recorder:
                 raise work.refusal or user_error(error, doing, advice) from error
         if work.refusal:
             raise work.refusal
+        for name, tensor in state_of(self._target).items():
+            if given.get(name, tensor) is not tensor:
+                raise InputError(f"the call assigns to {name}. Update it in place.")
         autocast = self._subject.problem.settings.autocast or "off"
         call = {
             "takes": self._takes,
