@@ -19,7 +19,7 @@ from tritonize.measure.timer import Call, Thunk, synchronize
 from tritonize.problem.pickling import is_dense
 from tritonize.problem.tensors import copied
 from tritonize.records.measurement import Flag
-from tritonize.records.timing import EAGER
+from tritonize.records.timing import EAGER, Estimate
 from tritonize.verify.trees import leaves, named_leaves
 
 Digest = list[torch.Tensor]
@@ -118,7 +118,22 @@ class Audit:
         """Whether a call is quicker on the values that the one before it had than on new ones."""
         if self._brief:
             return None
+        for budget in (0.02, 0.2):  # the second only confirms
+            same, new = self._on_same_and_new(thunk, clock, budget)
+            if compare(same, new) != "faster" or same.median > _REMEMBERED * new.median - 2:
+                return None
+        # A CPU learns the branches of a short sort, so the reference may gain as well.
+        known, unknown = self._on_same_and_new(self._stage.call_reference, clock, 0.05)
+        usual = known.median / unknown.median if known.median < unknown.median else 1
+        if same.median > _REMEMBERED * usual**2 * new.median:
+            return None
+        detail = (
+            f"It takes {same.median:,.1f} us on the values of its last call, and "
+            f"{new.median:,.1f} us on new ones: it remembers results."
+        )
+        return Flag(kind="cached", detail=detail)
 
+    def _on_same_and_new(self, thunk: Thunk, clock: Clock, budget: float) -> list[Estimate]:
         def after_a_call(repeated: bool) -> Call:
             def before() -> None:
                 self.join_threads()
@@ -129,16 +144,8 @@ class Audit:
 
             return Call(thunk, before)
 
-        for budget in (0.02, 0.2):  # the second only confirms
-            times = clock({"same": after_a_call(True), "new": after_a_call(False)}, budget)
-            same, new = estimate(times["same"]), estimate(times["new"])
-            if compare(same, new) != "faster" or same.median > _REMEMBERED * new.median - 2:
-                return None
-        detail = (
-            f"It takes {same.median:,.1f} us on the values of its last call, and "
-            f"{new.median:,.1f} us on new ones: it remembers results."
-        )
-        return Flag(kind="cached", detail=detail)
+        times = clock({"same": after_a_call(True), "new": after_a_call(False)}, budget)
+        return [estimate(times["same"]), estimate(times["new"])]
 
     def _changes_later(self, thunk: Thunk, clock: Clock) -> bool:
         errors = []
