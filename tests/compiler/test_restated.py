@@ -90,6 +90,7 @@ def test_resampling_follows_autocast(mode):
         (lambda x: torch.linalg.matmul(x, x).relu(), torch.float32),
         (lambda x: x.matrix_power(2), torch.float32),
         (lambda x: torch.tensordot(x, x, 1), torch.float32),
+        (lambda x: torch.tensordot(x, x, 2), torch.float32),
         (lambda x: torch.inner(x, x), torch.float32),
         (lambda x: torch.rnn_tanh_cell(x, x, x, x), torch.float32),
         (lambda x: torch.gru_cell(x, x, x.repeat(3, 1), x.repeat(3, 1)), torch.float32),

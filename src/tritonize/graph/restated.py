@@ -120,7 +120,8 @@ def _tensordot(a: Tensor, b: Tensor, left: Sequence[int], right: Sequence[int]) 
             return NotImplemented
         second[other] = first[one]
     kept = [k for k in (*first, *second) if (k in first) != (k in second)]
-    if len(kept) != a.ndim + b.ndim - 2 * len(left):  # A dimension is named twice.
+    # A dimension may be named twice. With none left, it is a dot product under autocast too.
+    if not kept or len(kept) != a.ndim + b.ndim - 2 * len(left):
         return NotImplemented
     return torch.einsum(f"{first},{''.join(second)}->{''.join(kept)}", a, b).contiguous()
 
