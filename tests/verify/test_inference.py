@@ -9,6 +9,7 @@ from tritonize.problem.live import live_spec
 from tritonize.problem.spec import ProblemSpec
 from tritonize.verify import calls
 from tritonize.verify.judge import Judge
+from tritonize.verify.survey import Survey
 from tritonize.verify.trial import Trial
 
 
@@ -81,13 +82,35 @@ def test_targets_stay_integers_in_range():
 @pytest.mark.parametrize("ends", [[8, 32], [2, 5, 5, 11, 16, 20, 29, 32], [0, 9, 9, 32]])
 def test_offsets_stay_sorted_and_end_at_the_last_row(ends):
     def experts(tokens, weights, offs):
-        owner = torch.bucketize(torch.arange(len(tokens)), offs, right=True)
-        return (tokens[:, :, None] * weights[owner.clamp(max=len(offs) - 1)]).sum(1) + offs[-1]
+        return F.grouped_mm(tokens, weights, offs=offs)
 
-    example = torch.randn(32, 16), torch.randn(len(ends), 16, 32), torch.tensor(ends).int()
-    made = [call.args for call in every_call(judge_of(experts, *example))]
+    factors = torch.randn(32, 16).bfloat16(), torch.randn(len(ends), 16, 32).bfloat16()
+    made = [x.args for x in every_call(judge_of(experts, *factors, torch.tensor(ends).int()))]
     assert len({len(tokens) for tokens, _, _ in made}) > 5
-    assert all(offs[-1] == len(x) and (offs.diff() >= 0).all() for x, _, offs in made)
+    assert all(offs[-1] == len(x) and (offs.diff() >= 0).all() for x, _, offs in made if len(offs))
+
+
+def test_rows_after_the_last_group_have_no_answer():
+    tokens, weights = torch.ones(32, 16).bfloat16(), torch.ones(2, 16, 32).bfloat16()
+    for last in (31, 32):
+        with Survey() as survey:
+            F.grouped_mm(tokens, weights, offs=torch.tensor([8, last]).int())
+        assert survey.undefined == (last < 32)
+
+
+def test_a_full_length_is_not_taken_for_an_offset():
+    def masked(x, lengths):
+        return x * (torch.arange(x.shape[1], device=x.device) < lengths[:, None])
+
+    judge = judge_of(masked, torch.randn(1, 16), torch.tensor([16]).int())
+    assert any((call.args[1] < call.args[0].shape[1]).any() for call in every_call(judge))
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize("wrap", [torch.nn.utils.weight_norm, torch.nn.utils.spectral_norm])
+def test_a_weight_that_a_hook_computes_is_no_state(wrap):
+    model = torch.nn.Sequential(wrap(torch.nn.Linear(8, 8)))
+    assert not any(call.loose for call in every_call(judge_of(model, torch.randn(4, 8))))
 
 
 def test_a_permutation_stays_one():

@@ -42,6 +42,12 @@ def is_reparametrizing(frame: FrameType | None) -> bool:
     return bool(frame and frame.f_globals.get("__name__", "").startswith("torch.nn.utils."))
 
 
+def is_reparametrized(module: nn.Module) -> bool:
+    """Whether it has such a hook."""
+    hooks = vars(module)["_forward_pre_hooks"].values()
+    return any(type(hook).__module__.startswith("torch.nn.utils.") for hook in hooks)
+
+
 def without_refreshing_weights() -> contextlib.AbstractContextManager[Any]:
     """An RNN leaves that list as it is."""
     return mock.patch.object(nn.RNNBase, "_update_flat_weights", lambda part: None)

@@ -13,7 +13,10 @@ _FAR = 1 << 20
 
 
 def rules_of(
-    example: torch.Tensor | None, stated: tuple[int, int] | None, slots: Sequence[Slot]
+    example: torch.Tensor | None,
+    stated: tuple[int, int] | None,
+    slots: Sequence[Slot],
+    multiplies_groups: Callable[[], bool],
 ) -> Integers:
     """What the example's own values suggest. None stands for an example too large to build."""
     if example is None or not example.numel():
@@ -29,10 +32,10 @@ def rules_of(
     long = values.dim() > 0 and values.shape[-1] >= 4 and high - low > 1 and not stated
     rises = values.dim() > 0 and not stated and bool((values.diff() >= 0).all())
     ascending, cut = long and rises, [slot for slot in slots if slot.example == high - 1]
-    # Offsets cut an outer axis. PyTorch's ops take them as int32, which tells a short run too.
-    if cut and rises and values.dim() == 1 and low >= 0 and (long or example.dtype == torch.int32):
+    if cut and rises and values.dim() == 1 and low >= 0 and multiplies_groups():
+        # PyTorch leaves the rows after the last group's end unwritten.
         outer = min(cut, key=lambda slot: slot.axis or 0)
-        return Integers(0, 1, outer, ascending=True, starts=low == 0, ends=True)
+        return Integers(0, 1, outer, ascending=True, ends=True)
     distinct = long and not ascending and values.numel() ** 2 > 8 * (high - low)
     distinct = distinct and len(values.unique()) == values.numel()
     are_offsets = ascending and low == 0 and bool(cut)
@@ -61,7 +64,7 @@ def _tied(rules: Integers, slots: Sequence[Slot]) -> Integers:
 
 def cautious(rules: Integers) -> Integers:
     """Values that are in range whatever the sizes, for use before the bound is known."""
-    if rules.starts:
+    if rules.ends:
         return rules
     low = min(max(rules.low, 0), 1)
     return Integers(low, low + 1)
@@ -75,7 +78,7 @@ def probed(
     accepts: Callable[[int], bool],
 ) -> Integers:
     """The rules, with the bound that the reference enforces. `accepts` tries one value."""
-    if rules.starts or accepts(min(_FAR, torch.iinfo(dtype).max)):
+    if rules.ends or accepts(min(_FAR, torch.iinfo(dtype).max)):
         return rules
     low = min(max(rules.low, 0), 1) if not accepts(0) else 0
     index = dataclasses.replace(rules, low=low, plain=False)

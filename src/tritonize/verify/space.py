@@ -1,5 +1,6 @@
 """The inputs that a reference takes, as far as they can be inferred from its one example."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -11,7 +12,7 @@ import torch
 
 from tritonize.problem.load import Problem
 from tritonize.problem.pickling import is_dense
-from tritonize.problem.tensors import tensors_in
+from tritonize.problem.tensors import copied, tensors_in
 from tritonize.verify import integers
 from tritonize.verify.calls import Call, argument_names, build, inexact, resized, spelled
 from tritonize.verify.recipes import VALUES_SAID, Integers, TensorForm, tensor_source, variable
@@ -212,10 +213,18 @@ class Space:
         if wanted and size <= _LARGEST_EXAMPLE_BYTES:
             real = leaves(self.problem.inputs("cpu", 0))
         return {
-            index: integers.rules_of(real[index], self.problem.ranges.get(index), self.slots)
+            index: integers.rules_of(
+                real[index], self.problem.ranges.get(index), self.slots, self._multiplies_groups
+            )
             for index in wanted
             if is_dense(tensors[index])
         }
+
+    def _multiplies_groups(self) -> bool:
+        survey, reference = Survey(_MOST_STEPS), self.problem.reference("meta")
+        with contextlib.suppress(Exception), self.problem.running("meta"), survey:
+            reference(*copied(self.problem.example, "meta"))
+        return any("grouped_mm" in op for op in survey.ops)
 
     def _form(self, index: int) -> TensorForm:
         name, tensor = self.leaves[index]

@@ -87,6 +87,12 @@ class Survey(OpMode):
             self.undefined |= _overflows(given[-1], made[0].dtype)
         if name in ("prod", "cumprod") and made[0].is_floating_point() and not made[0].is_meta:
             self.undefined |= _returns_from_beyond_the_range(*args)
+        if (
+            name == "_grouped_mm"
+            and (args[0].dim(), args[1].dim()) == (2, 3)
+            and not made[0].is_meta
+        ):
+            self.undefined |= int(args[2][-1:].sum()) != len(args[0])  # Later rows are unwritten.
         return result
 
 
