@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import importlib
+import threading
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -20,6 +21,8 @@ from triton.runtime.cache import get_cache_key, triton_key
 
 Listener = Callable[[Any, Any, tuple, dict[str, Any]], None]
 """Takes a kernel, its grid, and the positional and keyword arguments of a launch."""
+
+_STUB_LOCKS: dict[str, threading.Lock] = {}
 
 
 def interpreting() -> bool:
@@ -188,7 +191,9 @@ def warm_up_compiler() -> None:
 
 def build_launcher(compiled: Any) -> None:
     """Fill the disk cache with the C stub that Triton 3.6 builds for each kernel signature."""
-    driver.active.launcher_cls(compiled.src, compiled.metadata)
+    # One thread runs the C compiler, and the others then find its result.
+    with _STUB_LOCKS.setdefault(str(list(compiled.src.signature.values())), threading.Lock()):
+        driver.active.launcher_cls(compiled.src, compiled.metadata)
 
 
 def nvidia_tool(name: str) -> str:
