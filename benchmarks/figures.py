@@ -45,10 +45,9 @@ PARTS = {
     "tutorials": Part("results.md", ["benchmarks/tutorials.py {triton}"]),
     "training": Part("results.md", ["benchmarks/training.py -o {out}/training"]),
     "models": Part("results.md", ["benchmarks/models.py --jobs {cores} --json {out}/models.json"]),
-    # With more at once, the seconds to optimize would be mostly those of sharing the cores.
     "kernelbench": Part(
         "results.md",
-        [KERNELBENCH + f"all {x}" for x in ("-j 4", "--sample --summary", "--their-test 20 -j 10")],
+        [KERNELBENCH + f"all {x}" for x in ("-j 8", "--sample --summary", "--their-test 20 -j 10")],
     ),
     "tf32": Part("results.md", [KERNELBENCH + "tf32 --sample --tf32 -j 12"]),
     "seconds": Part(
