@@ -9,6 +9,7 @@ import torch
 from verify.faults import AXPY_OUT, AXPY_START, WRONG, ZOO, Fault, specs
 
 from tritonize.errors import InputError
+from tritonize.problem.spec import CandidateSpec
 from tritonize.verify import sanitizer
 from tritonize.verify.judge import Judge
 from tritonize.verify.survey import Survey, TooManyStepsError
@@ -341,3 +342,12 @@ def get_inputs():
 def test_a_tensor_attribute_that_the_reference_replaces_is_state(check_source, keep, fails):
     verdict = check_source(RECURRENT.format(keep=keep), needs_kernel=False)
     assert [failure.check for failure in verdict.failures] == fails
+
+
+@pytest.mark.parametrize("foreseen", ["axpy.py", "absent.py"])
+def test_compiling_ahead_changes_no_verdict(checker_for, foreseen):
+    problem, candidate = specs("axpy")
+    checker = checker_for(problem)
+    checker.foresee(CandidateSpec(ZOO / foreseen, candidate.name), seed=0)
+    checker.settle()
+    assert checker.check(candidate).correct

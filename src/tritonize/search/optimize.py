@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -226,6 +227,10 @@ def _compiled(
             return _Checked(entrant.generated, candidate, verdict, entrant.tuned or [], fits)
 
         with searching:
+            likeliest = running[0].generated
+            if gpu and isolate and likeliest.kernels and not gate.shared and _has_spare_cores():
+                path = stored_by_content(folder, with_table(likeliest, []))
+                checker.foresee(CandidateSpec(path, likeliest.name), seed)
             if len(running) > 1:
                 tune(running, [])
             else:
@@ -255,6 +260,11 @@ def _compiled(
     ours = {"source": text, "sha256": text_hash(text)}
     run = [row.model_copy(update=ours) if row.contender == TRITON else row for row in run]
     return Outcome(text, record, run)
+
+
+def _has_spare_cores() -> bool:
+    """So many that compiling beside a race does not disturb its wall times."""
+    return len(os.sched_getaffinity(0)) >= 8
 
 
 def _record(

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Mapping
+from concurrent.futures import CancelledError, Future
 from typing import Any, Self
 
 from tritonize.errors import InputError, TritonizeError
@@ -16,6 +17,7 @@ from tritonize.verify.examination import Examination
 from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.trial import Candidate, LiveCandidate, Options
 from tritonize.worker import Limits, Worker, WorkerError
+from tritonize.worker.futures import in_thread
 from tritonize.worker.gpu import gpu_is_likely
 from tritonize.worker.limits import machine_memory
 from tritonize.worker.remote import Remote
@@ -43,6 +45,7 @@ class Checker:
     ) -> None:
         """`here` interprets in this process too, for a candidate that cannot leave it."""
         self.gpu, self.isolate, self._here, env = gpu, isolate, here, dict(env or {})
+        self._foreseen: Future[None] | None = None
         self._confined = isolate and unconfined(env) != env
         with contextlib.ExitStack() as self._stack:
             self._folder = tempfile.mkdtemp(prefix="tritonize-check-")
@@ -105,9 +108,23 @@ class Checker:
         return self._runner.worker.call(function, *args, timeout=timeout)
 
     def settle(self) -> None:
-        """Wait until the processes are idle."""
-        for remote in filter(None, (self._judge, self._runner, self._ahead)):
+        """Wait until the processes are idle, or only compile what was foreseen."""
+        self._runner.built.exception()
+        runner = None if self._foreseen else self._runner
+        for remote in filter(None, (self._judge, runner, self._ahead)):
             remote.worker.submit("builtins:int").exception()
+
+    def foresee(self, file: CandidateSpec, seed: int) -> None:
+        """Compile in the background for a check of our own file, whose table may still change."""
+
+        def compile_all() -> None:
+            with contextlib.suppress(Exception, CancelledError):  # The check will meet it again.
+                options = Options(own=True, seed=seed)
+                self._judge.call("begin", options)
+                recipes = self._judge.call("likely_recipes")
+                self._runner.call("precompile", file, recipes, timeout=options.timeout)
+
+        self._foreseen = in_thread(compile_all)
 
     def __enter__(self) -> Self:
         return self
@@ -160,6 +177,9 @@ class Checker:
         return verdict
 
     def _examined(self, candidate: Candidate, options: Options) -> Verdict:
+        if self._foreseen:
+            self._foreseen.result()
+            self._foreseen = None
         for remote in filter(None, (self._judge, self._runner, self._ahead)):
             remote.revive()  # The last candidate may have ended the process.
         return Examination(self._judge, self._runner, self._ahead, candidate, options).verdict()

@@ -67,10 +67,7 @@ class Examination(Proceedings):
         real: list[Recipe] = self.judge.call("real_size")
         usual = self.judge.call("recipe", starts[0])
         if usual and not self.method.interpreted:
-            ahead = [*real, usual, *self.judge.call("recipes", usual.trial)]
-            self.precompile(
-                [*ahead, *map(self._with_gradients, [*real, usual] * self.plan.backward)]
-            )
+            self.precompile(self.judge.call("likely_recipes"))
 
         first = self._first(starts)
         if first.recipe.trial.as_built:
@@ -89,7 +86,7 @@ class Examination(Proceedings):
             self._configurations(first, recipes, budget)
         if self.plan.backward:
             examine_training(self, first.recipe.trial, budget)
-            real += [] if self.plan.random else map(self._with_gradients, list(real))
+            real += [] if self.plan.random else [recipe.with_gradients() for recipe in real]
         else:
             self._gradients(first.recipe.trial, budget)
         self.deadline = math.inf
@@ -200,16 +197,12 @@ class Examination(Proceedings):
             self.precompile(recipes)
             self.run(recipes, 2 * budget)
 
-    @staticmethod
-    def _with_gradients(recipe: Recipe) -> Recipe:
-        return replace(recipe, trial=replace(recipe.trial, gradients=True, draws=1))
-
     def _compile(self, small: Recipe | None) -> None:
         if self.ahead:
             self.ahead.built.result()
             real = self.judge.call("example")
             if self.plan.backward:
-                real, small = self._with_gradients(real), small and self._with_gradients(small)
+                real, small = real.with_gradients(), small and small.with_gradients()
             arguments = self.candidate, real, small, self.options
             self._compiling = self.ahead.submit(
                 "compile", *arguments, timeout=5 * self.options.timeout

@@ -119,6 +119,16 @@ class Judge:
         trials = [t for t in trials if not (t.setting and (self.options.own or exact))]
         return [recipe for trial in trials if (recipe := self.recipe(trial))]
 
+    def likely_recipes(self) -> list[Recipe]:
+        """Those of a candidate that takes the first sizes that it is offered."""
+        sizes = self._plan.example if self.options.exact_shapes else self._plan.starts[0]
+        usual = self.recipe(Trial(sizes, self._plan.values, seed=self.options.seed, config=None))
+        if usual is None:
+            return []
+        chief = [*self.real_size(), usual]
+        training = [x.with_gradients() for x in chief if self._plan.backward]
+        return [*chief, *self.recipes(usual.trial), *training]
+
     def example(self) -> Recipe:
         """The user's own inputs, whatever their size."""
         trial = Trial(self.space.example, "example", seed=self.options.seed, config=None)

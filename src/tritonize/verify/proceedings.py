@@ -86,7 +86,8 @@ class Proceedings:
         if not self.method.interpreted:
             # Our own files do not hang here, but an FFT has dozens of slow kernels to compile.
             start = time.monotonic()
-            self.on_runner("precompile", recipes, patience=10 if self.options.own else 2)
+            patience = 10 if self.options.own else 2
+            self.on_runner("precompile", self.candidate, recipes, patience=patience)
             self.deadline += time.monotonic() - start
 
     def on_runner(self, method: str, *args: Any, patience: float = 1) -> Any:

@@ -78,9 +78,9 @@ class Runner:
         self.loaded.require_matching_state()
         return None
 
-    def precompile(self, recipes: Sequence[Recipe]) -> None:
+    def precompile(self, candidate: Candidate, recipes: Sequence[Recipe]) -> None:
         """Compile for all these trials at once, from a second copy that leaves the first unused."""
-        spare, launches = Loaded(self.candidate, self.problem), []
+        spare, launches = Loaded(candidate, self.problem), []
         spare.assume_gpu(gpu_names(torch.device(self.device)))
         # On the meta device a sparse tensor has no entries, and their number chooses the launch.
         sparse = any(x.layout != torch.strided for x in tensors_in(self.problem.example))

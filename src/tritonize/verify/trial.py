@@ -1,6 +1,6 @@
 """What the checker's three processes say to each other. Nothing here imports torch."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from tritonize.problem.spec import CandidateSpec
@@ -119,6 +119,9 @@ class Recipe:
     """The call that `Trial.after` asks for."""
     loose: tuple[str, ...] = ()
     """The module's tensors outside its state_dict that the reference changes."""
+
+    def with_gradients(self) -> "Recipe":
+        return replace(self, trial=replace(self.trial, gradients=True, draws=1))
 
 
 @dataclass(frozen=True)
