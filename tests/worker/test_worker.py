@@ -192,3 +192,12 @@ def test_a_broken_cuda_context_gets_a_new_child(worker):
 
     assert "assert" in failure(worker, out_of_bounds).cause
     assert worker.call(lambda: torch.ones(2, device="cuda").sum().item()) == 2
+
+
+def test_only_an_unused_worker_preloads_and_its_collector_goes_on():
+    with Worker() as worker:
+        worker.preload("wave", "no_such_module")
+        worker.preload("colorsys")
+        loaded = "[name in __import__('sys').modules for name in ('wave', 'colorsys')]"
+        assert worker.call("builtins:eval", loaded) == [True, False]
+        assert worker.call("gc:isenabled") and worker.call("gc:get_freeze_count")

@@ -1,16 +1,15 @@
 """Time calls on the current GPU and stream, or on the CPU."""
 
-import contextlib
 import functools
-import gc
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import perf_counter
 
 import torch
 
+from tritonize.collector import without_gc
 from tritonize.compat.torch_timing import cpu_allocations, hold_stream
 from tritonize.measure.sampling import Name, interleaved
 
@@ -124,7 +123,7 @@ def synchronize() -> None:
 
 def peak_bytes(thunk: Thunk, device: str = "cuda") -> int:
     """The most memory that one call takes from PyTorch's allocator, its result included."""
-    with _without_gc():  # garbage that is freed during the call would hide what the call takes
+    with without_gc():  # garbage that is freed during the call would hide what the call takes
         if device == "cpu":
             return max(cpu_allocations(thunk), default=0)
         torch.cuda.reset_peak_memory_stats()
@@ -203,14 +202,3 @@ def _rehearse(call: Call) -> tuple[float, float]:
     """`clock` for one call, after another that compiles and allocates."""
     clock(call)
     return clock(call)
-
-
-@contextlib.contextmanager
-def _without_gc() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

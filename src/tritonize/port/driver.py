@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
+from tritonize.compat.torch_imports import FOR_META_TENSORS
 from tritonize.errors import InputError
 from tritonize.problem.errors import shown
 from tritonize.problem.spec import ProblemSpec
@@ -28,6 +29,7 @@ class Porter:
         env = {**(env or {}), **NO_GPU, "TRITON_INTERPRET": "0"} if isolate else env
         self._worker = Worker(env, isolate)
         if isolate:
+            self._worker.preload(_JOBS, *FOR_META_TENSORS)
             self._worker.submit(f"{_JOBS}:warm_up")
 
     def __enter__(self) -> Self:

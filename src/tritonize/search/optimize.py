@@ -134,6 +134,7 @@ def _compiled(
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tritonize-")))
         bench = stack.enter_context(Worker(WORKER_ENV | env if isolate else {}, isolate))
+        bench.preload(_WORKBENCH)
         progress("Compiling")
         compiling = bench.submit(f"{_WORKBENCH}:compile_problem", spec, timeout=_COMPILE_SECONDS)
         gpu = gpu_is_likely() if isolate else compiling.result()[1]

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import CancelledError, Future
 from typing import Any, Self
 
+from tritonize.compat.torch_imports import FOR_META_TENSORS
 from tritonize.errors import InputError, TritonizeError
 from tritonize.problem.spec import CandidateSpec, ProblemSpec
 from tritonize.records.stamp import provenance
@@ -67,6 +68,7 @@ class Checker:
         remote = Remote(
             Worker(env | threads if isolate else {}, isolate),
             f"tritonize.verify.{kind}",
+            FOR_META_TENSORS if self.gpu else (),
         )
         self._stack.callback(remote.close)
         return remote

@@ -2,6 +2,7 @@
 
 import itertools
 import pkgutil
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -14,8 +15,10 @@ _keys = itertools.count()
 class Remote:
     """An instance of the class "package.module:Class", in a worker."""
 
-    def __init__(self, worker: Worker, kind: str) -> None:
+    def __init__(self, worker: Worker, kind: str, needs: Sequence[str] = ()) -> None:
+        """`needs` are modules that it would import later."""
         self.worker, self._kind, self._key = worker, kind, next(_keys)
+        worker.preload(kind.partition(":")[0], *needs)
 
     def build(self, *args: Any) -> None:
         """Make a new instance in place of the last, without waiting for it."""

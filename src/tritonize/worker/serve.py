@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import importlib
 import os
 import pkgutil
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tritonize.collector import without_gc
 from tritonize.problem.pickling import Pickler
 from tritonize.worker.bubblewrap import Policy
 from tritonize.worker.channel import Message, decode, encode, receive, send
@@ -21,11 +23,22 @@ def resolve(function: Callable[..., Any] | str) -> Callable[..., Any]:
     return pkgutil.resolve_name(function) if isinstance(function, str) else function
 
 
+def preload(*modules: str) -> None:
+    """Import them, and keep the collector off all that exists so far. Never after a user's code.
+
+    It would take a third of the import's time, and as long again in a few later collections.
+    """
+    with without_gc():
+        for module in modules:
+            importlib.import_module(module)
+        gc.freeze()
+
+
 def main(descriptor: int) -> None:
     faulthandler.enable()  # so that a segfault prints the Python line where it happened
     channel = socket.socket(fileno=descriptor)
     channel.set_inheritable(False)
-    importlib.import_module("torch")
+    preload("torch")
     pickler = PlainPickler if Policy.VARIABLE in os.environ else Pickler
     with contextlib.suppress(EOFError, ConnectionError):
         send(channel, [])

@@ -40,7 +40,7 @@ class Worker:
         self.confined = isolate and Policy.VARIABLE in self.env
         self.limits = Limits()
         """May be replaced at any time, and holds from the next call on."""
-        self._closed = False
+        self._closed = self._used = False
         self._lock = threading.Lock()
         self._calls: queue.SimpleQueue[tuple[Future[Any], Message, float | None] | None]
         self._calls = queue.SimpleQueue()
@@ -55,6 +55,11 @@ class Worker:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def preload(self, *modules: str) -> None:
+        """Import these the quick way, which only a child that has had no call yet can do."""
+        if self.isolate and not self._used:
+            self.submit("tritonize.worker.serve:preload", *modules)
 
     def call(self, function: Function, *args: Any, timeout: float | None = None) -> Any:
         """`function(*args)`. The timeout, in seconds, leaves out start-up and earlier calls."""
@@ -71,6 +76,7 @@ class Worker:
         if self._closed:
             raise RuntimeError("this worker is closed")
         future: Future[Any] = Interruptible()
+        self._used = True
         if self.isolate:
             self._calls.put((future, encode((function, args)), timeout))
         else:
