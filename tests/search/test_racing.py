@@ -112,8 +112,9 @@ def race(files, monkeypatch):
         finally:
             world.inside = False
 
-    def precompile(launches):
+    def precompile(launches, meanwhile):
         assert not world.inside
+        meanwhile()
         world.compiled.append(launches)
 
     def run(times, port=False, **options):

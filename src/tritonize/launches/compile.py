@@ -1,12 +1,14 @@
 """Compile recorded launches: for a GPU that is not here, or ahead of time for the one that is."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from tritonize.collector import without_gc
 from tritonize.compat import triton_jit
 from tritonize.compat.triton_jit import Specialization
 from tritonize.launches.binary import Binary, binary_of, inspected, misfits_of
@@ -57,21 +59,44 @@ def compile_launches(launches: Sequence[Launch], target: Target) -> list[Compile
     return results
 
 
-def precompile(launches: Iterable[Launch]) -> None:
+def precompile(
+    launches: Iterable[Launch],
+    meanwhile: Callable[[], object] = lambda: None,
+    done: set[str] | None = None,
+) -> None:
     """Compile for the current GPU in parallel, so that the real launches find the disk cache full.
 
     A launch that does not compile is passed over: it raises when it is really launched.
+    This thread calls `meanwhile`. `done` collects what a later call need not look up again.
     """
+    known = set() if done is None else done
+
+    def fill(wanted: Specialization) -> None:
+        if (digest := wanted.digest()) not in known:
+            triton_jit.build_launcher(wanted.compile())
+            known.add(digest)
+
     if not triton_jit.interpreting():
-        _in_parallel(launches, lambda wanted: triton_jit.build_launcher(wanted.compile()))
+        _in_parallel(launches, fill, meanwhile)
+
+
+@contextlib.contextmanager
+def compiling_threads() -> Iterator[ThreadPoolExecutor]:
+    """They scale, because Triton's passes release the GIL and ptxas is a process of its own.
+
+    A collection inside `ast.parse` can switch threads, and Python 3.11 then raises SystemError.
+    """
+    with without_gc(), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        yield pool
 
 
 def _in_parallel(
-    launches: Iterable[Launch], work: Callable[[Specialization], T]
+    launches: Iterable[Launch],
+    work: Callable[[Specialization], T],
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[T | BaseException | None]:
     """Do `work` once for each distinct specialisation. Gives each launch its result or error."""
-    # Threads scale, because Triton's passes release the GIL and ptxas is a process of its own.
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with compiling_threads() as pool:
         submit = functools.cache(lambda wanted: pool.submit(work, wanted))
         pending: list[Any] = []
         for launch in launches:
@@ -81,6 +106,7 @@ def _in_parallel(
                 pending.append(error)
             else:
                 pending.append(wanted and submit(wanted))
+        meanwhile()
     return [
         (item.exception() or item.result()) if hasattr(item, "result") else item for item in pending
     ]

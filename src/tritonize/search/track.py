@@ -81,7 +81,18 @@ class Track:
 
     def compile_ahead(self) -> None:
         """All configurations of all files at once, where a real call would wait for each kernel."""
-        precompile([launch for k in range(len(self._sources)) for launch in self._dry_run(k)])
+        launches = [launch for k in range(len(self._sources)) for launch in self._dry_run(k)]
+        precompile(launches, self._load_libraries)
+
+    def _load_libraries(self) -> None:
+        """The first call of cuDNN or cuBLAS takes a second."""
+        if any(generated.torch_ops for _, generated in self._sources):
+            with contextlib.suppress(Exception):  # A later step will meet it again.
+                self.build_inputs()
+                assert self._example is not None
+                with self._running():
+                    self._example[0](*self._example[1])
+            self.give_back()
 
     def _dry_run(self, k: int) -> list[Launch]:
         """On a copy of the file, in which any tables of meta tensors stay behind."""
@@ -106,7 +117,8 @@ class Track:
         return launches
 
     def build_inputs(self) -> None:
-        self._example = self._problem.reference(DEVICE), self._problem.inputs(DEVICE, 0)
+        if self._example is None:
+            self._example = self._problem.reference(DEVICE), self._problem.inputs(DEVICE, 0)
 
     def warm_up(self, k: int) -> None:
         """Run a file, so that no kernel or library is left to load once the clock matters."""

@@ -63,6 +63,7 @@ class Runner:
         self.problem = load_problem(spec)
         self._kept: list[torch.Tensor] = []
         self._launched: list[str] = []
+        self._precompiled: set[str] = set()
 
     def load(self, candidate: Candidate) -> Failure | None:
         """Raises InputError for a file that cannot be read, or that lacks the definition."""
@@ -88,7 +89,7 @@ class Runner:
             device = "cpu" if sparse and not recipe.large else "meta"
             with contextlib.suppress(Exception):  # It will raise again in the trial.
                 launches += launches_of(spare, recipe, device)[0]
-        precompile(launches)
+        precompile(launches, done=self._precompiled)
 
     def run(self, recipe: Recipe, budget: float = math.inf, share: bool = True) -> Run:
         trial, watch = recipe.trial, Watch(Guards())
