@@ -47,7 +47,7 @@ PARTS = {
     "models": Part("results.md", ["benchmarks/models.py --jobs {cores} --json {out}/models.json"]),
     "kernelbench": Part(
         "results.md",
-        [KERNELBENCH + f"all {x}" for x in ("-j 8", "--sample --summary", "--their-test 20 -j 10")],
+        [KERNELBENCH + f"all {x}" for x in ("-j 4", "--sample --summary", "--their-test 20 -j 10")],
     ),
     "tf32": Part("results.md", [KERNELBENCH + "tf32 --sample --tf32 -j 12"]),
     "seconds": Part(
