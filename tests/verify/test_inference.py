@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.utils import prune
 
 from tritonize.errors import InputError
 from tritonize.problem.live import live_spec
@@ -90,6 +91,17 @@ def test_offsets_stay_sorted_and_end_at_the_last_row(ends):
     assert all(offs[-1] == len(x) and (offs.diff() >= 0).all() for x, _, offs in made if len(offs))
 
 
+def test_offsets_that_begin_at_zero_keep_doing_so():
+    def experts(tokens, weights, indptr):
+        return F.grouped_mm(tokens, weights, offs=indptr[1:])
+
+    factors = torch.randn(32, 16).bfloat16(), torch.randn(4, 16, 32).bfloat16()
+    judge = judge_of(experts, *factors, torch.tensor([0, 8, 11, 24, 32]).int())
+    made = [call.args for call in every_call(judge)]
+    assert len({len(indptr) for _, _, indptr in made}) > 3
+    assert all(indptr[0] == 0 and indptr[-1] == len(x) for x, _, indptr in made)
+
+
 def test_rows_after_the_last_group_have_no_answer():
     tokens, weights = torch.ones(32, 16).bfloat16(), torch.ones(2, 16, 32).bfloat16()
     for last in (31, 32):
@@ -107,10 +119,24 @@ def test_a_full_length_is_not_taken_for_an_offset():
 
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
-@pytest.mark.parametrize("wrap", [torch.nn.utils.weight_norm, torch.nn.utils.spectral_norm])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        torch.nn.utils.weight_norm,
+        torch.nn.utils.spectral_norm,
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.5),
+    ],
+)
 def test_a_weight_that_a_hook_computes_is_no_state(wrap):
-    model = torch.nn.Sequential(wrap(torch.nn.Linear(8, 8)))
-    assert not any(call.loose for call in every_call(judge_of(model, torch.randn(4, 8))))
+    class Counting(torch.nn.Linear):
+        def forward(self, x):
+            self.calls.add_(1)
+            return super().forward(x)
+
+    layer = Counting(8, 8)
+    layer.calls = torch.zeros(())
+    judge = judge_of(torch.nn.Sequential(wrap(layer)), torch.randn(4, 8))
+    assert judge.example().loose == ("0.calls",)
 
 
 def test_a_permutation_stays_one():

@@ -42,10 +42,13 @@ def is_reparametrizing(frame: FrameType | None) -> bool:
     return bool(frame and frame.f_globals.get("__name__", "").startswith("torch.nn.utils."))
 
 
-def is_reparametrized(module: nn.Module) -> bool:
-    """Whether it has such a hook."""
-    hooks = vars(module)["_forward_pre_hooks"].values()
-    return any(type(hook).__module__.startswith("torch.nn.utils.") for hook in hooks)
+def computed_weights(module: nn.Module) -> set[str]:
+    """The attributes that its hooks of that kind compute."""
+    return {
+        getattr(hook, "_tensor_name", None) or getattr(hook, "name", "")
+        for hook in vars(module)["_forward_pre_hooks"].values()
+        if type(hook).__module__.startswith("torch.nn.utils.")
+    }
 
 
 def without_refreshing_weights() -> contextlib.AbstractContextManager[Any]:

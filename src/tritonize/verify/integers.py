@@ -35,7 +35,7 @@ def rules_of(
     if cut and rises and values.dim() == 1 and low >= 0 and multiplies_groups():
         # PyTorch leaves the rows after the last group's end unwritten.
         outer = min(cut, key=lambda slot: slot.axis or 0)
-        return Integers(0, 1, outer, ascending=True, ends=True)
+        return Integers(0, 1, outer, ascending=True, starts=low == 0, ends=True)
     distinct = long and not ascending and values.numel() ** 2 > 8 * (high - low)
     distinct = distinct and len(values.unique()) == values.numel()
     are_offsets = ascending and low == 0 and bool(cut)

@@ -6,18 +6,18 @@ from typing import Any
 
 import torch
 
-from tritonize.compat.torch_modules import attribute_tables, is_reparametrized
+from tritonize.compat.torch_modules import attribute_tables, computed_weights
 from tritonize.compat.torch_tensors import version
 
 
 def _places(function: object) -> Iterator[tuple[str, dict[str, Any], str]]:
     """For each tensor attribute: its dotted name, its table, and its key in that."""
     for path, part in function.named_modules() if isinstance(function, torch.nn.Module) else ():
-        plain, *registered = attribute_tables(vars(part))
-        # A weight that a hook computes before each call is no state.
-        for table in registered if is_reparametrized(part) else [plain, *registered]:
-            keys = [key for key, item in table.items() if isinstance(item, torch.Tensor)]
-            yield from ((f"{path}.{key}".lstrip("."), table, key) for key in keys)
+        computed = computed_weights(part)  # Made anew before each call, they are no state.
+        for table in attribute_tables(vars(part)):
+            for key, item in table.items():
+                if isinstance(item, torch.Tensor) and key not in computed:
+                    yield f"{path}.{key}".lstrip("."), table, key
 
 
 def attributes(function: object) -> dict[str, torch.Tensor]:
