@@ -219,6 +219,26 @@ def test_offsets_that_wrap_at_the_real_size(check_source):
     assert verdict.method.interpreted == (verdict.failures[0].check == "overflow")
 
 
+ROW_BY_ROW = """
+def reference(x):
+    return x + 1
+
+def candidate(x):
+    out = torch.empty_like(x)
+    for row in range(len(x)):
+        out[row] = x[row] + 1
+    return out
+
+def get_inputs():
+    return [torch.randn(16, 16)]
+"""
+
+
+@interpreter_only
+def test_a_loop_over_a_size_does_not_hang_where_offsets_are_tried(check_source):
+    assert check_source(ROW_BY_ROW, needs_kernel=False).correct
+
+
 @interpreter_only
 def test_what_only_the_compiler_refuses(check_source):
     thin = "tl.zeros([2, 2], tl.float32)"

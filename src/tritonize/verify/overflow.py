@@ -25,10 +25,12 @@ _MARGIN = 1 << 34
 """Unused addresses before each tensor, where a wrapped offset lands instead of in a neighbour."""
 _MAP_NORESERVE = 0x4000
 _AFFORDABLE = 1 << 22
+_MOST_OPS = 10_000
+"""A loop on the host over one of the sizes would pass for a hang too."""
 
 
 class _TooCostly(Exception):
-    """PyTorch was about to touch all of a huge tensor."""
+    """PyTorch was about to touch all of a huge tensor, or has run too many ops."""
 
 
 def _hollow(like: torch.Tensor) -> torch.Tensor:
@@ -49,7 +51,12 @@ def _last(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class _Hollow(OpMode):
+    ops = 0
+
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        self.ops += 1
+        if self.ops > _MOST_OPS:
+            raise _TooCostly
         if op_name(op) in UNINITIALISED | FILLED:
             like = op(*args, **kwargs | {"device": torch.device("meta")})
             made = _hollow(like) if like.numel() > _AFFORDABLE else op(*args, **kwargs)
