@@ -118,13 +118,14 @@ class Checker:
 
     def foresee(self, file: CandidateSpec, seed: int) -> None:
         """Compile in the background for a check of our own file, whose table may still change."""
+        options = Options(own=True, seed=seed)
+        # Queued here and now, so that `settle` waits for both.
+        self._judge.submit("begin", options)
+        recipes = self._judge.submit("likely_recipes")
 
         def compile_all() -> None:
             with contextlib.suppress(Exception, CancelledError):  # The check will meet it again.
-                options = Options(own=True, seed=seed)
-                self._judge.call("begin", options)
-                recipes = self._judge.call("likely_recipes")
-                self._runner.call("precompile", file, recipes, timeout=options.timeout)
+                self._runner.call("precompile", file, recipes.result(), timeout=options.timeout)
 
         self._foreseen = in_thread(compile_all)
 

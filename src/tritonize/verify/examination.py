@@ -60,10 +60,7 @@ class Examination(Proceedings):
     def _examine(self) -> None:
         if failure := self.on_runner("load", self.candidate):
             self.conclude(failure)
-        sizes = [self.plan.example] if self.options.exact_shapes else self.plan.starts
-        starts = [
-            Trial(start, self.plan.values, seed=self.options.seed, config=None) for start in sizes
-        ]
+        starts: list[Trial] = self.judge.call("starts")
         real: list[Recipe] = self.judge.call("real_size")
         usual = self.judge.call("recipe", starts[0])
         if usual and not self.method.interpreted:

@@ -74,7 +74,7 @@ class Judge:
 
     def prepare(self) -> None:
         """Work out the answers that a check is likely to need, while there is no candidate yet."""
-        first = self.recipe(Trial(self._plan.starts[0], self._plan.values, config=None))
+        first = self.recipe(self.starts()[0])
         if first and first.elements <= plan.LONG_ELEMENTS and not self._reference.random:
             for recipe in [first, *self.recipes(first.trial)]:
                 if oracle := self._reference.oracle(recipe):
@@ -119,10 +119,14 @@ class Judge:
         trials = [t for t in trials if not (t.setting and (self.options.own or exact))]
         return [recipe for trial in trials if (recipe := self.recipe(trial))]
 
+    def starts(self) -> list[Trial]:
+        """The trials to offer a candidate first, until it takes one."""
+        sizes = [self._plan.example] if self.options.exact_shapes else self._plan.starts
+        return [Trial(x, self._plan.values, seed=self.options.seed, config=None) for x in sizes]
+
     def likely_recipes(self) -> list[Recipe]:
         """Those of a candidate that takes the first sizes that it is offered."""
-        sizes = self._plan.example if self.options.exact_shapes else self._plan.starts[0]
-        usual = self.recipe(Trial(sizes, self._plan.values, seed=self.options.seed, config=None))
+        usual = self.recipe(self.starts()[0])
         if usual is None:
             return []
         chief = [*self.real_size(), usual]
