@@ -31,21 +31,21 @@ class LeavesDeviceError(RefusalError):
 
 
 class UnsupportedWriteError(RefusalError):
+    advice = "Return a new tensor, or update a plain view of an argument in place."
+
     def __init__(self, what: str) -> None:
-        super().__init__(
-            f"the reference {what}, which a generated file would not repeat",
-            "Return a new tensor, or update a plain view of an argument in place.",
-        )
+        cause = f"the reference {what}, which a generated file would not repeat"
+        super().__init__(cause, self.advice)
 
 
 class AssignmentError(UnsupportedWriteError):
+    advice = (
+        "Return the value, or let it replace a tensor of the same shape and dtype. "
+        "With --backward, update that in place."
+    )
+
     def __init__(self, path: str) -> None:
-        RefusalError.__init__(
-            self,
-            f"the reference assigns to {path}, which a generated file would not repeat",
-            "Return the value, or let it replace a tensor of the same shape and dtype. "
-            "With --backward, update that in place.",
-        )
+        super().__init__(f"assigns to {path}")
 
 
 class LazyLayerError(RefusalError):
