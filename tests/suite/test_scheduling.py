@@ -200,7 +200,7 @@ def test_a_lane_for_each_visible_gpu(monkeypatch, visible, expected):
     }
     for name, function in nvml.items():
         monkeypatch.setattr(pynvml, name, function)
-    monkeypatch.setattr(lanes, "_cores", lambda: 12)
+    monkeypatch.setattr(lanes, "core_count", lambda: 12)
     monkeypatch.setattr(lanes, "machine_memory", lambda: 128 * 2**30)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:

@@ -1,9 +1,7 @@
 """Compile recorded launches: for a GPU that is not here, or ahead of time for the one that is."""
 
-import contextlib
 import functools
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -11,6 +9,7 @@ from typing import Any, TypeVar
 from tritonize.collector import without_gc
 from tritonize.compat import triton_jit
 from tritonize.compat.triton_jit import Specialization
+from tritonize.cores import core_count
 from tritonize.launches.binary import Binary, binary_of, inspected, misfits_of
 from tritonize.launches.record import Launch
 from tritonize.targets import Target
@@ -80,23 +79,17 @@ def precompile(
         _in_parallel(launches, fill, meanwhile)
 
 
-@contextlib.contextmanager
-def compiling_threads() -> Iterator[ThreadPoolExecutor]:
-    """They scale, because Triton's passes release the GIL and ptxas is a process of its own.
-
-    A collection inside `ast.parse` can switch threads, and Python 3.11 then raises SystemError.
-    """
-    with without_gc(), ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        yield pool
-
-
 def _in_parallel(
     launches: Iterable[Launch],
     work: Callable[[Specialization], T],
     meanwhile: Callable[[], object] = lambda: None,
 ) -> list[T | BaseException | None]:
-    """Do `work` once for each distinct specialisation. Gives each launch its result or error."""
-    with compiling_threads() as pool:
+    """Do `work` once for each distinct specialisation. Gives each launch its result or error.
+
+    Threads scale, because Triton's passes release the GIL and ptxas is a process of its own.
+    """
+    # A collection inside `ast.parse` can switch threads, and Python 3.11 then raises SystemError.
+    with without_gc(), ThreadPoolExecutor(core_count()) as pool:
         submit = functools.cache(lambda wanted: pool.submit(work, wanted))
         pending: list[Any] = []
         for launch in launches:

@@ -3,17 +3,16 @@
 import contextlib
 import functools
 import gc
-import importlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
 import triton
 
-from tritonize.compat import torch_imports, triton_jit
+from tritonize.compat import triton_jit
 from tritonize.compat.triton_binaries import DoesNotFit
 from tritonize.compat.triton_capture import jit_function
+from tritonize.cores import core_count
 from tritonize.errors import InputError
 from tritonize.launches.capture import Captured
 from tritonize.launches.pretend import pretending
@@ -45,8 +44,6 @@ class _Outcome:
 def warm_up() -> None:
     """Do once what each copy of this process would otherwise do for itself."""
     triton_jit.warm_up_compiler()
-    for module in torch_imports.FOR_META_TENSORS:
-        importlib.import_module(module)
     torch.randn(2, device="meta").exp()
     gc.freeze()  # A collection in a copy would write to, and so copy, every page of objects.
 
@@ -59,7 +56,7 @@ def port_file(
             "A process that runs Triton's interpreter cannot compile. Unset TRITON_INTERPRET, "
             "or leave isolate=True."
         )
-    cores = len(os.sched_getaffinity(0))
+    cores = core_count()
     pool = Pool(min(cores, len(targets)), fork)
     # Targets differ in cost, so the slow ones may take up the cores that the quick ones leave.
     compilers = Pool(min(cores, 2 * cores // pool.width) if fork else 1, fork)

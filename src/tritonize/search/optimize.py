@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritonize.cores import has_spare_cores
 from tritonize.errors import InputError
 from tritonize.measure import WORKER_ENV
 from tritonize.measure.advice import timing_of
@@ -229,7 +229,7 @@ def _compiled(
 
         with searching:
             likeliest = running[0].generated
-            if gpu and isolate and likeliest.kernels and not gate.shared and _has_spare_cores():
+            if gpu and isolate and likeliest.kernels and not gate.shared and has_spare_cores():
                 path = stored_by_content(folder, with_table(likeliest, []))
                 checker.foresee(CandidateSpec(path, likeliest.name), seed)
             if len(running) > 1:
@@ -261,11 +261,6 @@ def _compiled(
     ours = {"source": text, "sha256": text_hash(text)}
     run = [row.model_copy(update=ours) if row.contender == TRITON else row for row in run]
     return Outcome(text, record, run)
-
-
-def _has_spare_cores() -> bool:
-    """So many that compiling beside a race does not disturb its wall times."""
-    return len(os.sched_getaffinity(0)) >= 8
 
 
 def _record(

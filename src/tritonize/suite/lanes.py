@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pynvml
 
+from tritonize.cores import core_count
 from tritonize.records.measurement import Machine
 from tritonize.version import __version__
 from tritonize.worker.limits import machine_memory
@@ -42,7 +43,7 @@ class Gpu:
 def local_lanes(device: str, jobs: int | None = None) -> list[Lane]:
     """One for each visible GPU; or else one, which times on the CPU or does not time."""
     gpus = visible_gpus(os.environ.get("CUDA_VISIBLE_DEVICES")) if device == "cuda" else []
-    room = min(_cores() // _CORES_A_TASK, machine_memory() // _HOST_BYTES_A_TASK)
+    room = min(core_count() // _CORES_A_TASK, machine_memory() // _HOST_BYTES_A_TASK)
     if not gpus:
         return [Lane(without_gpu(device), {}, jobs or max(room, 1))]
     return [
@@ -110,16 +111,7 @@ def _memory(handle: object) -> int:
 def _threads() -> int:
     """PyTorch goes by the first of these variables that is set."""
     asked = (os.environ.get(name, "").strip() for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"))
-    return next((int(text) for text in asked if text.isdecimal() and int(text)), _cores())
-
-
-def _cores() -> int:
-    """Those that this process, or its container, may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores or 1, quota // period)
-    return cores or 1
+    return next((int(text) for text in asked if text.isdecimal() and int(text)), core_count())
 
 
 def _versions() -> dict[str, str]:

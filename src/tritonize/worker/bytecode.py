@@ -12,9 +12,8 @@ import sys
 from pathlib import Path
 
 from tritonize.cache import cache_folder
+from tritonize.cores import has_spare_cores
 from tritonize.worker.limits import without_secrets
-
-_CORES_TO_SPARE = 8
 
 
 @functools.cache
@@ -32,7 +31,7 @@ def bytecode_environment() -> dict[str, str]:
     except OSError:
         return {}
     environment = {"PYTHONPYCACHEPREFIX": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
-    if is_new and (os.cpu_count() or 1) >= _CORES_TO_SPARE:
+    if is_new and has_spare_cores():
         # While the workers import torch itself, idle cores compile what they import next.
         later = [sympy, *(torch / part for part in ("fx", "_dynamo", "_functorch", "_inductor"))]
         subprocess.Popen(

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ import torch
 
 from tritonize.compat.triton_binaries import unwrapped
 from tritonize.compat.triton_tracing import definition
+from tritonize.cores import core_count
 from tritonize.doctor.source import sampling
 from tritonize.doctor.source.chips import Chip
 from tritonize.doctor.source.choosing import Group, fastest, groups_of
@@ -51,7 +51,7 @@ class _Bench:
 def study_file(spec: ProblemSpec, chip: Chip) -> Studies:
     """The file runs only in forks, so a worker can take one file after another."""
     warm_up()
-    with contextlib.closing(Pool(len(os.sched_getaffinity(0)), fork=True)) as pool:
+    with contextlib.closing(Pool(core_count(), fork=True)) as pool:
         bench = _Bench(chip, pool)
         ((studies, printed),) = pool.map([functools.partial(_first_look, spec, bench)])
         if isinstance(studies, Crash):

@@ -12,6 +12,7 @@ from time import perf_counter
 
 import torch
 
+from tritonize.cores import usable_cpus
 from tritonize.measure.ceilings import topology
 from tritonize.measure.ceilings.products import DTYPES, precision, product
 from tritonize.records.roofline import Ceilings, MemoryLevel, ThreadScaling
@@ -48,7 +49,7 @@ class _Probe:
 
 
 def identity(device: torch.device) -> dict[str, object]:
-    threads, cpus = torch.get_num_threads(), topology.usable_cpus()
+    threads, cpus = torch.get_num_threads(), usable_cpus()
     return {
         "device": topology.model_name(),
         "instructions": torch.backends.cpu.get_cpu_capability(),
@@ -61,7 +62,7 @@ def identity(device: torch.device) -> dict[str, object]:
 def measure(device: torch.device) -> Ceilings:
     threads = torch.get_num_threads()
     counts = sorted({threads, *(1 << power for power in range(threads.bit_length()))})
-    caches = topology.cache_sizes(threads, topology.usable_cpus())
+    caches = topology.cache_sizes(threads, usable_cpus())
     try:
         with precision(tf32=False):
             probes = _probes(counts, caches)
@@ -110,7 +111,7 @@ def _probes(counts: list[int], caches: dict[str, int]) -> list[_Probe]:
             if unit not in ("matmul fp32", "matmul tf32"):
                 probes += _products(unit, count)
         nearer = 0
-        for name, size in topology.cache_sizes(count, topology.usable_cpus()).items():
+        for name, size in topology.cache_sizes(count, usable_cpus()).items():
             # Well past the nearer level, and well within this one, which others may be using too.
             probes.append(_rereading(name, min((nearer + size) // 2, 4 * nearer or size), count))
             nearer = size

@@ -1,18 +1,11 @@
 """What Linux says about this CPU. Elsewhere it has no known caches."""
 
-import os
 import platform
 import re
 from pathlib import Path
 
 _CPUS = Path("/sys/devices/system/cpu")
 _SUFFIXES = {"K": 1 << 10, "M": 1 << 20}
-
-
-def usable_cpus() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
 
 
 def model_name() -> str:

@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
+from tritonize.cores import core_count
 from tritonize.errors import InputError, TritonizeError
 from tritonize.port.bundle.assembly import assemble
 from tritonize.port.bundle.contents import Built
@@ -74,7 +74,7 @@ def build_bundle(
 def _build_all(specs: list[ProblemSpec], targets: list[Target]) -> tuple[list[Built], dict]:
     builds: list[Built] = []
     failures: dict[str, str] = {}
-    count = min(len(targets), max(1, len(os.sched_getaffinity(0)) // 2))
+    count = min(len(targets), max(1, core_count() // 2))
     with contextlib.ExitStack() as stack:
         workers = [stack.enter_context(Worker(_ENVIRONMENT)) for _ in range(count)]
         pending: dict[Target, Future[Built]] = {

@@ -1,6 +1,5 @@
 """In a worker: record a file for one target, and compile what it launches."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,6 +9,7 @@ import triton
 
 from tritonize.compat import triton_binaries, triton_jit
 from tritonize.compat.triton_capture import without_benchmarks
+from tritonize.cores import core_count
 from tritonize.errors import InputError
 from tritonize.launches.capture import captured_launches
 from tritonize.launches.compile import compile_launches
@@ -105,7 +105,7 @@ def _variants(kernels: list[Any], target: Target, with_ptx: bool) -> list[Varian
     cubins = [kernel.asm["cubin"] for kernel in kernels]
     variants = [Variant("cubin", ptx.target_of(sources[0]), driver, cubins)]
     if with_ptx:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor(core_count()) as pool:
             texts = [text for text in pool.map(ptx.portable, sources) if text]
         if len(texts) == len(sources):
             driver = max(map(ptx.driver_for, texts))
