@@ -20,7 +20,7 @@ print("loading")
 
 def gated(x, bias):
     hidden = (x.cuda() + bias).relu()
-    return (hidden * GAIN).cummax(0).values, hidden.sum(1)
+    return (hidden * GAIN).sort(0).values, hidden.sum(1)
 
 def get_inputs():
     return [torch.randn(512, 1024).cuda(), torch.randn(1024).cuda()]
@@ -44,7 +44,7 @@ def test_from_a_reference_to_a_file(tmp_path):
     expected = {"schema": 1, "verdict": "correct", "failures": [], "limits": []}
     expected |= {"output": "layer_triton.py", "generator": "compiler", "timed": on_gpu}
     assert {key: result[key] for key in expected} == expected
-    assert result["torch_ops"] == ["aten::cummax"]
+    assert result["torch_ops"] == ["aten::sort"]
     assert (result["recommendation"] == "untimed") != on_gpu
     assert bool(result["tuned"]) == on_gpu
     assert [fit["fits"] for fit in result["targets"]] == [True] * 8, result["targets"]

@@ -20,6 +20,10 @@ PROGRAMS = {
     "columns": (lambda x: x.cumsum(0) + x, 1),
     "product": (lambda x: (1 + x / 64).cumprod(-1), 1),
     "logarithms": (lambda x: x.logcumsumexp(1), 1),
+    "drawdown": (lambda x: x.cumsum(1).cummax(1).values - x.cumsum(1), 1),
+    "least_so_far": (lambda x: tuple(x.cummin(0)), 1),
+    "last_positive": (lambda x: (x > 0).cummax(1).indices, 1),
+    "most_to_come": (lambda x: x.flip(1).cummax(1).values.flip(1), 1),
     "masked": (lambda x: (x * (x > 0)).cumsum(1), 1),
     "reversed": (lambda x: x.flip(1).cumsum(1).flip(1), 1),
     "reversed_columns": (lambda x: x.flip(0).logcumsumexp(0).flip(0), 1),
@@ -66,7 +70,7 @@ def test_a_reversed_scan_reads_forwards():
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), (1, 1), (6, 9), (6, 4100)])
 def test_edges(shape):
     def program(x):
-        return x.cumsum(1), x.tanh().cumprod(1), x.logcumsumexp(1)
+        return x.cumsum(1), x.tanh().cumprod(1), x.logcumsumexp(1), *x.cummax(1), *x.cummin(1)
 
     x = tensor(*shape, seed=3)
     if len(x) == 6:
@@ -83,6 +87,17 @@ def test_types(dtype):
     signed = dtype != torch.bool
     x = tensor(2, 5, 3, dtype=dtype, seed=4)
     assert_matches(compiled(program, x).call, program, x)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.bfloat16, torch.float64])
+def test_of_equal_extremes_the_last_wins(dtype):
+    def program(x):
+        return *x.cummax(1), *x.cummin(-1)
+
+    x = (tensor(3, 70, 9, seed=4) * 2).abs().round().to(dtype)
+    result = compiled(program, x)
+    assert not result.torch_ops
+    torch.testing.assert_close(result.call(x), program(x), rtol=0, atol=0)
 
 
 def test_a_product_stays_infinite_or_zero():

@@ -39,7 +39,7 @@ def get_inputs():
 """
 BODIES = {
     "in one kernel": "x * 2 + 1",
-    "in two kernels": "x.cummax(0).values * 0 + 1 + (x * 2).sort(0).values * 0 + x * 2",
+    "in two kernels": "1 + (x * 2).sort(0).values * 0 + x * 2",
     "wrongly": "x * 2 + 3",
 }
 ONE, TWO, WRONG = BODIES
@@ -280,7 +280,7 @@ def test_a_route_can_be_asked_for(race, route, kept):
 
 
 def test_a_route_counts_only_products(files):
-    ops = [["aten::cummax", "aten::sort"], ["aten::linear"], ["aten::linear", "aten::conv2d"]]
+    ops = [["aten::topk", "aten::sort"], ["aten::linear"], ["aten::linear", "aten::conv2d"]]
     rivals = [dataclasses.replace(files[1][ONE], torch_ops=each) for each in ops]
     for route, kept in {"triton": 0, "vendor": 2}.items():
         entrants = routes.entrants_of(rivals, route)

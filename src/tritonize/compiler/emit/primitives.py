@@ -24,7 +24,12 @@ _CALLS = {
     "signbit": "{sign_bit}",
     "integer_power": "{integer_power}",
 }
-_COMBINERS = {"prod": "{multiply}", "logsumexp": "{log_add_exp}"}
+_COMBINERS = {
+    "prod": "{multiply}",
+    "logsumexp": "{log_add_exp}",
+    "max": "{nan_maximum}",
+    "min": "{nan_minimum}",
+}
 
 
 def triton_type(dtype: torch.dtype) -> str:
@@ -42,23 +47,22 @@ def reduction_call(reduction: Expr, value: str, axis: int, keep: bool) -> str:
     kind, keyword = reduction.detail[0], ", keep_dims=True" * keep
     if kind in ("sum", "count") or (kind != "prod" and not reduction.dtype.is_floating_point):
         return f"tl.{'sum' if kind == 'count' else kind}({value}, axis={axis}{keyword})"
-    combine = _COMBINERS.get(kind, f"{{nan_{kind}imum}}")
-    return f"tl.reduce({value}, {axis}, {combine}{keyword})"
+    return f"tl.reduce({value}, {axis}, {_COMBINERS[kind]}{keyword})"
 
 
 def scan_call(scan: Expr, value: str, axis: int) -> str:
     """The scan of a block."""
     kind, keyword = scan.detail[0], ", reverse=True" * scan.detail[2]
-    if kind == "logsumexp":
-        return f"tl.associative_scan({value}, {axis}, {_COMBINERS[kind]}{keyword})"
-    return f"tl.cum{kind}({value}, axis={axis}{keyword})"
+    if kind in ("sum", "prod"):
+        return f"tl.cum{kind}({value}, axis={axis}{keyword})"
+    return f"tl.associative_scan({value}, {axis}, {_COMBINERS[kind]}{keyword})"
 
 
 def combined(scan: Expr, a: str, b: str) -> str:
     kind = scan.detail[0]
-    if kind == "logsumexp":
-        return f"{_COMBINERS[kind]}({a}, {b})"
-    return f"{a} {'*' if kind == 'prod' else '+'} {b}"
+    if kind in ("sum", "prod"):
+        return f"{a} {'*' if kind == 'prod' else '+'} {b}"
+    return f"{_COMBINERS[kind]}({a}, {b})"
 
 
 def accumulation(reduction: Expr, total: str, value: str) -> str:

@@ -1,4 +1,4 @@
-"""Running sums and products along one axis."""
+"""Running sums, products and extremes along one axis."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tritonize.compiler.arrays import Array, Index, Reader, UnsupportedError
-from tritonize.compiler.expr import Expr, cast, rounded, where
+from tritonize.compiler.expr import Expr, cast, const, position, rounded, where
 from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.lower.call import Body, Call, Lowering
 
@@ -60,8 +60,36 @@ def _running(kind: str) -> Lowering:
     return lowering
 
 
+def _extreme_and_place(kind: str) -> Lowering:
+    """Of equal values the last one wins, and so does the last NaN."""
+
+    def lowering(call: Call, x: Array, dim: int) -> list[Body]:
+        wide = call.working if x.dtype.is_floating_point or x.dtype.itemsize >= 4 else torch.int32
+
+        def term(read: Reader, index: Index) -> Expr:
+            return cast(rounded(read(x, index), x.dtype), wide)
+
+        if not x.shape or 1 in (x.shape[dim], call.shape[dim]):
+            return [term, lambda read, index: const(0, torch.int64)]
+        dim %= len(x.shape)
+        terms = Array(x.shape, wide, term, op="view")
+        best = call.step(None, x.shape, _scanned(kind, terms, dim), wide)
+
+        def place(read: Reader, index: Index) -> Expr:
+            value = term(read, index)
+            wins = f.equal(value, read(best, index)) | f.is_nan(value)
+            return where(wins, position(index[dim]), 0)
+
+        places = Array(x.shape, torch.int64, place, op="view")
+        return [lambda read, index: read(best, index), _scanned("max", places, dim)]
+
+    return lowering
+
+
 LOWERINGS: dict[str, Lowering] = {
     "cumsum": _running("sum"),
     "cumprod": _running("prod"),
     "logcumsumexp": _running("logsumexp"),
+    "cummax": _extreme_and_place("max"),
+    "cummin": _extreme_and_place("min"),
 }
