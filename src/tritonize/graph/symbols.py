@@ -1,6 +1,7 @@
 """The symbols of one capture, the conditions on them, and what those conditions imply."""
 
 import ast
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -240,9 +241,6 @@ class Symbols:
             names = {symbol: getattr(self._places[symbol], field) for symbol in placed}
             return ast.unparse(ast.parse(python(size, names.get)))
 
-        sides = condition.args if condition.is_Relational else [condition]
-        symbols = [symbol for side in sides for symbol in sorted(side.free_symbols, key=str)]
-        found = tuple(dict.fromkeys(self._places[symbol].code for symbol in symbols))
         statement = f"{text(condition)} must hold"
         if condition.is_Relational:
             words = {"==": "be", "!=": "differ from", ">=": "be at least", "<=": "be at most"}
@@ -250,7 +248,16 @@ class Symbols:
             statement = f"{text(condition.lhs)} must {verb} {text(condition.rhs)}"
             if isinstance(condition.lhs, Mod) and condition.is_Equality and condition.rhs == 0:
                 statement = "{} must be a multiple of {}".format(*map(text, condition.lhs.args))
+        places = [self._places[symbol] for symbol in sorted(condition.free_symbols, key=str)]
+        places.sort(key=lambda place: _mention(place.path, statement))
+        found = tuple(dict.fromkeys(place.code for place in places))
         return Assumption(text(sympy.Not(condition), "code"), statement, found)
+
+
+def _mention(path: str, sentence: str) -> int:
+    """Where the sentence first has it, and not as the end of a longer one."""
+    found = re.search(rf"(?<![\w.]){re.escape(path)}", sentence)
+    return found.start() if found else len(sentence)
 
 
 def _urgency(condition: Size) -> tuple[bool, int]:
@@ -281,6 +288,8 @@ def _plain(condition: Size) -> Size:
     constant, moving = (slack - int(condition.rel_op in "<>")).as_coeff_Add()
     if all(term.could_extract_minus_sign() for term in sympy.Add.make_args(moving)):
         return sympy.Le(-moving, constant)
+    if isinstance(moving, Div) and moving.args[1].is_Integer and moving.args[1] > 0:
+        return _plain(sympy.Ge(moving.args[0], -constant * moving.args[1]))
     return sympy.Ge(moving, -constant)
 
 
