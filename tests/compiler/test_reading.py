@@ -141,10 +141,58 @@ def test_a_windows_loads_are_named_by_where_they_lie():
     result = compiled(program, tensor(2, 3, 9, 9))
     lines = [line.strip() for line in result.source.split("\n")]
     assert "has_up_left = has_up & has_left" in lines
-    assert "x_right = tl.load(x_here + x_stride3, mask=inside & has_right)" in lines
-    assert 'x_right = tl.where(has_right, x_right, -float("inf"))' in lines
+    load = 'x_right = tl.load(x_here + x_stride3, mask=inside & has_right, other=-float("inf"))'
+    assert load in lines
     assert "largest = nan_maximum(largest, x_up_right)" in lines
+    first = next(k for k, line in enumerate(lines) if line.startswith("largest = "))
+    assert lines[first - 1] == "# return F.max_pool2d(x, 3, stride=1, padding=1)"
     assert_matches(result.call, program, tensor(1, 2, 5, 7))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int32])
+@pytest.mark.parametrize(("value", "is_folded"), [(0, True), (3, False)])
+def test_padding_is_the_loads_other_value(dtype, value, is_folded):
+    def program(x):
+        return F.pad(x, (1, 2), value=value) * 2
+
+    result = compiled(program, tensor(5, 9, dtype=dtype))
+    assert (", other=0" in result.source) == is_folded
+    assert_matches(result.call, program, tensor(3, 7, dtype=dtype))
+
+
+def test_a_second_load_is_named_by_its_index():
+    def program(logits, labels):
+        return F.cross_entropy(logits, labels)
+
+    labels = tensor(5).long() * 0
+    assert "logits_at_labels = tl.load(" in compiled(program, tensor(5, 9), labels).source
+
+
+def test_a_kernel_that_packs_says_what_for():
+    def program(x, w):
+        return F.conv2d(x, w, padding=1)
+
+    source = rivals(program, *(tensor(*s).float() for s in [(2, 8, 6, 6), (4, 8, 3, 3)]))[0].source
+    assert "def program_padded_tiles(" in source
+    assert "`padded` is a convolution's input with its margins" in source
+    assert "terms = depth_vectors * 4" in source
+
+
+def test_a_size_is_refused_in_its_own_terms():
+    call = compiled(lambda x: F.avg_pool2d(x, 5, stride=3), tensor(2, 3, 20, 20)).call
+    with pytest.raises(ValueError, match=r"x.shape\[2\] must be at least 5; got 4"):
+        call(tensor(2, 3, 4, 20))
+
+
+def test_what_every_row_reads_again_is_not_evicted():
+    def program(x, weight):
+        return F.group_norm(x, 8, weight)
+
+    source = compiled(
+        program, torch.empty(64, 64, 64, 64, device="meta"), tensor(64).float()
+    ).source
+    loads = re.findall(r"(\w+)_ptr[^=]*mask=[^\n]*evict_first", source)
+    assert "x" in loads and "weight" not in loads
 
 
 def test_directions_start_from_the_element_that_is_written():

@@ -67,6 +67,8 @@ class Array:
     """Whether its own maximum is subtracted from it, which must leave exactly 0."""
     roles: tuple[str, ...] = ()
     """A name for the index of each dimension, if the compiler laid them out."""
+    purpose: str = ""
+    """What it is, if the user's code has nothing like it."""
 
     @property
     def is_view(self) -> bool:

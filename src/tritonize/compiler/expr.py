@@ -31,6 +31,7 @@ class Buffer:
     """Its dimensions from the outermost in, if it has no gaps. None if nothing is known."""
     strided: bool = False
     """Whether the strides are known only at run time. `order` is then what the example had."""
+    purpose: str = ""
 
 
 class Expr:

@@ -186,9 +186,8 @@ class Partition:
         if array in self.buffers:
             return self.buffers[array]
         name = self.names.fresh(wish if wish and rename else self._name(array, wish))
-        buffer = Buffer(
-            name, array.shape, array.dtype, array.order or tuple(range(len(array.shape)))
-        )
+        order = array.order or tuple(range(len(array.shape)))
+        buffer = Buffer(name, array.shape, array.dtype, order, purpose=array.purpose)
         while True:
             read = self.reader()
             try:

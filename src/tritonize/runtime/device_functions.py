@@ -186,13 +186,13 @@ def pointers_in_line(pointers, AXIS: tl.constexpr):
 
 
 @triton.jit
-def load_along(AXIS: tl.constexpr, pointers, mask):
+def load_along(AXIS: tl.constexpr, pointers, mask, other=None):
     """`tl.load` of a tile, with the threads of a warp side by side along AXIS.
 
     Where Triton cannot prove that an axis is contiguous, its own choice depends on its version.
     """
     line, inside = pointers_in_line(pointers, AXIS), in_line(mask, pointers, AXIS)
-    values = tl.load(line, mask=inside)
+    values = tl.load(line, mask=inside, other=other)
     values = tl.reshape(values, [pointers.shape[1 - AXIS], pointers.shape[AXIS]])
     return values if AXIS == 1 else tl.trans(values)
 

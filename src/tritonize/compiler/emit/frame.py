@@ -64,6 +64,8 @@ class Parameters:
     floats: dict[tuple[Size, torch.dtype], str] = field(default_factory=dict)
     vector: int = 1
     """While it is set, a size that is a multiple of it is written as one."""
+    preferred: dict[Size | str, str] = field(default_factory=dict)
+    """Names for numbers that have several uses, where the first use's would mislead."""
 
     def pointer(self, buffer: Buffer) -> str:
         if buffer not in self.pointers:
@@ -75,7 +77,7 @@ class Parameters:
 
     def whole(self, source: Size | str, wish: str) -> str:
         if source not in self.ints:
-            self.ints[source] = self.names.fresh(wish)
+            self.ints[source] = self.names.fresh(self.preferred.get(source, wish))
         return self.ints[source]
 
     def real(self, size: Size, dtype: torch.dtype) -> str:

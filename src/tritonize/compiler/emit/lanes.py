@@ -141,8 +141,8 @@ class _TilePrinter(Printer):
         text = re.sub(r", eviction_policy=.\w+.", "", text)
         return text.replace(f"tl.{verb}(", f"{self.link(f'{verb}_along')}({axis}, ", 1)
 
-    def _load(self, expr: Expr, scope: Scope) -> str:
-        return self._along(super()._load(expr, scope), "load", *expr.detail)
+    def _load(self, expr: Expr, scope: Scope, other: str = "") -> str:
+        return self._along(super()._load(expr, scope, other), "load", *expr.detail)
 
     def store(self, stores: Sequence[Store], scope: Scope) -> None:
         start = len(scope.lines)

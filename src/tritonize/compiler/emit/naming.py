@@ -1,11 +1,13 @@
 """What a kernel calls the values that the user gave no name."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 
 from tritonize.compiler.arrays import Index, Label
+from tritonize.compiler.emit.loads import Loads
 from tritonize.compiler.emit.stencils import directions
-from tritonize.compiler.expr import COMPARISONS, Buffer, Expr
+from tritonize.compiler.expr import COMPARISONS, Buffer, Expr, lookups_in
 from tritonize.compiler.plan import Kernel
 
 _BY_LAST_STEP = {
@@ -23,12 +25,10 @@ _NAMED_FUNCTION = re.compile(
 
 class Naming:
     def __init__(
-        self,
-        kernel: Kernel,
-        centres: Mapping[tuple[Buffer, Index], Index],
-        users: Mapping[Expr, Sequence[str]],
+        self, kernel: Kernel, centres: Mapping[tuple[Buffer, Index], Index], loads: Loads
     ) -> None:
-        self._labels, self._users = kernel.labels, users
+        self._labels, self._loads = kernel.labels, loads
+        self._reads = Counter(load.detail[0] for load in kernel.find("load"))
         self._directions = directions(centres)
         self._masks: dict[Expr, str] = {}
         for load in kernel.find("load"):
@@ -36,6 +36,9 @@ class Naming:
             wish = f"has_{direction}" if direction else f"in_{load.detail[0].name}"
             if self._masks.setdefault(load.args[0], wish) != wish:
                 self._masks[load.args[0]] = "in_bounds"
+        for mask, wish in list(self._masks.items()):  # A long one is built up in steps.
+            while mask.op == "and" and (mask := mask.args[0]).op == "and":
+                self._masks.setdefault(mask, wish)
 
     def wish(self, expr: Expr, otherwise: str) -> str:
         label = self._labels.get(expr) or Label()
@@ -44,6 +47,10 @@ class Naming:
             name, direction = source.detail[0].name, self._directions.get(source.detail)
             if direction and label.name in (None, name):
                 return f"{name}_{direction}"
+            lookups = list(lookups_in(source.detail[1]))
+            is_ambiguous = label.name in (None, name) and self._reads[source.detail[0]] > 1
+            if is_ambiguous and len(lookups) == 1:
+                return f"{name}_at_{self.wish(lookups[0].value, 'index')}"
             return label.name or name
         if label.name:
             return label.name
@@ -53,14 +60,6 @@ class Naming:
             return self._masks[expr]
         if label.owner and _NAMED_FUNCTION.fullmatch(label.owner.op):
             return label.owner.op
-        if self._is_padded_load(expr):
+        if expr in self._loads.padded:
             return self.wish(expr.args[1], otherwise)
         return _BY_LAST_STEP.get(expr.op, otherwise)
-
-    def _is_padded_load(self, expr: Expr) -> bool:
-        """Whether it only fills in what a load's mask left out, and so takes the load's place."""
-        if expr.op != "where" or len(self._users.get(expr.args[1], ())) != 1:
-            return False
-        mask, value, filler = expr.args
-        load = value.args[0] if value.op == "cast" else value
-        return load.op == "load" and load.args[0] is mask and filler.op == "const"

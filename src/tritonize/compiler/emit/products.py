@@ -166,6 +166,8 @@ class _Product:
     def _dot_loop(self) -> None:
         printer, parameters, depth = self.printer, self.skeleton.parameters, "depth"
         parameters.vector = self.tiling.vector  # Triton must see it, to make the loads wide.
+        if parameters.vector > 1 and not (vectors := self.tiling.depth / parameters.vector).is_Atom:
+            parameters.preferred[vectors] = "depth_vectors"
         starts = [self._start(load) for load in self.loads]
         if self.tiling.phases or self.tiling.vector > 1:
             depth = printer.name((self.dot, "length"), "terms")

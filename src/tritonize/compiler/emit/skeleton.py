@@ -114,10 +114,11 @@ class Skeleton:
         return Printed(source, self._launch(name, plan))
 
     def _name(self, suffix: str) -> str:
-        """A second kernel of one shape is named after what it writes."""
+        """One that packs, or is the second of its shape, is named after what it writes."""
         names, stem = self.context.graph.names, self.context.stem
-        if f"{stem}_{suffix}" in names.taken:
-            stem += f"_{self.kernel.stores[0].buffer.name}"
+        written = self.kernel.stores[0].buffer
+        if written.purpose or f"{stem}_{suffix}" in names.taken:
+            stem += f"_{written.name}"
         return names.fresh(f"{stem}_{suffix}")
 
     def _traffic(self) -> str:
@@ -133,6 +134,8 @@ class Skeleton:
     def _legend(self, lines: Sequence[str]) -> Iterator[str]:
         """Sentences on the parameters that do not explain themselves."""
         given, computed = self.parameters, self.context.graph.sources
+        written = (buffer for buffer in given.pointers if buffer in self.kernel.writes())
+        yield from (f"`{buffer.name}` is {buffer.purpose}." for buffer in written if buffer.purpose)
         numbers = [*given.ints.items(), *((size, name) for (size, _), name in given.floats.items())]
         # A formula is in the host's names, which must not mean something else here.
         others = {name for size, name in numbers if str(size) != name}

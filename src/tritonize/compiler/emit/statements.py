@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+import sympy
 import torch
 
 from tritonize.compiler.arrays import Index, Label
 from tritonize.compiler.emit.frame import Frame, Group
+from tritonize.compiler.emit.loads import Loads
 from tritonize.compiler.emit.naming import Naming
 from tritonize.compiler.emit.primitives import INFIX, function_for, triton_type
 from tritonize.compiler.emit.stencils import leads, shift_terms, stencil_centres
@@ -31,6 +33,7 @@ from tritonize.graph.sizes import Axis, Size, axes_in, number
 
 # An unnamed expression longer than this gets a statement of its own.
 _LONGEST = 64
+_EXTREMES = {2**63 - 1: "2**63 - 1", -(2**63): "-(2**63)"}
 
 
 @dataclass
@@ -78,7 +81,8 @@ class Printer:
             for arg in expr.args:
                 self._users.setdefault(arg, []).append(expr.op)
         self._stored = Counter(store.value for store in kernel.stores)
-        self._naming = Naming(kernel, self._centres, self._users)
+        self._loads = Loads(kernel)
+        self._naming = Naming(kernel, self._centres, self._loads)
 
     def name(self, key: object, wish: str = "value") -> str:
         """The same in every loop."""
@@ -102,42 +106,54 @@ class Printer:
         masks = set(walk(expr.args[0] for expr in needed if expr.op == "load"))
         # What leads to an index is the user's own work, and keeps its place among their lines.
         masks -= set(walk(arg for expr in needed if expr.op == "load" for arg in expr.args[1:]))
+        early = masks | set(filter(self._loads.within, needed))
         rank: dict[Expr, int] = {}
         for expr in needed:
-            origin = None if expr in masks or _is_load(expr) else self.origin(expr)
+            origin = None if expr in early else self.origin(expr)
             rank[expr] = max([origin.order if origin else 0, *(rank.get(a, 0) for a in expr.args)])
         late: dict[Expr, int] = {}
         for expr in reversed(needed):
             rank[expr] = late.get(expr, rank[expr])
             for arg in filter(self._comes_late, expr.args):
                 late[arg] = min(late.get(arg, rank[expr]), rank[expr])
+        # A step with no line of its own, such as one tap of a window, takes the one it leads to.
+        lines: dict[Expr, Origin | None] = {}
+        for expr in reversed(needed):
+            lines[expr] = (self.origin(expr) if rank[expr] else None) or lines.get(expr)
+            for arg in expr.args:
+                lines[arg] = lines[expr] or lines.get(arg)
         length: dict[Expr, int] = {}
         for expr in sorted(needed, key=rank.__getitem__):
             length[expr] = 8 + sum(length.get(arg, 4) for arg in expr.args)
             is_last = not self._users.get(expr)
+            if expr in self._loads.covered:
+                continue
             if self._deserves_statement(expr) or (length[expr] > _LONGEST and not is_last):
-                self.define(
-                    expr, scope, self.origin(expr) if rank[expr] and expr not in late else None
-                )
-                length[expr] = (
-                    _LONGEST if self._is_neighbour(expr) else 4
-                )  # so that its user comes next
+                is_step = expr not in early and not self.origin(expr)
+                own = self.origin(expr) if rank[expr] and expr not in late else None
+                self.define(expr, scope, lines[expr] if is_step else own)
+                # What uses a neighbour comes next.
+                length[expr] = _LONGEST if self._neighbouring(expr) else 4
 
-    def _is_neighbour(self, expr: Expr) -> bool:
-        return _is_load(expr) and _access(expr) in self._centres
+    def _neighbouring(self, expr: Expr) -> tuple[Buffer, Index] | None:
+        """What it loads, if that is one of a stencil's neighbours."""
+        load = self._loads.within(expr)
+        return load.detail if load and load.detail in self._centres else None
 
     def _comes_late(self, expr: Expr) -> bool:
-        return self._is_neighbour(expr) and not leads(*_access(expr), self._centres[_access(expr)])
+        access = self._neighbouring(expr)
+        return access is not None and not leads(*access, self._centres[access])
 
     def _deserves_statement(self, expr: Expr) -> bool:
         users = self._users.get(expr, [])
         if expr.op == "load" and users == ["cast"] and not self._stored[expr]:
             return expr.dtype not in HALVES
-        if _is_load(expr) or expr.op in ("reduce", "scan", "random"):
+        if self._loads.within(expr) or expr.op in ("reduce", "scan", "random"):
             return True
         if _is_weak(expr) or (expr.op == "size" and isinstance(expr.detail, Axis)):
             return False
-        shared = len(users) + self._stored[expr] > 1
+        is_short = expr.op == "size" and sympy.count_ops(expr.detail) <= 2
+        shared = len(users) + self._stored[expr] > 1 and not is_short
         return shared or bool(self._label(expr).name)
 
     def define(self, expr: Expr, scope: Scope, origin: Origin | None) -> None:
@@ -155,7 +171,7 @@ class Printer:
         widening = f".to({triton_type(expr.dtype)})"
         excess = len(f"{name} = {text}") + (8 if scope.parent else 4) - WIDTH
         # The formatter would break the line inside the cast.
-        if _is_load(expr) and text.endswith(widening) and 0 < excess <= len(widening):
+        if self._loads.within(expr) and text.endswith(widening) and 0 < excess <= len(widening):
             scope.add(f"{name} = {text.removesuffix(widening)}", origin)
             text = name + widening
         scope.add(f"{name} = {text}", origin)
@@ -180,6 +196,9 @@ class Printer:
             return self.index(expr.detail, scope)
         if op == "load":
             return self._load(expr, scope)
+        if (load := self._loads.padded.get(expr)) and not scope.lookup(args[1]):
+            loaded = self._load(load, scope, other=_literal(args[2].detail))
+            return loaded + f".to({triton_type(expr.dtype)})" * (load is not args[1])
         if op == "reduce":
             assert self.reduce is not None
             return self.reduce(expr, scope)
@@ -221,7 +240,7 @@ class Printer:
         return self._full(expr, scope) if _is_weak(expr) else self.text(expr, scope)
 
     def _full(self, expr: Expr, scope: Scope | None = None) -> str:
-        value = number(expr.detail) if expr.op == "const" else self.text(expr, scope or Scope())
+        value = _literal(expr.detail) if expr.op == "const" else self.text(expr, scope or Scope())
         value = str(int(expr.detail)) if expr.op == "const" and expr.dtype == torch.bool else value
         if expr.op == "size" and expr.detail.is_integer:
             return f"tl.cast({value}, {triton_type(expr.dtype)})"
@@ -276,7 +295,7 @@ class Printer:
             scope.add(f"{scope.known[key]} = {address}")
         return self._names[key] + "".join(shift_terms(buffer, index, centre, self.parameters))
 
-    def _load(self, expr: Expr, scope: Scope) -> str:
+    def _load(self, expr: Expr, scope: Scope, other: str = "") -> str:
         (buffer, index), condition = expr.detail, expr.args[0]
         if expr.detail in self._centres:
             address = self._neighbour(buffer, index, scope)
@@ -288,7 +307,10 @@ class Printer:
             address += f" + 0 * {group.name}" * (group not in along)
         masks = self.mask(expr.axes) + [self.typed(condition, scope)] * (condition is not TRUE)
         options = f", mask={' & '.join(masks)}" * bool(masks)
-        if scope.eviction and all(group in along for group in self.frame.groups if group.members):
+        options += f", other={other}" * bool(masks and other)
+        # What does not move with every axis is read again by other programs.
+        members = {axis for group in self.frame.groups for axis in group.members}
+        if scope.eviction and members <= axes_of(index):
             options += f', eviction_policy="{scope.eviction}"'
         return f"tl.load({address}{options})"
 
@@ -325,21 +347,14 @@ def as_stored(store: Store) -> Expr:
     return value
 
 
-def _is_load(expr: Expr) -> bool:
-    widened = expr.op == "cast" and expr.args[0].dtype in HALVES
-    return expr.op == "load" or (widened and expr.args[0].op == "load")
-
-
-def _access(load: Expr) -> tuple[Buffer, Index]:
-    return (load if load.op == "load" else load.args[0]).detail
-
-
 def _is_weak(expr: Expr) -> bool:
     """Whether its source may be a Python number: Triton makes a parameter that is 1 a constant."""
     return expr.op == "const" or (expr.op == "size" and not expr.axes)
 
 
 def _literal(value: float) -> str:
+    if isinstance(value, int):
+        return _EXTREMES.get(value) or number(value)
     mantissa, exponent = math.frexp(value)
     return f"2.0 ** {exponent - 1}" if mantissa == 0.5 and exponent < -12 else number(value)
 

@@ -16,7 +16,7 @@ from tritonize.compiler.expr import TRUE, Expr, const, every, position, reduce, 
 from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.lower.call import Body, Call, Lowering
 from tritonize.compiler.lower.reductions import Averaged
-from tritonize.graph.sizes import Div, Mod, Pick, Size, flatten, new_axis, product, quotient
+from tritonize.graph.sizes import Axis, Div, Mod, Pick, Size, flatten, new_axis, product, quotient
 from tritonize.graph.windows import Sliding, slidings
 
 _MOST_LOADS = 32
@@ -128,6 +128,12 @@ class _Pool:
     def _pooled(self, index: Index) -> Index:
         return index[-len(self.spans) :]
 
+    def _give_roles(self, index: Index) -> None:
+        roles = ["image", "channel", *(f"out_{way}" for way in "dhw"[-len(self.spans) :])]
+        for axis, role in zip(index, roles[-len(index) :], strict=True):
+            if type(axis) is Axis:
+                axis.role = axis.role or role
+
     def _reduced(self) -> list[int]:
         """The spans that a reduction runs along, outermost in memory first. The rest unroll.
 
@@ -162,6 +168,7 @@ class _Pool:
             return where(inside, term(read, index, value, place), empty)
 
         def body(read: Reader, index: Index) -> Expr:
+            self._give_roles(index)
             terms = [one(read, index, tap) for tap in itertools.product(*numbers)]
             return reduce(kind, functools.reduce(_COMBINE[kind], terms), axes.values())
 

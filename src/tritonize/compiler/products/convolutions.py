@@ -18,6 +18,7 @@ from tritonize.graph.sizes import Axis, Div, Mod, Pick, Size, axes_in, new_axis,
 # An image with fewer pixels would leave much of its last tile empty, so tiles run across images.
 _LEAST_PIXELS = 1024
 ZERO, ONE = sympy.S.Zero, sympy.S.One
+_FILTERS = "a convolution's weight, in the order in which its loop reads it"
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,7 @@ class _Convolution:
             lambda read, i: self._filter(read, i[0], i[-1], i[1], i[2:-1]),
             name="filters",
             roles=("group", "channel", *self.tap_roles, "out_channel"),
+            purpose=_FILTERS,
         )
 
         def element(read: Reader) -> factors.Element:
@@ -211,7 +213,8 @@ class _Convolution:
         shape = (self.x.shape[0], self.groups, *lengths, channels)
         roles = ("image", "group", *(f"pixel_{way}" for way in self.ways), "channel")
         precision = precision.replace("tf32x3", "exact")
-        return factors.packed("padded", self.x.dtype, shape, body, precision, roles)[0]
+        purpose = "a convolution's input with its margins, channels last"
+        return factors.packed("padded", purpose, self.x.dtype, shape, body, precision, roles)[0]
 
     def gemm(self) -> Array:
         """Each pixel's taps and channels are one row of a matrix that is never built."""
@@ -226,6 +229,7 @@ class _Convolution:
         padded = self.x if is_direct else self._padded(channels, precision)
         weights = factors.packed(
             "filters",
+            _FILTERS,
             self.weight.dtype,
             (self.groups, self.made, *self.taps, channels),
             lambda read, i: self._filter(read, i[0], i[1], i[-1], self._in_step_order(i[2:-1])),

@@ -51,6 +51,7 @@ def precision_of(node: Node, flag: str) -> str:
 
 def packed(
     name: str,
+    purpose: str,
     dtype: torch.dtype,
     shape: Sequence[Size],
     body: Body,
@@ -59,15 +60,20 @@ def packed(
 ) -> list[Array]:
     """A contiguous copy; for "tf32x3", its rounding to TF32 and what that leaves out."""
 
-    def array(suffix: str, element: Body) -> Array:
-        return Array(tuple(shape), dtype, element, None, name + suffix, roles=tuple(roles))
+    def array(suffix: str, element: Body, what: str) -> Array:
+        named = name + suffix
+        return Array(tuple(shape), dtype, element, None, named, roles=tuple(roles), purpose=what)
 
     def high(read: Reader, index: Index) -> Expr:
         return apply("tf32", body(read, index))
 
+    def low(read: Reader, index: Index) -> Expr:
+        return body(read, index) - high(read, index)
+
+    in_tf32 = f"{purpose}, rounded to TF32"
     if precision == "tf32x3":
-        return [array("_high", high), array("_low", lambda r, i: body(r, i) - high(r, i))]
-    return [array("", high if precision == "tf32" else body)]
+        return [array("_high", high, in_tf32), array("_low", low, "what that rounding leaves out")]
+    return [array("", high, in_tf32) if precision == "tf32" else array("", body, purpose)]
 
 
 def loads(read: Reader, arrays: Sequence[Array], index: Index) -> list[Expr]:

@@ -186,7 +186,8 @@ class _Matmul:
 
         name = (small.value.name or "factor") + "_rounded" * (self.precision == "tf32")
         shape = [*(small.sizes[k] for k in self.order[:-1]), self.splits * self.chunk]
-        return factors.packed(name, small.value.dtype, shape, copied, self.precision)
+        purpose = "a matmul's smaller factor, with the summed index along memory"
+        return factors.packed(name, purpose, small.value.dtype, shape, copied, self.precision)
 
     def _total(self, read: Reader) -> tuple[Size, Index, Expr, Tiling]:
         """One chunk's sum, after the axis of the chunks and the result's index."""
