@@ -17,6 +17,7 @@ _PRIVATE_PATH = re.compile(
 )
 _OF_NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}
 _BY_NAME = re.compile(r"[gs]etattr|hasattr|delattr|.*\bpatch\.object")
+_OF_COMPILED_KERNELS = {"asm"}
 _OF_MODULES = {"_buffers", "_modules", "_parameters"}
 
 
@@ -60,7 +61,7 @@ def offences(source):
         match node:
             case ast.Attribute(value=owner, attr=name):
                 foreign = is_private(name) and name not in methods and dotted(owner) not in owners
-                if foreign or _PRIVATE_PATH.fullmatch(dotted(node)):
+                if foreign or name in _OF_COMPILED_KERNELS or _PRIVATE_PATH.fullmatch(dotted(node)):
                     found.add(dotted(node))
             case ast.Call(func=function, args=[_, ast.Constant(value=str(name)), *_]):
                 if is_private(name) and _BY_NAME.fullmatch(dotted(function)):
@@ -80,6 +81,7 @@ def offences(source):
         "triton.runtime.driver.active",
         "torch.cuda._sleep(1)",
         "tensor._version",
+        "compiled.asm['ptx']",
         "getattr(tensor, '_base', None)",
         "mock.patch.object(torch.cuda, '_DeviceGuard', guard)",
         "importlib.import_module('torch._inductor.compile_fx')",

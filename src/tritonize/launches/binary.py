@@ -6,6 +6,7 @@ import tempfile
 from typing import Any
 
 from tritonize.compat import triton_jit
+from tritonize.compat.triton_compiled import Stages, needs_of, stages_of
 from tritonize.launches import instructions
 from tritonize.records.porting import Misfit, MisfitKind
 from tritonize.records.timing import Record
@@ -35,17 +36,15 @@ class Binary(Record):
 
 def binary_of(kernel: Any, target: Target) -> Binary:
     """Read a `CompiledKernel`, without loading it."""
-    metadata, asm = kernel.metadata, kernel.asm
-    on_nvidia = target.backend == "cuda"
-    assembly = asm["ptx" if on_nvidia else "amdgcn"]
-    needs = _nvidia_needs(asm, target) if on_nvidia else _amd_needs(assembly)
-    needs["shared_bytes"] += metadata.shared
-    source = asm.get("ttir") or asm.get("ttgir") or ""
+    stated, stages = needs_of(kernel), stages_of(kernel)
+    source, assembly = stages.source_ir, stages.assembly
+    needs = _nvidia_needs(stages, target) if target.backend == "cuda" else _amd_needs(assembly)
+    needs["shared_bytes"] += stated.shared_bytes
     return Binary(
-        threads=metadata.num_warps * target.warp_size,
-        blocks_per_program=getattr(metadata, "num_ctas", 1),
-        tensor_memory_columns=getattr(metadata, "tmem_size", None) or 0,
-        scratch_bytes=getattr(metadata, "global_scratch_size", None) or 0,
+        threads=stated.warps * target.warp_size,
+        blocks_per_program=stated.blocks_per_program,
+        tensor_memory_columns=stated.tensor_memory_columns,
+        scratch_bytes=stated.scratch_bytes,
         load_bits=instructions.widest_load(assembly),
         matrix_instructions=instructions.used(instructions.MATRIX, assembly),
         copy_instructions=instructions.used(instructions.COPY, assembly),
@@ -55,16 +54,16 @@ def binary_of(kernel: Any, target: Target) -> Binary:
     )
 
 
-def _nvidia_needs(asm: dict[str, Any], target: Target) -> dict[str, Any]:
-    usage = inspected(asm["cubin"], "cuobjdump", "-res-usage")
+def _nvidia_needs(stages: Stages, target: Target) -> dict[str, Any]:
+    usage = inspected(stages.cubin, "cuobjdump", "-res-usage")
     # From sm_90 on, a cubin counts what the driver reserves for each block as its own.
     reserved = RESERVED_SHARED if target.capability >= (9, 0) else 0
     return {
         "registers": _number("REG:", usage),
         "spill_bytes": _number("STACK:", usage),
         "shared_bytes": max(_number("SHARED:", usage) - reserved, 0),
-        "parameter_bytes": instructions.parameter_bytes(asm["ptx"]),
-        "barriers": instructions.barriers(asm["ptx"]),
+        "parameter_bytes": instructions.parameter_bytes(stages.assembly),
+        "barriers": instructions.barriers(stages.assembly),
     }
 
 

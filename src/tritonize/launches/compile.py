@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tritonize.collector import without_gc
 from tritonize.compat import triton_jit
+from tritonize.compat.triton_compiled import stages_of
 from tritonize.compat.triton_jit import Specialization
 from tritonize.cores import core_count
 from tritonize.launches.binary import Binary, binary_of, inspected, misfits_of
@@ -111,14 +112,15 @@ def _compile_and_measure(target: Target, wanted: Specialization) -> tuple[Any, B
 
 
 def _compiled(launch: Launch, kernel: Any, binary: Binary, target: Target) -> Compiled:
+    stages = stages_of(kernel)
     return Compiled(
         launch.name,
         binary.registers,
         binary.spill_bytes,
         binary.shared_bytes,
         misfits=tuple(misfit.detail for misfit in misfits_of(binary, launch.grid, target)),
-        ptx=kernel.asm.get("ptx") or kernel.asm["amdgcn"],
-        cubin=kernel.asm.get("cubin", b""),
+        ptx=stages.assembly,
+        cubin=stages.cubin,
     )
 
 

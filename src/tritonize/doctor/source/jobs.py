@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from tritonize.compat.triton_binaries import unwrapped
+from tritonize.compat.triton_compiled import stages_of
 from tritonize.compat.triton_tracing import definition
 from tritonize.cores import core_count
 from tritonize.doctor.source import sampling
@@ -172,11 +173,11 @@ def _compiled(built: Built, chip: Chip) -> Study:
 
 
 def _study(built: Built, bench: _Bench, unknown: Storages | None, work: int) -> Study:
-    asm = built.captured.specialized(bench.chip.target).compile().asm
-    assembly = asm.get("ptx") or asm["amdgcn"]
+    stages = stages_of(built.captured.specialized(bench.chip.target).compile())
+    assembly = stages.assembly
     study = _compiled(built, bench.chip)
     study = replace(study, spill_bytes=max(study.spill_bytes - local_array_bytes(assembly), 0))
-    operations = operations_in(asm["ttgir"], assembly)
+    operations = operations_in(stages.gpu_ir, assembly)
     with bench.pool.limited(_TRACE_SECONDS):
         try:
             return _traced(study, built, operations, bench.chip, unknown, work)

@@ -9,6 +9,7 @@ import triton
 
 from tritonize.compat import triton_binaries, triton_jit
 from tritonize.compat.triton_capture import without_benchmarks
+from tritonize.compat.triton_compiled import stages_of
 from tritonize.cores import core_count
 from tritonize.errors import InputError
 from tritonize.launches.capture import captured_launches
@@ -38,7 +39,7 @@ def build_target(specs: Sequence[ProblemSpec], target: Target, with_ptx: bool) -
         kernels = []
         for kernel in _binaries(recording.launches, target):
             # Launch options such as `launch_pdl` leave the machine code as it is.
-            key = kernel.asm["cubin"] + repr(triton_binaries.launch_needs(kernel)).encode()
+            key = stages_of(kernel).cubin + repr(triton_binaries.launch_needs(kernel)).encode()
             compiled.setdefault(key, kernel)
             kernels.append((list(compiled).index(key), kernel))
         recordings.append(recording)
@@ -99,10 +100,10 @@ def _binaries(launches: Sequence[Launch], target: Target) -> list[Any]:
 
 
 def _variants(kernels: list[Any], target: Target, with_ptx: bool) -> list[Variant]:
-    sources = [kernel.asm["ptx"] for kernel in kernels]
+    sources = [stages_of(kernel).assembly for kernel in kernels]
     # Any driver of a major version loads the cubins of all its toolkits.
     driver = 1000 * triton_binaries.ptxas(int(target.arch))[1]
-    cubins = [kernel.asm["cubin"] for kernel in kernels]
+    cubins = [stages_of(kernel).cubin for kernel in kernels]
     variants = [Variant("cubin", ptx.target_of(sources[0]), driver, cubins)]
     if with_ptx:
         with ThreadPoolExecutor(core_count()) as pool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tritonize.compat import triton_binaries
+from tritonize.compat.triton_compiled import stages_of
 from tritonize.errors import InputError
 from tritonize.launches.record import Launch
 from tritonize.port.bundle.ptx import parameter_sizes
@@ -29,7 +30,7 @@ def program(recording: Recording, kernels: Sequence[tuple[int, Any]]) -> Json:
             parameters = _parameters(launch, compiled, recording, steps)
         except NotImplementedError as error:
             raise InputError(f"{launch.name} {error}, which a bundle cannot hold.") from None
-        ir = compiled.asm["ttir" if "ttir" in compiled.asm else "ttgir"]
+        ir = stages_of(compiled).source_ir
         written |= {parameters[k].get("buffer", "") for k in written_parameters(ir)}
         steps.append(
             {"op": "launch", "kernel": index, "grid": step["grid"], "parameters": parameters}
@@ -51,7 +52,8 @@ def buffers_in(value: Any) -> set[str]:
 def _parameters(launch: Launch, compiled: Any, recording: Recording, steps: list[Json]) -> list:
     """Adds to `steps` the allocation of scratch memory, where the kernel needs some."""
     parameters = triton_binaries.parameters(compiled, launch.arguments)
-    if [*(each.size for each in parameters), 8, 8] != parameter_sizes(compiled.asm["ptx"]):
+    declared = parameter_sizes(stages_of(compiled).assembly)
+    if [*(each.size for each in parameters), 8, 8] != declared:
         raise NotImplementedError("has parameters that this Triton lays out in an unknown way")
     forms: list[Json] = []
     for parameter in parameters:
