@@ -94,6 +94,7 @@ def test_bad_input_exits_2_and_loses_nothing(tmp_path, args, message):
         ("return x + x[:3]", "running the reference failed"),
         ("raise KeyError('oops')", "KeyError: 'oops'"),
         ("return x * 2 if x.requires_grad else x", "reads the state of autograd"),
+        ("return torch.autograd.grad(x.sum(), x)", "runs autograd inside the reference"),
         ("x.data = x * 2", r"assigns to a tensor's \.data"),
         ("x.unsqueeze_(0)", "changes the shape of an argument"),
         ("torch.manual_seed(0)", "seeds PyTorch"),

@@ -53,6 +53,12 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
     seeding = _refusing(
         RefusalError("this seeds PyTorch, which a generated file would not", "Seed in the caller.")
     )
+    differentiating = _refusing(
+        RefusalError(
+            "this runs autograd inside the reference, which cannot be captured",
+            "Write the derivative out, or differentiate in the caller and add --backward.",
+        )
+    )
     replacing = _refusing(UnsupportedWriteError("assigns to a tensor's .data"))
     patches = [
         *fake.taking_symbols(),
@@ -72,6 +78,10 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
             tensor,
             "requires_grad",
             property(_noticing(requires_grad.__get__, autograd), requires_grad.__set__),
+        ),
+        *(
+            (owner, name, _noticing(getattr(owner, name), differentiating))
+            for owner, name in ((torch.autograd, "grad"), (tensor, "backward"))
         ),
         (tensor, "data", property(data.__get__, _noticing(data.__set__, replacing))),
         *(
