@@ -18,7 +18,7 @@ from tritonize.measure.advice import benchmark_of
 from tritonize.measure.options import BenchOptions
 from tritonize.problem.choose import name_of
 from tritonize.problem.live import adopt, live_spec, require_replaceable
-from tritonize.problem.spec import CandidateSpec, Settings
+from tritonize.problem.spec import CandidateSpec, Settings, autocast_name
 from tritonize.records import store
 from tritonize.records.benchmark import Benchmark
 from tritonize.records.measurement import Measurement
@@ -248,8 +248,7 @@ def _label(candidate: Implementation) -> str:
 
 
 def _settings(tf32: bool, autocast: torch.dtype | str | None, backward: bool) -> Settings:
-    dtype = str(autocast).removeprefix("torch.") if autocast else None
-    return Settings(tf32, dtype, backward=backward)
+    return Settings(tf32, autocast_name(autocast), backward=backward)
 
 
 def _rendered(report: Iterable[RenderableType]) -> str:

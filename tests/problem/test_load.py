@@ -7,7 +7,7 @@ import torch
 
 from tritonize.errors import InputError
 from tritonize.problem.load import load_problem
-from tritonize.problem.spec import CandidateSpec, ProblemSpec, Settings
+from tritonize.problem.spec import CandidateSpec, ProblemSpec, Settings, autocast_name
 from tritonize.problem.tensors import tensors_in
 from tritonize.records.stamp import stamped
 from tritonize.verify.candidates import Loaded
@@ -228,3 +228,10 @@ def test_a_generated_file_in_the_references_place(tmp_path):
     path.write_text(stamped("def double(x): ...\ndef launch(x): ...\n"))
     with pytest.raises(InputError, match="is a generated file"):
         load_problem(ProblemSpec.parse(path))
+    with pytest.raises(InputError, match="is a generated file, and has no triple"):
+        load_problem(ProblemSpec.parse(f"{path}:triple"))
+
+
+@pytest.mark.parametrize("given", ["bf16", "bfloat16", "torch.bfloat16", torch.bfloat16])
+def test_autocast_takes_every_name_of_a_dtype(given):
+    assert autocast_name(given) == "bfloat16"

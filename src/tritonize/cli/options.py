@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tritonize.problem.spec import ProblemSpec, Settings
+from tritonize.problem.spec import ProblemSpec, Settings, autocast_name
 
 
 def _seed(value: int) -> int:
@@ -110,8 +110,6 @@ MaxTokens = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
-_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16"}
-
 
 def problem_spec(
     reference: str,
@@ -141,5 +139,4 @@ def swept_specs(
 
 
 def settings(tf32: bool, autocast: str | None, evaluating: bool, backward: bool) -> Settings:
-    dtype = autocast and _DTYPES.get(autocast, autocast.removeprefix("torch."))
-    return Settings(tf32, dtype, evaluating, backward)
+    return Settings(tf32, autocast_name(autocast), evaluating, backward)

@@ -47,6 +47,11 @@ def name_of(target: Any) -> str:
 def _definition(module: ModuleType, name: str) -> Any:
     file = shown(str(module.__file__))
     if not hasattr(module, name):
+        if _is_generated(module):
+            raise InputError(
+                f"{file} is a generated file, and has no {name}. "
+                "Give it together with the reference that it was generated from."
+            )
         found = _definitions(module)
         advice = f"Define it, or name another as {file}:NAME"
         advice += f" (the file has {', '.join(found)})." if found else "."
@@ -77,7 +82,7 @@ def _only_definition(module: ModuleType) -> str:
         raise InputError(
             f"{file}: found nothing to run. Define a function, or a torch.nn.Module named Model."
         )
-    if len(found) > 1 and provenance(Path(str(module.__file__))) in ("ours", "edited"):
+    if len(found) > 1 and _is_generated(module):
         raise InputError(
             f"{file} is a generated file. Give the PyTorch code here, and the Triton file after it "
             f"where one is taken; or name a function, as {file}:NAME."
@@ -88,6 +93,10 @@ def _only_definition(module: ModuleType) -> str:
             f"Name one, as in {file}:{found[-1]}."
         )
     return found[0]
+
+
+def _is_generated(module: ModuleType) -> bool:
+    return provenance(Path(str(module.__file__))) in ("ours", "edited")
 
 
 def _definitions(module: ModuleType) -> list[str]:

@@ -10,6 +10,13 @@ from tritonize.errors import InputError
 from tritonize.problem.grammar import parse_input
 
 AUTOCAST_DTYPES = ("bfloat16", "float16")
+_SHORT_NAMES = {"bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16"}
+
+
+def autocast_name(dtype: object) -> str | None:
+    """As `Settings` takes it, from a torch dtype or any of its names."""
+    name = str(dtype).removeprefix("torch.")
+    return _SHORT_NAMES.get(name, name) if dtype else None
 
 
 @dataclass(frozen=True)
