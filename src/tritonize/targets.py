@@ -9,6 +9,9 @@ from tritonize.errors import InputError
 KIB = 1024
 RESERVED_SHARED = KIB
 """The shared memory that NVIDIA's driver adds to every block."""
+SECTOR_BYTES = 32
+"""The least that a GPU moves between its caches and its memory."""
+LINE_BYTES = 128
 
 
 class Rates(NamedTuple):

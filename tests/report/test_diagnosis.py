@@ -12,8 +12,9 @@ from tritonize.records.diagnosis import (
     TimelineSummary,
     Unmeasured,
 )
+from tritonize.records.figures import duration
 from tritonize.report.diagnosis import diagnosis_report
-from tritonize.report.diagnosis_wording import brief_name, duration
+from tritonize.report.diagnosis_wording import brief_name
 
 
 @pytest.fixture

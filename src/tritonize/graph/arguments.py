@@ -197,7 +197,7 @@ class Arguments:
         self.tensors[value] = tensor
         value.name, value.origin, value.is_sparse = name, None, is_sparse
         ordered = [(example.shape[dim], steps[dim]) for dim in reversed(order)]
-        self.inputs.append(Input(path, name, value, dense=_is_dense(ordered)))
+        self.inputs.append(Input(path, name, value, dense=_has_no_gaps(ordered)))
         self.roots.append(Root(value, tracked=True, initial=value))
         self.recorder.bind(tensor, Slot(self.roots[-1]))
         return tensor
@@ -219,7 +219,7 @@ def _is_state(path: str) -> bool:
     return path.removeprefix("getattr(").startswith(("self.", "self[", "self,"))
 
 
-def _is_dense(inner_first: list[tuple[int, int]]) -> bool:
+def _has_no_gaps(inner_first: list[tuple[int, int]]) -> bool:
     expected = 1
     for size, stride in inner_first:
         if size > 1 and stride != expected:

@@ -28,7 +28,7 @@ class Transcript:
     """
 
     def __init__(self, path: Path | None, problem: str = "") -> None:
-        self.path, self._problem = path, _hash(problem)
+        self.path, self._problem = path, short_hash(problem)
         self.resumed: set[Place] = set()
         """Where the reply came from the file, and cost nothing."""
         self._lock, self._secrets = threading.Lock(), Secrets.around()
@@ -42,11 +42,11 @@ class Transcript:
 
     def known(self, model: Model, most_tokens: int | None, place: Place) -> Exchange | None:
         """What `ask` would answer with, without asking."""
-        known = self._replies.get((_source(model), place))
+        known = self._replies.get((source_of(model), place))
         return None if known is None or _had_less_room(known, most_tokens) else known
 
     def ask(self, model: Model, prompt: Prompt, most_tokens: int | None, place: Place) -> Reply:
-        source = _source(model)
+        source = source_of(model)
         with self._lock:
             self._secrets = getattr(model, "secrets", self._secrets)
             if known := self.known(model, most_tokens, place):
@@ -127,9 +127,10 @@ def _had_less_room(exchange: Exchange, most_tokens: int | None) -> bool:
     return most_tokens is None or most_tokens >= 1.5 * cap
 
 
-def _source(model: Model) -> str:
-    return _hash(getattr(model, "identity", model.name))
+def source_of(model: Model) -> str:
+    """What tells its replies from another model's, without giving away a command."""
+    return short_hash(getattr(model, "identity", model.name))
 
 
-def _hash(text: str) -> str:
+def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

@@ -216,7 +216,7 @@ class Optimization(BaseModel):
         others = [rival for rival in self.rivals if rival is not chosen]
         untried = "; ".join(rival.route for rival in others if rival.fate == "unmeasured")
         if untried and chosen.default_us is None:
-            return f"Route: {self.route}. Nothing was measured to choose it over {untried}."
+            return f"Route: {self.route}. Nothing was measured to choose it. The others: {untried}."
         if all(rival.fate == "left-out" for rival in others):
             return f"Route: {self.route}, by {others[0].detail}."
         own = f" ({chosen.standing})" * bool(chosen.default_us)

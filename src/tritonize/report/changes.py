@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
+from tritonize.records.figures import counted
 from tritonize.report.columns import Columns
 from tritonize.report.comparison import Change, Comparison, Subject
-from tritonize.report.wording import counted, microseconds, printable, shortened
+from tritonize.report.wording import microseconds, printable, shortened
 
 _LISTED = 30
 _COLOURS = {"broken": "red", "slower": "red", "faster": "green", "mended": "green"}

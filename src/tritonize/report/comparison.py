@@ -8,11 +8,12 @@ from statistics import NormalDist, median
 from typing import Literal
 
 from tritonize.errors import InputError
+from tritonize.records.figures import counted
 from tritonize.records.measurement import Measurement
 from tritonize.records.store import device_of
 from tritonize.records.timing import EAGER, Estimate, Record
 from tritonize.report.contests import Clock, current, time_of
-from tritonize.report.wording import absence, counted, inputs_of, reasons
+from tritonize.report.wording import absence, inputs_of, reasons
 
 WALL_ALLOWANCE = 0.10
 """Added to the threshold for wall time: a host varies more between processes than a GPU does."""

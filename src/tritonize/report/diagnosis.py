@@ -9,9 +9,10 @@ from rich.text import Text
 from tritonize.records.diagnosis import Access, Change, CpuSummary, Diagnosis, Finding
 from tritonize.records.diagnosis import KernelSummary as Kernel
 from tritonize.records.diagnosis import TimelineSummary as Timeline
+from tritonize.records.figures import byte_size, counted, percent
 from tritonize.report import diagnosis_wording as say
 from tritonize.report.columns import Columns, Hanging
-from tritonize.report.wording import byte_size, counted, percent, printable, shortened
+from tritonize.report.wording import printable, shortened
 
 EXPLAINED = 3
 """Findings that get their evidence and advice, unless all are asked for."""

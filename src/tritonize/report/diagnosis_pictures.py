@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tritonize.records.diagnosis import Access, KernelSummary, Lane
+from tritonize.targets import LINE_BYTES, SECTOR_BYTES
 
-SECTOR_BYTES = 32
-LINE_BYTES = 128
 MAX_LINES = 16
 _COLOURS = (
     *("#2f81f7", "#e08a1e", "#16a085", "#a371f7", "#db61a2", "#7f9a1f"),

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
+from tritonize.records.figures import byte_size
 from tritonize.report.diagnosis_pictures import Point
 from tritonize.report.diagnosis_wording import brief_name
 from tritonize.report.drawing import INK, MARGINS, WIDTH, axes_in, canvas, log_axis, svg_of
-from tritonize.report.wording import byte_size, flop_rate
+from tritonize.report.wording import flop_rate
 
 _HEALTHY, _FAULTED = "#2f81f7", "#e5604d"
 _SAME_ROOF = 1.25

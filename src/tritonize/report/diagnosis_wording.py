@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
-from tritonize.doctor.figures import duration as duration
 from tritonize.records.diagnosis import Change, Diagnosis, Finding, KernelSummary, Unmeasured
-from tritonize.report.wording import counted, percent, shortened
+from tritonize.records.figures import counted, duration, percent
+from tritonize.report.wording import shortened
 
 _NOT_THE_PROGRAMS = ("start-up", "profiler overhead")
 _LEAST_JUDGED_US = 5000

@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tritonize.records.figures import counted
 from tritonize.records.timing import EAGER
 from tritonize.report import plots, processor, speedups
 from tritonize.report.contests import Contest, time_of
 from tritonize.report.drawing import Look
-from tritonize.report.wording import counted, flop_rate, inputs_of, microseconds
+from tritonize.report.wording import flop_rate, inputs_of, microseconds
 
 # Each bar is several elements of the page, and each plot a tenth of a second.
 MAX_BARS = 120

@@ -7,22 +7,14 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tritonize.records.benchmark import Benchmark, Match
+from tritonize.records.figures import byte_size, counted
 from tritonize.records.measurement import Measurement
 from tritonize.records.roofline import Roofline
 from tritonize.records.timing import EAGER
 from tritonize.report.columns import Columns
 from tritonize.report.contests import entries, time_of
 from tritonize.report.times import time_cells, times_table, versus
-from tritonize.report.wording import (
-    absence,
-    byte_size,
-    counted,
-    factor,
-    inputs_of,
-    microseconds,
-    printable,
-    reasons,
-)
+from tritonize.report.wording import absence, factor, inputs_of, microseconds, printable, reasons
 
 _LABELS = {"unchecked": " (unchecked)", "unverifiable": " (unverified)"}
 

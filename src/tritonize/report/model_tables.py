@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from tritonize.records.figures import counted, percent
 from tritonize.report.columns import Columns
 from tritonize.report.models import LEGEND, ModelComparison, Score
-from tritonize.report.wording import counted, factor, percent, printable
+from tritonize.report.wording import factor, printable
 
 
 def out_of(count: int | None, score: Score) -> str:

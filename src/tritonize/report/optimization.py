@@ -7,11 +7,12 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
+from tritonize.records.figures import counted, percent
 from tritonize.records.optimization import Attempt, Optimization
 from tritonize.records.timing import EAGER, Timing
 from tritonize.report.columns import Hanging
 from tritonize.report.times import time_cells, times_table, versus
-from tritonize.report.wording import counted, percent, printable, shortened
+from tritonize.report.wording import printable, shortened
 
 _LONGEST = 140
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from rich.console import RenderableType
 from rich.text import Text
 
+from tritonize.records.figures import counted, percent
 from tritonize.records.porting import PortedKernel, Porting, Setting
-from tritonize.report.wording import counted, percent, printable
+from tritonize.report.wording import printable
 
 _WIDTH = 80
 _TABLE_WIDTH = 72

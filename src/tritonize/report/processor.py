@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
+from tritonize.records.figures import byte_size, counted
 from tritonize.records.roofline import Ceilings
 from tritonize.records.store import is_time
 from tritonize.report.contests import Contest, time_of
 from tritonize.report.drawing import INK, MARGINS, WIDTH, Look, axes_in, canvas, log_axis, svg_of
-from tritonize.report.wording import byte_size, counted, shortened
+from tritonize.report.wording import shortened
 
 _HEIGHT = 2.8
 

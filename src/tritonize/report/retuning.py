@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from tritonize.records.figures import counted
 from tritonize.records.retuning import Config, Retuning
 from tritonize.report.columns import Columns
-from tritonize.report.wording import counted, microseconds
+from tritonize.report.wording import microseconds
 
 
 def retuning_report(record: Retuning) -> Iterator[RenderableType]:

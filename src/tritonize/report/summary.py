@@ -7,6 +7,7 @@ from pydantic import Field
 from rich.console import RenderableType
 from rich.text import Text
 
+from tritonize.records.figures import counted, percent
 from tritonize.records.measurement import AUTOTUNED, BASELINES, Measurement
 from tritonize.records.timing import COMPILED, EAGER, Record
 from tritonize.report.columns import Columns
@@ -21,7 +22,7 @@ from tritonize.report.contests import (
 from tritonize.report.model_tables import models_report
 from tritonize.report.models import ModelComparison, models_on
 from tritonize.report.scores import Against, against
-from tritonize.report.wording import counted, factor, percent, printable
+from tritonize.report.wording import factor, printable
 
 LEGEND = (
     "fast_p is the share of all problems that are correct and more than p times as fast in device "

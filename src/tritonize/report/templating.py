@@ -8,17 +8,18 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from tritonize.records import figures
 from tritonize.report import wording
 from tritonize.version import __version__
 
 _FILTERS = (
     wording.absence,
-    wording.byte_size,
-    wording.counted,
+    figures.byte_size,
+    figures.counted,
     wording.factor,
     wording.inputs_of,
     wording.microseconds,
-    wording.percent,
+    figures.percent,
     wording.reasons,
     wording.shortened,
 )

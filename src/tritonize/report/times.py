@@ -1,9 +1,10 @@
 """The table of contenders, the same for `optimize` and `bench`."""
 
 from tritonize.measure.estimate import compare
+from tritonize.records.figures import byte_size, percent
 from tritonize.records.timing import Estimate
 from tritonize.report.columns import Columns
-from tritonize.report.wording import byte_size, factor, microseconds, percent
+from tritonize.report.wording import factor, microseconds
 
 
 def times_table(clock: str = "device us", share: str = "of bound") -> Columns:

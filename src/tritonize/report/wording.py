@@ -1,10 +1,8 @@
 """How figures, cases and failures are written, the same in every view."""
 
 import itertools
-import math
 import re
 
-from tritonize.doctor.figures import counted as counted
 from tritonize.records.measurement import Case, Measurement
 
 _UNPRINTABLE = re.compile(
@@ -33,23 +31,6 @@ def factor(ratio: float | None) -> str:
     if ratio is None:
         return "-"
     return f"{ratio:.2g}x" if ratio < 0.1 else f"{ratio:,.{2 if ratio < 10 else 1}f}x"
-
-
-def percent(share: float | None) -> str:
-    """It never rounds to all or to none."""
-    if share is None or not math.isfinite(share):
-        return "-"
-    if 0 < share <= 0.005:
-        return "<1%"
-    return "99%" if 0.995 <= share < 1 else f"{share:.0%}"
-
-
-def byte_size(count: float) -> str:
-    for unit in ("B", "KB", "MB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.1f} GB"
 
 
 def flop_rate(rate: float) -> str:

@@ -1,6 +1,5 @@
 """Language models as contenders: each gets a task of its own for every problem."""
 
-import hashlib
 import os
 import re
 import threading
@@ -10,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tritonize.errors import InputError
+from tritonize.llm.transcript import short_hash, source_of
 from tritonize.search.generators import generators_from
 from tritonize.suite.folder import MODELS
 from tritonize.suite.isolation import Watch
@@ -42,7 +42,7 @@ def writers_from(
         generators = generators_from(llm, command, "llm", None, *limits)
         model = connect(llm, command)
         model.close()
-        identity = _hash(getattr(model, "identity", model.name))
+        identity = source_of(model)
         # Many commands start with the same program, and the rest of one may be secret.
         name = model.name if command is None else f"{model.name}-{identity[:6]}"
         if name in writers:
@@ -85,8 +85,4 @@ def _folder_name(name: str) -> str:
     """Readable, and different for any two names."""
     plain = name.replace(":", "-", 1)
     safe = re.sub(r"[^\w.-]", "-", plain, flags=re.ASCII)[:100]
-    return safe if safe == plain else f"{safe}-{_hash(name)[:6]}"
-
-
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+    return safe if safe == plain else f"{safe}-{short_hash(name)[:6]}"

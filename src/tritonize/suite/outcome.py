@@ -7,10 +7,11 @@ from typing import Literal, Self
 from rich.console import RenderableType
 from rich.text import Text
 
+from tritonize.records.figures import counted
 from tritonize.records.measurement import Checked, Effort
 from tritonize.records.timing import Record
 from tritonize.report.summary import Summary, summary_report
-from tritonize.report.wording import counted, printable, shortened
+from tritonize.report.wording import printable, shortened
 from tritonize.suite.task import Result
 
 Ending = Literal["finished", "budget", "interrupted", "no-nodes"]

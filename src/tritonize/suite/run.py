@@ -13,11 +13,11 @@ from tritonize.compat.torch_imports import FOR_COMPILING
 from tritonize.errors import InputError
 from tritonize.measure import WORKER_ENV
 from tritonize.records import store
+from tritonize.records.figures import counted
 from tritonize.records.measurement import Machine
 from tritonize.report.saving import require_replaceable, same_file, save
 from tritonize.report.summary import summarize
 from tritonize.report.table import write_csv
-from tritonize.report.wording import counted
 from tritonize.suite import folder
 from tritonize.suite.lanes import local_lanes
 from tritonize.suite.local import run_locally

@@ -161,7 +161,7 @@ class Skeleton:
             if each and ints[start : start + len(each)] == each:
                 ints[start : start + len(each)] = [f"*{buffer.name}.stride()"]
         if given.contiguous:
-            ints.append(" and ".join(map(_is_dense, given.contiguous)))
+            ints.append(" and ".join(map(_contiguity_test, given.contiguous)))
         parts = [
             [buffer.name for buffer in given.pointers],
             [python(extent) for extent in given.extents.values()],
@@ -190,7 +190,7 @@ def _as_tuple(items: list[str]) -> list[str]:
     return [f"({first}", *middle, f"{last})"]
 
 
-def _is_dense(buffer: Buffer) -> str:
+def _contiguity_test(buffer: Buffer) -> str:
     order = buffer.order or ()
     permuted = f".permute{order}" if list(order) != sorted(order) else ""
     return f"{buffer.name}{permuted}.is_contiguous()"

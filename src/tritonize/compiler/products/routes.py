@@ -45,7 +45,7 @@ def rival_routes(*graphs: Graph) -> list[Routes]:
 
 
 def described(routes: Routes) -> str:
-    return "; ".join(route.value for route in Route if route in routes.values())
+    return " and ".join(route.value for route in Route if route in routes.values())
 
 
 def _routes(node: Node, graph: Graph) -> list[Route]:

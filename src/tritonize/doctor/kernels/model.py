@@ -7,8 +7,8 @@ rule's estimate.
 
 from dataclasses import dataclass
 
-from tritonize.doctor.figures import percent
 from tritonize.doctor.kernels.record import Kernel
+from tritonize.records.figures import percent
 
 ROOF = 0.9
 """The share of a unit's peak that good kernels reach."""
@@ -20,7 +20,6 @@ FIXED_US = 3.0
 """Starting and draining a launch, which no change to its code removes."""
 LEAST_GAIN = 0.1
 LEAST_SAVING_US = 2.0
-SECTOR_BYTES = 32
 WARP = 32
 
 

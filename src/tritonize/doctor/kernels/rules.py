@@ -7,11 +7,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tritonize.doctor.figures import count, percent, size
 from tritonize.doctor.kernels import model
 from tritonize.doctor.kernels.model import (
     IDLE,
-    SECTOR_BYTES,
     WARP,
     Fault,
     NotMeasuredError,
@@ -22,6 +20,9 @@ from tritonize.doctor.kernels.model import (
 )
 from tritonize.doctor.kernels.names import multiplies_matrices, origin
 from tritonize.doctor.kernels.record import Kernel
+from tritonize.doctor.readers.ncu_metrics import SECTOR_USE, STALL
+from tritonize.records.figures import byte_size, count, percent
+from tritonize.targets import SECTOR_BYTES
 
 _LEAST_WASTE = 0.25
 _HARMLESS_STACK_BYTES = 64
@@ -163,7 +164,7 @@ def low_occupancy(k: Kernel) -> Fault | None:
     shared = (k.static_shared_bytes or 0) + (k.dynamic_shared_bytes or 0)
     amounts = {
         "registers": k.registers and f" ({k.registers:.0f} a thread)",
-        "shared memory": shared and f" ({size(shared)} a block)",
+        "shared memory": shared and f" ({byte_size(shared)} a block)",
         "blocks": k.block_threads and f" of only {k.block_threads:.0f} threads",
     }
     causes = [f"{by}{amounts.get(by) or ''}" for by, n in k.block_limits.items() if n == fewest]
@@ -215,12 +216,14 @@ def cache_misses(k: Kernel) -> Fault | None:
     # Up to a cache's worth can be the write-back of what ran before.
     if needed and moved >= 1.5 * needed and moved - needed > cache:
         lost = (1 - needed / moved) * model.memory_pressure(k)
-        said = f"DRAM moves {size(moved)}, where the kernel needs {size(needed)}.{hits}"
+        said = f"DRAM moves {byte_size(moved)}, where the kernel needs {byte_size(needed)}.{hits}"
         return Fault(said, bounded(k, lost, k.compute_share))
     distinct = k.footprint_bytes or (cache and max(moved, cache))
     if distinct and (k.l2_share or 0) >= IDLE and (k.l2_bytes or 0) >= 4 * distinct:
         reread = measured(k.l2_bytes)
-        said = f"The SMs move {size(reread)} through L2 for at most {size(distinct)} of data"
+        said = (
+            f"The SMs move {byte_size(reread)} through L2 for at most {byte_size(distinct)} of data"
+        )
         said += f", which keeps L2 at {percent(measured(k.l2_share))} of its peak."
         return Fault(said, bounded(k, 1 - distinct / reread, k.compute_share, k.dram_share))
     return None
@@ -279,14 +282,11 @@ class Rule:
     """Earlier rules. Where one of them finds a fault, this is only its symptom."""
 
 
-_STALL = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
-_SECTOR_USE = "smsp__sass_average_data_bytes_per_sector_mem_global_op_{}.ratio"
-
 RULES = (
     Rule(
         "uncoalesced",
         uncoalesced,
-        ("SourceCounters", _SECTOR_USE.format("ld"), _SECTOR_USE.format("st")),
+        ("SourceCounters", SECTOR_USE.format("ld"), SECTOR_USE.format("st")),
         triton="Let one axis of each block run along stride 1, for at least 32 bytes. To go down "
         "columns or transpose, load a 2D tile and use `tl.trans` or reduce along its other axis.",
         cuda="Let neighbouring threads (threadIdx.x) touch neighbouring addresses. To transpose or "
@@ -390,8 +390,8 @@ RULES = (
         memory_latency,
         (
             "smsp__average_warp_latency_per_inst_issued.ratio",
-            _STALL.format("long_scoreboard"),
-            _STALL.format("lg_throttle"),
+            STALL.format("long_scoreboard"),
+            STALL.format("lg_throttle"),
         ),
         triton="Keep more loads in flight: larger blocks, all loads before their first use, and "
         "`tl.range(..., num_stages=3)` to prefetch in loops.",

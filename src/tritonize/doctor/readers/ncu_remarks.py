@@ -6,6 +6,7 @@ Its rules print numbers the same way in every locale.
 import re
 
 from tritonize.doctor.readers.ncu_metrics import SECTOR_USE, SECTORS, SHARED, STALL
+from tritonize.targets import SECTOR_BYTES
 
 _N = r"([0-9]{1,20}(?:\.[0-9]{1,9})?)"
 _OPS = {"loads": "ld", "stores": "st"}
@@ -59,7 +60,7 @@ def remarked(text: str, sections: set[str], dram_bytes: float) -> dict[str, floa
             total = sum(float(got) for _, got in pairs)
             excess = total - sum(float(expected) for expected, _ in pairs)
             # The instructions that are fine go unlisted, but what DRAM moved was asked for.
-            total = max(total, dram_bytes / 32) if name == SECTORS else total
+            total = max(total, dram_bytes / SECTOR_BYTES) if name == SECTORS else total
         elif "Source Counters" in sections:
             continue
         elif name == SHARED and (pairs := re.findall(_CONFLICTS, text)):

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tritonize.doctor.figures import percent, size
 from tritonize.doctor.kernels.record import Site
 from tritonize.doctor.source.cures import is_narrow, is_scattered
 from tritonize.doctor.source.estimate import Case, l2_cost
 from tritonize.doctor.source.study import Flow
+from tritonize.records.figures import byte_size, percent
 
 _GATHER = (
     "The indices decide these addresses. Sort or group them so that neighbours are near in memory, "
@@ -63,7 +63,7 @@ def _uncoalesced(case: Case) -> Blame | None:
     flow = max(flows, key=_cost)
     said = (
         f"The {flow.kind} of {flow.buffer} uses {percent(flow.sector_use)} of the sectors that its "
-        f"warps touch: {size(flow.request_bytes)} for {size(flow.used)}"
+        f"warps touch: {byte_size(flow.request_bytes)} for {byte_size(flow.used)}"
     )
     if flow.stride and flow.stride > flow.itemsize and not flow.gathered:
         said += f", since its elements are {flow.stride:,} bytes apart"
@@ -95,11 +95,11 @@ def _misses(case: Case) -> Blame | None:
         return None
     peers = [f for f in flows if (f.buffer, f.kind) == (flow.buffer, flow.kind)]
     moved, first = sum(f.dram for f in peers), sum(f.first for f in peers)
-    said = f"DRAM moves {size(moved)} for {size(first)} of {flow.buffer}: "
-    cache = f"L2 holds {size(case.chip.cache_bytes)}"
+    said = f"DRAM moves {byte_size(moved)} for {byte_size(first)} of {flow.buffer}: "
+    cache = f"L2 holds {byte_size(case.chip.cache_bytes)}"
     also = _also(flow, [f for f in peers if f.dram > 1.25 * f.first])
     if 2 * flow.evicted > flow.dram - flow.first:
-        said += f"a program comes back to it after the GPU has moved {size(flow.distance)}"
+        said += f"a program comes back to it after the GPU has moved {byte_size(flow.distance)}"
         return Blame(flow.site, f"{said}, and {cache}.{also}", _ONE_PASS)
     said += f"the programs that share it run far apart, and {cache}.{also}"
     return Blame(flow.site, said, _GATHER if flow.gathered else _REORDER)
@@ -112,8 +112,8 @@ def _rereads(case: Case) -> Blame | None:
     flow = max(flows, key=_cost)
     first = sum(f.first for f in case.work.flows if (f.buffer, f.kind) == (flow.buffer, "load"))
     said = (
-        f"The load of {flow.buffer} reads {size(flow.used)} from {size(first)} of data. The caches "
-        f"serve that, but their bandwidth is the limit.{_also(flow, flows)}"
+        f"The load of {flow.buffer} reads {byte_size(flow.used)} from {byte_size(first)} of "
+        f"data. The caches serve that, but their bandwidth is the limit.{_also(flow, flows)}"
     )
     return Blame(flow.site, said, _LARGER)
 
@@ -146,7 +146,7 @@ def _waiting(case: Case) -> Blame | None:
         return None
     each = sum(flow.used for flow in loads) / case.study.programs / max(case.work.waits, 1)
     said = (
-        f"A program has {size(each)} of loads in flight, and an SM holds "
+        f"A program has {byte_size(each)} of loads in flight, and an SM holds "
         f"{case.study.compiled.blocks_per_sm} programs: too little to hide the wait for memory."
     )
     return Blame(max(loads, key=_cost).site, said)

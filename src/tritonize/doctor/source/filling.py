@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from tritonize.doctor.kernels.model import SECTOR_BYTES
 from tritonize.doctor.kernels.record import Kernel
 from tritonize.doctor.source.chips import Chip
 from tritonize.doctor.source.cures import is_scattered
 from tritonize.doctor.source.estimate import Case, estimate, peak_flops
 from tritonize.doctor.source.study import Study
+from tritonize.targets import SECTOR_BYTES
 
 _LIMITS = {"shared": "shared memory", "tmem": "tensor memory"}
 

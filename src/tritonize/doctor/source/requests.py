@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tritonize.doctor.source.lowered import Operation
-from tritonize.doctor.source.tracing import SECTOR, Site, distinct
+from tritonize.doctor.source.tracing import Site, distinct
+from tritonize.targets import LINE_BYTES, SECTOR_BYTES
 
 Tile = tuple[np.ndarray, np.ndarray]
 """Addresses, and their mask."""
 
-LINE = 128
 _WIDEST = 16
 _PICTURE = (16, 32)
 
@@ -55,10 +55,12 @@ def requests_of(tiles: Sequence[Tile], itemsize: int, operation: Operation | Non
         active = np.where(mask, addresses, -1).reshape(1, -1)
         rows = np.sort(active if layout is None else active[0][layout], axis=1)
         count = 0 if layout is None else np.count_nonzero(rows[:, -1] >= 0)
-        used, sectors = _count(rows) * itemsize, _count(rows // SECTOR)
-        lines = sectors * SECTOR / LINE if layout is None else _count(rows // LINE)
+        used, sectors = _count(rows) * itemsize, _count(rows // SECTOR_BYTES)
+        lines = (
+            sectors * SECTOR_BYTES / LINE_BYTES if layout is None else _count(rows // LINE_BYTES)
+        )
         total += np.array(
-            [count, sectors * SECTOR, used, lines, _count(np.sort(active)) * itemsize]
+            [count, sectors * SECTOR_BYTES, used, lines, _count(np.sort(active)) * itemsize]
         )
     return Requests(*(total[:4] / total[4]).tolist())
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from tritonize.doctor.source.memory import Buffer
 from tritonize.doctor.source.sampling import Sample
-from tritonize.doctor.source.tracing import SECTOR, Event, Site, Trace
+from tritonize.doctor.source.tracing import Event, Site, Trace
+from tritonize.targets import SECTOR_BYTES
 
 Stream = tuple[int, bool]
 """A buffer, and whether it is written."""
@@ -61,10 +62,10 @@ def levels_of(
         for event, distances in zip(trace.events, _distances(trace), strict=True):
             each, level = scale * event.weight, levels[event.site]
             level.used += each * event.used
-            level.touched += each * SECTOR * event.sectors.size
-            level.new += each * SECTOR * (event.sectors.size - distances.size)
+            level.touched += each * SECTOR_BYTES * event.sectors.size
+            level.new += each * SECTOR_BYTES * (event.sectors.size - distances.size)
             if distances.size:
-                repeats.append((event.site, distances, each * SECTOR))
+                repeats.append((event.site, distances, each * SECTOR_BYTES))
 
     for stream in set(map(stream_of, levels)):
         sites = [site for site in levels if stream_of(site) == stream]
@@ -117,7 +118,7 @@ def _distances(trace: Trace) -> list[np.ndarray]:
     distance[now] = clock[now] - clock[before]
     # However long it goes round a small set, no more than that set comes between.
     weights = np.array([event.weight for event in events])[owner]
-    np.minimum(distance, SECTOR * weights[distance < 0].sum(), out=distance)
+    np.minimum(distance, SECTOR_BYTES * weights[distance < 0].sum(), out=distance)
     return [part[part >= 0] for part in np.split(distance, np.cumsum(sizes)[:-1])]
 
 
@@ -135,7 +136,7 @@ def _between(
     near = _sectors(sample.near, stream)
     everything = _sectors([sample.middle, *sample.near, *sample.ends, *sample.spread], stream)
     size = buffers[stream[0]].size if stream[0] in buffers else np.inf
-    size = -(-size // SECTOR) * SECTOR if np.isfinite(size) else size
+    size = -(-size // SECTOR_BYTES) * SECTOR_BYTES if np.isfinite(size) else size
     is_partial = sample.is_cut or is_gathered
     first = min(new, size if is_partial else _span(everything))
     if first <= caches.last_bytes / 2 or not own.size or sample.reach >= programs:
@@ -160,4 +161,4 @@ def _sectors(traces: Iterable[Trace], stream: Stream) -> np.ndarray:
 
 
 def _span(sectors: np.ndarray) -> float:
-    return float(np.ptp(sectors) + 1) * SECTOR
+    return float(np.ptp(sectors) + 1) * SECTOR_BYTES

@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tritonize.doctor.source.tracing import SECTOR, Site, Trace, Tracer
+from tritonize.doctor.source.tracing import Site, Trace, Tracer
+from tritonize.targets import SECTOR_BYTES
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 """Steps of this never fall into the rhythm of a grid."""
@@ -71,7 +72,9 @@ def sample(tracer: Tracer, resident: int, cache_bytes: int, irregular: bool, wor
         for program, brief in zip(chosen, briefs, strict=True)
     ]
 
-    touched = sum(e.weight * e.sectors.size * SECTOR for trace in spread for e in trace.events)
+    touched = sum(
+        e.weight * e.sectors.size * SECTOR_BYTES for trace in spread for e in trace.events
+    )
     reach = min(count, max(resident, int(cache_bytes * wanted / max(touched, 1))))
     x, y, _ = tracer.grid
     first = min(max(at - reach // 2, 0), count - reach)

@@ -11,8 +11,8 @@ import numpy as np
 from tritonize.compat.triton_tracing import Kind, Place, current_place, program_runner
 from tritonize.doctor.source.memory import BUFFER_BITS, Memory, made_up
 from tritonize.launches.record import Launch
+from tritonize.targets import SECTOR_BYTES
 
-SECTOR = 32
 _MOST_WORK = 60_000
 """Of one program. Only a `while` loop, whose length is not known, gets here."""
 _TILE_SIDE = 16
@@ -96,10 +96,10 @@ class Tracer:
             return
         buffer = int(active[0]) >> BUFFER_BITS
         site = Site(kind, current_place(), addresses.shape, itemsize, buffer)
-        sectors = distinct(active // SECTOR)
+        sectors = distinct(active // SECTOR_BYTES)
         event = Event(site, sectors, active.size * itemsize, self._weight, self._clock, self._step)
         self._trace.events.append(event)
-        self._clock += 0 if fleeting else sectors.size * SECTOR
+        self._clock += 0 if fleeting else sectors.size * SECTOR_BYTES
         self._seen[site] += 1
         if self._seen[site] in (1, 2, 7, 20):
             self._trace.tiles.setdefault(site, []).append((addresses, mask))

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from tritonize.doctor.figures import duration
 from tritonize.doctor.profile import Profile
 from tritonize.doctor.timelines import breakdown as causes
 from tritonize.doctor.timelines.breakdown import Breakdown, break_down
@@ -16,6 +15,7 @@ from tritonize.doctor.timelines.run import Run
 from tritonize.doctor.timelines.summaries import SUMMARY_RULES
 from tritonize.doctor.timelines.wording import Found
 from tritonize.records.diagnosis import Diagnosis, Finding, Lane, TimelineSummary, Unmeasured
+from tritonize.records.figures import duration
 
 LANE_STEPS = 300
 _WITH_TORCH = "tritonize doctor --with torch -- COMMAND"

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from statistics import median
 
-from tritonize.doctor.figures import counted, duration, size
 from tritonize.doctor.timelines import breakdown as causes
 from tritonize.doctor.timelines import wording
 from tritonize.doctor.timelines.breakdown import SMALL_COPY_BYTES, Breakdown, Wait
@@ -12,6 +11,7 @@ from tritonize.doctor.timelines.names import MIGRATION, short, work_kind
 from tritonize.doctor.timelines.run import Run
 from tritonize.doctor.timelines.unfused import unfused
 from tritonize.doctor.timelines.wording import Found
+from tritonize.records.figures import byte_size, counted, duration
 
 LEAST_SHARE = 0.10
 _LEAST_US = 100
@@ -128,7 +128,7 @@ def pageable_copy(run: Run, parts: Breakdown) -> Iterator[Found]:
         return
     name, call = _longest(run, copies)
     moved, copying = sum(work.detail[i] or 0 for i in copies), sum(map(work.length, copies))
-    rate = f" ({size(moved)} at {moved / copying / 1e3:.3g} GB/s)" if moved and copying else ""
+    rate = f" ({byte_size(moved)} at {moved / copying / 1e3:.3g} GB/s)" if moved and copying else ""
     if 0 < moved < SMALL_COPY_BYTES * len(copies):
         advice = (
             "These copies are small, so their cost is the wait. Make constants on the GPU once, "
@@ -233,7 +233,7 @@ def page_faults(run: Run, parts: Breakdown) -> Iterator[Found]:
     name = max(stalled, key=stalled.__getitem__) if any(stalled.values()) else "managed memory"
     evidence = f"Faults on managed memory take {_of(lost, parts)}."
     if moved := sum(work.detail[index] or 0 for index in moves):
-        evidence += f" {size(moved)} moved on demand, in {counted(len(moves), 'piece')}."
+        evidence += f" {byte_size(moved)} moved on demand, in {counted(len(moves), 'piece')}."
     yield Found(short(name), evidence, wording.PREFETCH_PAGES, lost)
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from tritonize.doctor.figures import counted, duration
 from tritonize.doctor.timelines import wording
 from tritonize.doctor.timelines.names import call_kind, operation, short, work_kind
 from tritonize.doctor.timelines.record import Timeline, Total
 from tritonize.doctor.timelines.wording import Found
+from tritonize.records.figures import counted, duration
 
 _LAUNCH_US = 5
 """About the least that a launch takes, for a summary that does not say."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from tritonize.doctor.figures import counted, duration
 from tritonize.doctor.timelines.breakdown import SYNC, Breakdown
 from tritonize.doctor.timelines.chains import SHORTEST, Chain, Chains, find_chains
 from tritonize.doctor.timelines.problem import inputs, outputs, problem_text
 from tritonize.doctor.timelines.run import Run
 from tritonize.doctor.timelines.wording import Found
+from tritonize.records.figures import counted, duration
 
 # A model spreads this fault over several chains, so they are judged together first.
 _LEAST_TOGETHER, _LEAST_EACH = 0.05, 0.02

@@ -1,4 +1,6 @@
-"""Figures in evidence, as a person would write them."""
+"""Figures in a report or in evidence, as a person would write them."""
+
+import math
 
 
 def count(value: float) -> str:
@@ -8,15 +10,21 @@ def count(value: float) -> str:
     return f"{value:,.0f}"
 
 
-def size(nbytes: float) -> str:
-    for scale, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
-        if nbytes >= scale:
-            return f"{nbytes / scale:,.1f} {unit}"
-    return f"{nbytes:.0f} bytes"
+def percent(share: float | None) -> str:
+    """It never rounds to all or to none."""
+    if share is None or not math.isfinite(share):
+        return "-"
+    if 0 < share <= 0.005:
+        return "<1%"
+    return "99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
-def percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
+def byte_size(count: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} GB"
 
 
 def duration(us: float | None) -> str:
