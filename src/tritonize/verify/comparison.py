@@ -113,11 +113,16 @@ def surely_right(seen: Observation, oracle: Oracle) -> bool:
     )
 
 
+def tf32_share(oracle: Oracle) -> float:
+    """The relative error that TF32 adds, where the reference may use it."""
+    return 8 * _TF32_EPS * oracle.tf32
+
+
 def coarse_share(oracle: Oracle, dtype: torch.dtype) -> float:
     """The relative error that is allowed where float64 is not known."""
     if not dtype.is_floating_point:
         return 0.0
-    return 8 * max(oracle.nudge, torch.finfo(dtype).eps, _TF32_EPS * oracle.tf32)
+    return max(8 * oracle.nudge, 8 * torch.finfo(dtype).eps, tf32_share(oracle))
 
 
 def coarsely(seen: Observation, oracle: Oracle, rule: Rule) -> Failure | None:

@@ -298,18 +298,19 @@ class Judge:
         few = oracle.recipe.large or any(oracle.native.values[name].numel() > 64 for name in names)
         many = len(seen.samples.get(names[0], ())) > FEW_DRAWS
         expected = oracle.samples(names, 640 if many and not few else 160)
+        allowed = comparison.tf32_share(oracle)
         for name in names:
             if name not in seen.samples:
                 return Failure(
                     check="mutation",
                     detail=f"The reference changes {name} in place, and the candidate does not.",
                 )
-            if how := sampling.disagreement(seen.samples[name], expected[name]):
+            if how := sampling.disagreement(seen.samples[name], expected[name], allowed):
                 return Failure(
                     check="statistics", detail=f"{name} has the wrong distribution: {how}."
                 )
         for one, other in itertools.pairwise(names):
-            if how := sampling.dependence(seen.samples, expected, one, other):
+            if how := sampling.dependence(seen.samples, expected, one, other, allowed):
                 return Failure(
                     check="statistics",
                     detail=f"{one} and {other} depend on each other wrongly: {how}.",

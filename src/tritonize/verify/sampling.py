@@ -26,15 +26,18 @@ def thinned(tensor: torch.Tensor) -> torch.Tensor:
     )
 
 
-def disagreement(actual: Samples, expected: Samples) -> str | None:
-    """How the candidate's distribution differs from the reference's, if it surely does."""
+def disagreement(actual: Samples, expected: Samples, allowed: float = 0) -> str | None:
+    """How the candidate's distribution differs from the reference's, if it surely does.
+
+    `allowed` is a relative error of each value, where that exceeds the dtype's own.
+    """
     if not actual.shape[1]:
         return None
     # The calls that set the scale take no part in the test, which keeps the rest exchangeable.
     calibration, rest = expected[: len(expected) // 5], expected[len(expected) // 5 :]
     describe = _statistics(_finite(calibration))
     ours, theirs = describe(actual.double()), describe(rest.double())
-    slack = _rounding(describe, calibration)
+    slack = _rounding(describe, calibration, allowed)
     for name in ours:
         for sign, word in ((1, "higher"), (-1, "lower")):
             p = _chance_of_being_higher(sign * ours[name] - slack[name], sign * theirs[name])
@@ -47,7 +50,7 @@ def disagreement(actual: Samples, expected: Samples) -> str | None:
 
 
 def dependence(
-    actual: dict[str, Samples], expected: dict[str, Samples], one: str, other: str
+    actual: dict[str, Samples], expected: dict[str, Samples], one: str, other: str, allowed: float
 ) -> str | None:
     """As `disagreement`, for how two results of one call go together."""
     if actual[one].shape != actual[other].shape or not actual[one].shape[1]:
@@ -62,7 +65,7 @@ def dependence(
             .to(torch.promote_types(actual[one].dtype, torch.bfloat16))
         )
 
-    how = disagreement(products(actual), products(expected))
+    how = disagreement(products(actual), products(expected), allowed)
     return how and f"of their covariance, {how}"
 
 
@@ -116,12 +119,13 @@ def _echo(z: Samples) -> torch.Tensor:
 
 
 def _rounding(
-    describe: Callable[[Samples], dict[str, torch.Tensor]], calibration: Samples
+    describe: Callable[[Samples], dict[str, torch.Tensor]], calibration: Samples, allowed: float
 ) -> dict[str, float]:
     """How far rounding alone moves each statistic. The test allows that much."""
     samples = _finite(calibration[:8])
     plain = describe(samples)
-    size = max(torch.finfo(calibration.dtype).eps, 2e-5) if calibration.is_floating_point() else 0
+    is_float = calibration.is_floating_point()
+    size = max(torch.finfo(calibration.dtype).eps, 2e-5, allowed) if is_float else 0
     typical = samples.square().mean().sqrt() * (samples != 0)
     signs = torch.randint(2, samples.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
     moved = [describe(samples + size * shift) for shift in (samples, typical, signs * typical)]
