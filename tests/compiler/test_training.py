@@ -94,3 +94,11 @@ def test_statistics_are_read_after_their_update():
 
     args = tensor(4, 3, 5), tensor(3), tensor(3).abs()
     assert_matches(compiled(program, *args).call, program, *args)
+
+
+def test_the_first_of_the_averaged_statistics_loses_no_digits():
+    ours, theirs = (nn.BatchNorm1d(3, momentum=None).to(DEVICE) for _ in range(2))
+    x = tensor(32, 3) * 1e-3
+    call = compiled(ours, x).call
+    call(x), theirs(x)
+    torch.testing.assert_close(call.running_var, theirs.running_var, rtol=1e-5, atol=0)

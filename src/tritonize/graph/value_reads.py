@@ -54,13 +54,13 @@ def _averaging(original: Callable[..., torch.Tensor]) -> Callable[..., torch.Ten
     def forward(norm: Any, input: torch.Tensor) -> torch.Tensor:
         if norm.momentum is not None or not norm.training or not norm.track_running_stats:
             return original(norm, input)
-        norm.num_batches_tracked.add_(1)
+        count = norm.num_batches_tracked.add_(1)
         running = norm.running_mean, norm.running_var
         mean, variance = (each.clone() for each in running)
         result = F.batch_norm(input, mean, variance, norm.weight, norm.bias, True, 1.0, norm.eps)
         with torch.no_grad():
             for old, new in zip(running, (mean, variance), strict=True):
-                old.add_((new - old) / norm.num_batches_tracked)
+                old.copy_((old * (count - 1) + new) / count)
         return result
 
     return forward
