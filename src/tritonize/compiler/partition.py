@@ -24,11 +24,14 @@ from tritonize.compiler.products.vendor import around_vendor
 from tritonize.compiler.rounding import rounded_values, shifted_values
 from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
+from tritonize.graph.sizes import product
 from tritonize.graph.views import shape_after
 
-# How far back a kernel looks for one to join, and how large that may grow.
+# How far back a kernel looks for one to join, besides its source, and how large that may grow.
 _LOOKBACK = 8
 _MOST_STORES = 12
+# How often a reduction may be run for each of its results. Padding alone stays below that.
+_MOST_REPEATS = 2
 _UNTELLING = ("temporary", "view", "sum", "max", "min", "count")
 _PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: lower_stencil}
 
@@ -195,6 +198,7 @@ class Partition:
                     kernel = array.kernel(buffer, read)
                 else:
                     kernel = kernel_for(array, buffer, read)
+                self._require_no_repeats(kernel, array)
                 self._require_enough_rows(kernel, array)
                 break
             except NotInlinedError as error:
@@ -226,7 +230,8 @@ class Partition:
         return Reader(self.buffers, self.inlined)
 
     def merged(self, first: Kernel, second: Kernel) -> Kernel | None:
-        return merged(first, second)
+        are_numbers = not any(x.outer or x.inner for x in (first, second))
+        return merged(first, second, are_small=are_numbers)
 
     def _release(self) -> None:
         if self.held:
@@ -239,6 +244,13 @@ class Partition:
             return not kernel.find("reduce") or not is_starved(kernel, self.graph)
         return not kernel.inner or can_split(kernel) or not is_starved(kernel, self.graph)
 
+    def _require_no_repeats(self, kernel: Kernel, target: Array) -> None:
+        """Each row runs every reduction, even one that it shares through `row // n` or a lookup."""
+        owners, example = kernel.owners(kernel.find("reduce"), target), self.graph.example
+        most = {x: _MOST_REPEATS * example(product(x.shape)) for x in owners}
+        if repeated := [x for x in most if example(kernel.rows) > most[x]]:
+            raise NotInlinedError(repeated)
+
     def _require_enough_rows(self, kernel: Kernel, target: Array) -> None:
         if not self._can_run(kernel):
             scanned = kernel.owners(kernel.find("scan"), target)
@@ -246,9 +258,10 @@ class Partition:
 
     def _place(self, kernel: Kernel) -> None:
         steps, reads = self.plan.steps, kernel.reads()
-        for k in reversed(range(len(steps))[-_LOOKBACK:]):
-            step = steps[k]
-            if isinstance(step, Kernel) and len(step.stores) < _MOST_STORES:
+        for k, step in reversed(list(enumerate(steps))):
+            is_source = bool(step.writes() & reads)
+            is_near = is_source or k >= len(steps) - _LOOKBACK
+            if is_near and isinstance(step, Kernel) and len(step.stores) < _MOST_STORES:
                 if step.tiling and (parts := fused(step, kernel, self.graph)):
                     steps[k : k + 1] = parts
                     return
@@ -256,9 +269,7 @@ class Partition:
                 if both and self._can_run(both):
                     steps[k] = both
                     return
-            if step.writes() & reads or (
-                isinstance(step, TorchCall) and step.symbols() & self.graph.unknown
-            ):
+            if is_source or (isinstance(step, TorchCall) and step.symbols() & self.graph.unknown):
                 break
         steps.append(kernel)
 
