@@ -281,3 +281,26 @@ def test_the_rest_stays_in_pytorch(program, shapes, dtype):
     (result,) = rivals(program, *args)
     assert len(result.torch_ops) == 1
     assert_close(result.call, program, args, TF32)
+
+
+def test_sizes_that_are_equal_in_the_example_are_held_equal():
+    def program(x, flat):
+        return torch.bmm(x, flat.view(-1, 3, 3))
+
+    ours = rivals(program, tensor(4, 10, 3), tensor(6, 6))[0]
+    assert not ours.torch_ops
+    args = tensor(2, 5, 3), tensor(9, 2)
+    assert_same(ours.call(*args), program(*args), tolerance=1e-5)
+    with pytest.raises(ValueError, match=r"x.shape\[0\]"):
+        ours.call(tensor(5, 5, 3), tensor(9, 2))
+
+
+@pytest.mark.parametrize("equation", ["ij,jk", "kj,ja", "...j,jZ", "Bj,ja"])
+def test_einsum_without_an_arrow(equation):
+    def program(a, b):
+        return torch.einsum(equation, a, b)
+
+    args = tensor(5, 6), tensor(6, 7)
+    ours = rivals(program, *args)[0]
+    assert not ours.torch_ops
+    assert_same(ours.call(*args), program(*args), tolerance=1e-5)

@@ -34,13 +34,17 @@ def readings(node: Node) -> Iterator[tuple[Turned, Turned, Turned]]:
         return
     if node.name in ("matmul", "bmm", "mm"):
         yield plain(tensors[0]), plain(tensors[1]), plain(node.results[0])
-    elif node.name == "einsum" and "->" in node.args["equation"]:
+    elif node.name == "einsum":
         yield from _einsum(node.args["equation"], [*tensors, node.results[0]])
 
 
 def subscripts(equation: str, tensors: list[Value]) -> tuple[str, str, str] | None:
     """Of two factors and their result, one for each dimension. None if one takes a diagonal."""
-    terms = equation.replace(" ", "").replace("->", ",").split(",")
+    factors, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow:  # The result has the letters that stand once, in alphabetical order.
+        once = sorted(x for x in factors if x.isalpha() and factors.count(x) == 1)
+        result = "..." * ("..." in factors) + "".join(once)
+    terms = [*factors.split(","), result]
     # Digits are no subscripts, so they can stand for the dimensions of an ellipsis.
     a, b, out = (
         term.replace("...", string.digits[: max(len(x.shape) - len(term) + 3, 0)][::-1])

@@ -8,8 +8,8 @@ from typing import Any
 import sympy
 import torch
 
-from tritonize.compiler.arrays import Array, Index, Label, Reader
-from tritonize.compiler.expr import Expr, apply, const, dot, position, reduce, where, working
+from tritonize.compiler.arrays import Array, Index, Label, NotInlinedError, Reader
+from tritonize.compiler.expr import Expr, apply, const, dot, position, reduce, walk, where, working
 from tritonize.compiler.library.contractions import subscripts
 from tritonize.compiler.plan import Tiling
 from tritonize.compiler.products import factors
@@ -50,6 +50,13 @@ class Contraction:
     def summed(self) -> dict[str, Size]:
         return {k: n for k, n in self.left.sizes.items() if k not in self.result.letters}
 
+    @property
+    def unproven(self) -> list[tuple[Size, Size]]:
+        """The sizes of one subscript that are written in different ways."""
+        sizes = self.result.sizes | self.summed
+        pairs = ((n, sizes[k]) for x in (self.left, self.right) for k, n in x.sizes.items())
+        return [pair for pair in pairs if not same(*pair)]
+
     def own(self, factor: Factor) -> list[str]:
         """The result's subscripts that only this factor varies along, the outermost first."""
         other = self.right if factor is self.left else self.left
@@ -57,9 +64,9 @@ class Contraction:
         return [k for k in ordered if k in factor.sizes and k not in other.sizes]
 
 
-def contraction_of(node: Node) -> Contraction | None:
+def contraction_of(node: Node, graph: Graph) -> Contraction | None:
     args, result = node.args, node.results[0] if node.results else None
-    if node.name == "einsum" and len(args["tensors"]) == 2 and "->" in args["equation"]:
+    if node.name == "einsum" and len(args["tensors"]) == 2:
         a, b = args["tensors"]
         terms = subscripts(args["equation"], [a, b, node.results[0]])
     elif node.name in _FACTORS:
@@ -72,8 +79,14 @@ def contraction_of(node: Node) -> Contraction | None:
     left, right, out = map(Factor, (a, b, result), terms)
     addend = args["self"] if "beta" in args else args.get("bias")
     found = Contraction(left, right, out, addend, args.get("alpha", 1), args.get("beta", 1))
-    sizes = out.sizes | found.summed
-    agree = all(k in sizes and same(n, sizes[k]) for x in (left, right) for k, n in x.sizes.items())
+    known = out.sizes | found.summed
+    if not known.keys() >= {*left.sizes, *right.sizes}:
+        return None
+    # What does not broadcast in the example is equal there, and a check can keep it so.
+    agree = all(
+        graph.example(a) == graph.example(b) > 1 and not (a - b).free_symbols & graph.unknown
+        for a, b in found.unproven
+    )
     # A beta of 0 keeps NaN out of the result, so it must be known whether it is 0.
     is_plain = not getattr(found.beta, "free_symbols", None)
     return found if agree and is_plain and found.summed.keys() <= right.sizes.keys() else None
@@ -90,8 +103,10 @@ def _matmul_subscripts(left: int, right: int, turned: bool) -> tuple[str, str, s
 
 
 def lower_matmul(node: Node, arrays: Mapping[Value, Array], graph: Graph) -> Array:
-    found = contraction_of(node)
+    found = contraction_of(node, graph)
     assert found is not None
+    for sizes in found.unproven:
+        graph.assume(sympy.Eq(*sizes, evaluate=False))
     free = (product(x.sizes[k] for k in found.own(x)) for x in (found.left, found.right))
     if found.summed and min(map(graph.example, free)) > 1:
         return _Matmul(node, found, arrays, graph).array()
@@ -176,13 +191,15 @@ class _Matmul:
         return position(place) < position(self.length)
 
     def _packs(self) -> list[Array]:
-        small = self.small
+        small, source = self.small, self.arrays[self.small.value]
 
         def copied(read: Reader, index: Index) -> Expr:
             exists, places = self._exists(index[-1]), dict(zip(self.order, index, strict=True))
-            return where(
-                exists, read(self.arrays[small.value], _at(small.letters, places), exists), 0
-            )
+            value = read(source, _at(small.letters, places), exists)
+            loops = (read.labels[x].owner for x in walk([value]) if x.op in ("reduce", "scan"))
+            if self.precision == "tf32x3" and (owners := list(filter(None, loops))):
+                raise NotInlinedError(owners)  # Each of the two copies would run them again.
+            return where(exists, value, 0)
 
         name = (small.value.name or "factor") + "_rounded" * (self.precision == "tf32")
         shape = [*(small.sizes[k] for k in self.order[:-1]), self.splits * self.chunk]

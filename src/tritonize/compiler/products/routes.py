@@ -58,7 +58,7 @@ def _routes(node: Node, graph: Graph) -> list[Route]:
     is_single = dtypes == {torch.float32}
     if is_single and is_plain_attention(node, graph):
         return [Route.VENDOR_MATMUL, Route.MATMUL]
-    if contraction_of(node):
+    if contraction_of(node, graph):
         # Where cuBLAS may use tensor cores itself, it is hard to beat.
         routes = [Route.MATMUL, Route.VENDOR_MATMUL]
         return routes if is_single and "matmul" not in node.tf32 else routes[::-1]
