@@ -136,6 +136,24 @@ def test_the_fused_rms_norm_of_a_gpu():
     assert_trains_alike(call, lambda x, w: F.rms_norm(x, [8], w, 1e-3), wanting((7, 8), (8,)))
 
 
+class Recomputed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.tanh() * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        with torch.enable_grad():
+            x = ctx.saved_tensors[0].detach().requires_grad_()
+            return torch.autograd.grad(x.tanh() * x, x, grad)[0]
+
+
+def test_a_backward_pass_that_runs_autograd():
+    call = trainable(lambda x: Recomputed.apply(x), *wanting((6, 8))).call
+    assert_trains_alike(call, Recomputed.apply, wanting((7, 9)))
+
+
 class VendorNorm(torch.autograd.Function):
     """What `F.batch_norm` runs on a GPU."""
 

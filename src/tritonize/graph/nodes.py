@@ -166,8 +166,12 @@ class Graph:
         """Have the generated function check one more condition, which the example meets."""
         for symbol, source in reversed(self.sources.items()):
             condition = condition.xreplace({symbol: source})
-        if (assumption := self.phrased(condition)) not in self.assumptions:
-            self.assumptions.append(assumption)
+        is_equation = isinstance(condition, sympy.Eq)
+        turned = (
+            sympy.Eq(condition.rhs, condition.lhs, evaluate=False) if is_equation else condition
+        )
+        if not any(self.phrased(x) in self.assumptions for x in (condition, turned)):
+            self.assumptions.append(self.phrased(condition))
 
     def computed(self, wish: str, size: Size, **assumed: bool) -> Size:
         """A new symbol for a size that the host works out."""

@@ -55,8 +55,8 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
     )
     differentiating = _refusing(
         RefusalError(
-            "this runs autograd inside the reference, which cannot be captured",
-            "Write the derivative out, or differentiate in the caller and add --backward.",
+            "this runs autograd inside the reference, which is captured only with --backward",
+            "Add --backward, or write the derivative out.",
         )
     )
     replacing = _refusing(UnsupportedWriteError("assigns to a tensor's .data"))
@@ -82,6 +82,7 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
         *(
             (owner, name, _noticing(getattr(owner, name), differentiating))
             for owner, name in ((torch.autograd, "grad"), (tensor, "backward"))
+            if not backward
         ),
         (tensor, "data", property(data.__get__, _noticing(data.__set__, replacing))),
         *(

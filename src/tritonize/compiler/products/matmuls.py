@@ -83,10 +83,7 @@ def contraction_of(node: Node, graph: Graph) -> Contraction | None:
     if not known.keys() >= {*left.sizes, *right.sizes}:
         return None
     # What does not broadcast in the example is equal there, and a check can keep it so.
-    agree = all(
-        graph.example(a) == graph.example(b) > 1 and not (a - b).free_symbols & graph.unknown
-        for a, b in found.unproven
-    )
+    agree = all(graph.example(a) == graph.example(b) > 1 for a, b in found.unproven)
     # A beta of 0 keeps NaN out of the result, so it must be known whether it is 0.
     is_plain = not getattr(found.beta, "free_symbols", None)
     return found if agree and is_plain and found.summed.keys() <= right.sizes.keys() else None
