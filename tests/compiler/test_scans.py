@@ -100,6 +100,15 @@ def test_of_equal_extremes_the_last_wins(dtype):
     torch.testing.assert_close(result.call(x), program(x), rtol=0, atol=0)
 
 
+def test_an_extreme_is_found_again_by_a_kernel_that_sums_in_another_order():
+    def program(x):
+        values, indices = x.softmax(1).cummax(1)
+        return values / values[:, -1:], indices
+
+    x = tensor(6, 300, seed=1)
+    torch.testing.assert_close(compiled(program, x).call(x), program(x))
+
+
 def test_a_product_stays_infinite_or_zero():
     x = tensor(2, 4200, seed=5) * torch.tensor([[0.1], [100]], device=DEVICE)
     x[0, 0], x[1, 0] = -math.inf, 0

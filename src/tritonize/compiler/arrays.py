@@ -134,12 +134,9 @@ class Reader:
         if self.picks_freely and lookups_in(index):
             return value
         if not array.is_view and (again or len(places) > 1):
-            parts = list(walk([value]))
-            # What is broadcast, such as a norm's statistics and weights, comes from the cache.
-            loads = sum(p.op == "load" and bool(p.axes) and p.axes >= value.axes for p in parts)
-            reduces = any(part.op in ("reduce", "scan") for part in parts)
             # A store and a load cost less than repeating this much.
-            if (again and (reduces or loads >= 3)) or (loads >= 3 and loads * len(places) >= 12):
+            loads = _loads(value)
+            if (loads >= 3 and (again or loads * len(places) >= 12)) or (again and _reduces(value)):
                 raise NotInlinedError([array])
         return value
 
@@ -201,6 +198,15 @@ class Reader:
     def broadcast(self, array: Array, index: Index, when: Expr = TRUE) -> Expr:
         """The element of `array` that broadcasting pairs with `index`."""
         return self(array, index[len(index) - len(array.shape) :], when)
+
+
+def _loads(value: Expr) -> int:
+    """What is broadcast, such as a norm's statistics, comes from the cache and does not count."""
+    return sum(x.op == "load" and bool(x.axes) and x.axes >= value.axes for x in walk([value]))
+
+
+def _reduces(value: Expr) -> bool:
+    return any(part.op in ("reduce", "scan") for part in walk([value]))
 
 
 def _sweeping_axis(place: Size) -> Axis | None:

@@ -206,7 +206,7 @@ def dot(kind: str, factors: Iterable[Expr], axes: Iterable[Axis]) -> Expr:
 
 
 def scan(kind: str, value: Expr, axis: Axis, reverse: bool) -> Expr:
-    """The "sum", "prod" or "logsumexp" of `value` up to here, or with `reverse` from here on."""
+    """The "sum", "prod", "logsumexp", "max" or "min" up to here, or with `reverse` from here on."""
     return _make("scan", (value,), value.dtype, (kind, axis, reverse))
 
 

@@ -7,9 +7,10 @@ from collections.abc import Container, Iterable
 import sympy
 
 from tritonize.compiler.arrays import Index, Label
-from tritonize.compiler.emit.pairs import NOWHERE, all_pairs, attains, kind_of, tally
+from tritonize.compiler.emit.pairs import NOWHERE, all_pairs, kind_of, tally
 from tritonize.compiler.expr import Buffer, Expr, const, load, reduce, walk, where
 from tritonize.compiler.lower import formulas as f
+from tritonize.compiler.lower.formulas import attains
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.compiler.traffic import by_steps, inner_runs, reads_windows, reduces_columns
 from tritonize.graph.nodes import Graph, Node

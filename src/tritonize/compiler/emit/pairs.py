@@ -52,13 +52,9 @@ def first_places(kernel: Kernel) -> dict[Expr, Expr]:
         if equal.op == "eq" and otherwise is NOWHERE:
             x, best = equal.args
             is_extreme = best.op == "reduce" and best.detail[0] in ("max", "min")
-            if is_extreme and best.args[0] is x and wins is attains(x, best):
+            if is_extreme and best.args[0] is x and wins is f.attains(x, best):
                 pairs[best] = place
     return pairs
-
-
-def attains(x: Expr, best: Expr) -> Expr:
-    return f.equal(x, best) | f.is_nan(x)
 
 
 def all_pairs(kernel: Kernel) -> dict[Expr, Expr]:

@@ -29,6 +29,11 @@ def is_nan(x: Expr) -> Expr:
     return apply("isnan", x) if x.dtype.is_floating_point else FALSE
 
 
+def attains(x: Expr, extreme: Expr) -> Expr:
+    """Whether `x` may be where the extreme came from. A NaN is one."""
+    return equal(x, extreme) | is_nan(x)
+
+
 def is_infinite(x: Expr) -> Expr:
     return equal(absolute(x), math.inf) if x.dtype.is_floating_point else FALSE
 

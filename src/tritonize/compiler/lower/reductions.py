@@ -151,11 +151,15 @@ def _extreme_and_place(kind: str) -> Callable[..., list[Body]]:
     def lowering(call: Call, x: Array, dim: int | None = None, keep: bool = False) -> list[Body]:
         along = Along.of(call, x, dim)
         dtype = torch.float32 if x.dtype.itemsize == 2 and x.dtype.is_floating_point else x.dtype
-        best = _extremum(along, kind, lambda read, index: rounded(read(x, index), x.dtype), dtype)
+
+        def term(read: Reader, index: Index) -> Expr:
+            return rounded(read(x, index), x.dtype)
+
+        # The search has its own: stored values may come from a kernel that rounded another way.
+        best, sought = (_extremum(along, kind, term, dtype) for _ in range(2))
 
         def place(read: Reader, index: Index) -> Expr:
-            value = cast(rounded(read(x, index), x.dtype), best.dtype)
-            wins = f.equal(value, read(best, index)) | f.is_nan(value)
+            wins = f.attains(cast(term(read, index), best.dtype), read(sought, index))
             at = flatten([index[k] for k in along.dims], [x.shape[k] for k in along.dims])
             return where(wins, position(at), 2**63 - 1)
 

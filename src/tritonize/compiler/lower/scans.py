@@ -73,11 +73,13 @@ def _extreme_and_place(kind: str) -> Lowering:
             return [term, lambda read, index: const(0, torch.int64)]
         dim %= len(x.shape)
         terms = Array(x.shape, wide, term, op="view")
-        best = call.step(None, x.shape, _scanned(kind, terms, dim), wide)
+        # The search has its own: stored values may come from a kernel that rounded another way.
+        best, sought = (
+            call.step(None, x.shape, _scanned(kind, terms, dim), wide) for _ in range(2)
+        )
 
         def place(read: Reader, index: Index) -> Expr:
-            value = term(read, index)
-            wins = f.equal(value, read(best, index)) | f.is_nan(value)
+            wins = f.attains(term(read, index), read(sought, index))
             return where(wins, position(index[dim]), 0)
 
         places = Array(x.shape, torch.int64, place, op="view")
