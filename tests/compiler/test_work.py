@@ -63,3 +63,54 @@ def test_running_statistics_take_no_launches_of_their_own():
     assert len(launches(tracking, x)) == len(launches(plain, x)) + 1  # for all of the counts
     theirs(x)
     assert_same(tracking.call.state_dict(), theirs.state_dict(), tolerance=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("before", "stride", "side", "kernels"),
+    [
+        (F.gelu, 1, 512, 2),
+        (F.dropout, 1, 512, 2),
+        (F.relu, 1, 512, 1),
+        (F.gelu, 3, 512, 1),
+        (F.gelu, 1, 8, 1),
+    ],
+)
+def test_what_overlapping_windows_share_is_stored_if_that_pays(before, stride, side, kernels):
+    def program(x):
+        return F.avg_pool2d(before(x), 3, stride, 1)
+
+    result = compiled(program, torch.zeros(4, 8, side, side, device=DEVICE))
+    assert result.kernels == kernels
+    if before is not F.dropout:
+        assert_matches(result.call, program, tensor(2, 3, 9, 11))
+
+
+def test_windows_of_windows_do_not_multiply():
+    def program(x):
+        for _ in range(5):
+            x = F.max_pool2d(x, 2)
+        return x
+
+    x = tensor(2, 3, 64, 96)
+    result = compiled(program, x)
+    assert result.source.count("tl.load(") <= 40
+    assert_matches(result.call, program, x)
+
+
+@pytest.mark.parametrize("join", [torch.cat, torch.stack])
+def test_many_parts_are_joined_by_pytorch(join):
+    def program(x):
+        return join([(x * k).sin() for k in range(17)], 1)
+
+    result = compiled(program, tensor(3, 4))
+    assert result.torch_ops == [f"aten::{join.__name__}"]
+    assert_matches(result.call, program, tensor(5, 6), tolerance=1e-4)
+
+
+def test_sizes_that_two_ops_hold_equal_are_checked_once():
+    def program(a, b):
+        return a.flatten(1) @ b.flatten(0, 1)
+
+    result = compiled(program, tensor(5, 4, 6), tensor(3, 8, 7))
+    assert result.source.count("a.shape[1] * a.shape[2] must be") == 1
+    assert "b.shape[0] * b.shape[1] must be" not in result.source

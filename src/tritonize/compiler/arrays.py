@@ -129,14 +129,20 @@ class Reader:
         value = self.compute(array, index)
         self._depth -= 1
         places = {_pattern(other) for other, _ in self.reads.get(array, ())} | {_pattern(index)}
-        places = {_pattern(index)} if self._places_differ else places
         again = array in self.computed_before
         if self.picks_freely and lookups_in(index):
             return value
         if not array.is_view and (again or len(places) > 1):
-            # A store and a load cost less than repeating this much.
             loads = _loads(value)
-            if (loads >= 3 and (again or loads * len(places) >= 12)) or (again and _reduces(value)):
+            if again:
+                # A store and a load cost less than repeating this much.
+                is_too_much = loads >= 3 or _reduces(value)
+            elif self._places_differ:
+                # Nothing is repeated, but windows of windows would multiply the kernel's length.
+                is_too_much = loads >= 16
+            else:
+                is_too_much = loads >= 3 and loads * len(places) >= 12
+            if is_too_much:
                 raise NotInlinedError([array])
         return value
 

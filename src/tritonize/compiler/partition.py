@@ -21,17 +21,15 @@ from tritonize.compiler.products.factors import Product
 from tritonize.compiler.products.matmuls import lower_matmul
 from tritonize.compiler.products.routes import Route, Routes
 from tritonize.compiler.products.vendor import around_vendor
+from tritonize.compiler.repeats import worth_storing
 from tritonize.compiler.rounding import rounded_values, shifted_values
 from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
-from tritonize.graph.sizes import product
 from tritonize.graph.views import shape_after
 
 # How far back a kernel looks for one to join, besides its source, and how large that may grow.
 _LOOKBACK = 8
 _MOST_STORES = 12
-# How often a reduction may be run for each of its results. Padding alone stays below that.
-_MOST_REPEATS = 2
 _UNTELLING = ("temporary", "view", "sum", "max", "min", "count")
 _PRODUCTS = {Route.MATMUL: lower_matmul, Route.GEMM: lower_gemm, Route.STENCIL: lower_stencil}
 
@@ -198,7 +196,8 @@ class Partition:
                     kernel = array.kernel(buffer, read)
                 else:
                     kernel = kernel_for(array, buffer, read)
-                self._require_no_repeats(kernel, array)
+                if repeated := worth_storing(kernel, array, self.graph):
+                    raise NotInlinedError(repeated)
                 self._require_enough_rows(kernel, array)
                 break
             except NotInlinedError as error:
@@ -243,13 +242,6 @@ class Partition:
         if kernel.find("scan"):
             return not kernel.find("reduce") or not is_starved(kernel, self.graph)
         return not kernel.inner or can_split(kernel) or not is_starved(kernel, self.graph)
-
-    def _require_no_repeats(self, kernel: Kernel, target: Array) -> None:
-        """Each row runs every reduction, even one that it shares through `row // n` or a lookup."""
-        owners, example = kernel.owners(kernel.find("reduce"), target), self.graph.example
-        most = {x: _MOST_REPEATS * example(product(x.shape)) for x in owners}
-        if repeated := [x for x in most if example(kernel.rows) > most[x]]:
-            raise NotInlinedError(repeated)
 
     def _require_enough_rows(self, kernel: Kernel, target: Array) -> None:
         if not self._can_run(kernel):

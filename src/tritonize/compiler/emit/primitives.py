@@ -30,6 +30,9 @@ _COMBINERS = {
     "max": "{nan_maximum}",
     "min": "{nan_minimum}",
 }
+_ONE_INSTRUCTION = {"abs", "ceil", "copysign", "floor", "rint", "trunc", "where"}
+COSTLY = {*_IN_LANGUAGE.split(), *_IN_LIBDEVICE.split()} - _ONE_INSTRUCTION
+"""Each takes a series of instructions, or the slow unit for special functions."""
 
 
 def triton_type(dtype: torch.dtype) -> str:

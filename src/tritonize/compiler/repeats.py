@@ -1,0 +1,70 @@
+"""Find the work that inlining has made a kernel repeat, at the example's size."""
+
+from collections.abc import Iterable
+
+from tritonize.compiler.arrays import Array
+from tritonize.compiler.emit.primitives import COSTLY
+from tritonize.compiler.expr import Expr, walk
+from tritonize.compiler.plan import Kernel
+from tritonize.graph.nodes import Graph
+from tritonize.graph.sizes import product
+
+# How often a reduction may be run for each of its results. Padding alone stays below that.
+_MOST_RUNS = 2
+# Rough costs, in one lane's instructions. An H100 runs about 10 while it moves a byte.
+_COSTS = {**dict.fromkeys(COSTLY, 20), "random": 70, "load": 4, "const": 0}
+_BYTE = 10
+_LAUNCH = 10**8
+# This much at each point hides behind its own load and store.
+_HIDDEN = 8 * _BYTE
+# From this length, the last axis has lanes of its own, and they share what is constant along it.
+_WIDE = 32
+
+
+def worth_storing(kernel: Kernel, target: Array, graph: Graph) -> list[Array]:
+    """The arrays that `target`'s kernel should load, since it computes each element many times."""
+    return _shared_reductions(kernel, target, graph) or _costliest(kernel, target, graph)
+
+
+def _shared_reductions(kernel: Kernel, target: Array, graph: Graph) -> list[Array]:
+    """Each row runs every reduction, even one that it shares through `row // n` or a lookup."""
+    owners = dict.fromkeys(kernel.owners(kernel.find("reduce"), target))
+    return [x for x in owners if graph.example(kernel.rows) > _MOST_RUNS * _elements(x, graph)]
+
+
+def _costliest(kernel: Kernel, target: Array, graph: Graph) -> list[Array]:
+    """As where windows overlap. It is the one whose own kernel would save the most, if any."""
+    axes = kernel.outer + kernel.inner
+    if kernel.tiling or not axes or (kernel.rows * kernel.cols).free_symbols & graph.unknown:
+        return []
+    rows, cols = graph.example(kernel.rows), graph.example(kernel.cols)
+    is_wide = graph.example(axes[-1].size) >= _WIDE
+
+    def runs(value: Expr) -> int:
+        return rows * cols if value.axes & {*kernel.inner} else rows
+
+    def work(values: Iterable[Expr]) -> int:
+        own = (x for x in walk(values) if x.axes and (axes[-1] in x.axes or not is_wide))
+        return sum(_COSTS.get(x.op, 1) * runs(x) for x in own)
+
+    least = _HIDDEN * rows * cols + _LAUNCH
+    if work(store.value for store in kernel.stores) <= least:
+        return []
+    elements: dict[Array, list[Expr]] = {}
+    for value in walk(store.value for store in kernel.stores):
+        owner = value in kernel.labels and kernel.labels[value].owner
+        if owner and owner is not target and not owner.is_view:
+            elements.setdefault(owner, []).append(value)
+
+    def saving(array: Array) -> int:
+        values = elements[array]
+        each = max(work([x]) // runs(x) for x in values) + 2 * _BYTE * array.dtype.itemsize
+        loads = _COSTS["load"] * sum(map(runs, values))
+        return work(values) - each * _elements(array, graph) - loads
+
+    best = max(elements, key=saving, default=None)
+    return [best] if best and saving(best) > least else []
+
+
+def _elements(array: Array, graph: Graph) -> int:
+    return graph.example(product(array.shape))
