@@ -7,6 +7,7 @@ from compiler.test_backward import assert_trains_alike, saved_by, step, trainabl
 from compiling_programs import DEVICE, assert_same, sliced
 from torch import nn
 
+from tritonize.errors import InputError
 from tritonize.graph.nodes import map_leaves
 
 aten = torch.ops.aten
@@ -152,6 +153,16 @@ class Recomputed(torch.autograd.Function):
 def test_a_backward_pass_that_runs_autograd():
     call = trainable(lambda x: Recomputed.apply(x), *wanting((6, 8))).call
     assert_trains_alike(call, Recomputed.apply, wanting((7, 9)))
+
+
+@pytest.mark.parametrize("run", [lambda y: y.backward(), lambda y: torch.autograd.backward(y)])
+def test_adding_to_grad_is_refused(run):
+    def program(x, weight):
+        run((x.detach() * weight).sum())
+        return x * weight
+
+    with pytest.raises(InputError, match=r"would not add to any \.grad"):
+        trainable(program, *wanting((6, 8), (8,)))
 
 
 class VendorNorm(torch.autograd.Function):

@@ -56,7 +56,13 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
     differentiating = _refusing(
         RefusalError(
             "this runs autograd inside the reference, which is captured only with --backward",
-            "Add --backward, or write the derivative out.",
+            "Write the derivative out.",
+        )
+    )
+    accumulating = _refusing(
+        RefusalError(
+            "this calls backward(), and a generated file would not add to any .grad",
+            "Return what torch.autograd.grad gives, and add --backward.",
         )
     )
     replacing = _refusing(UnsupportedWriteError("assigns to a tensor's .data"))
@@ -79,11 +85,9 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
             "requires_grad",
             property(_noticing(requires_grad.__get__, autograd), requires_grad.__set__),
         ),
-        *(
-            (owner, name, _noticing(getattr(owner, name), differentiating))
-            for owner, name in ((torch.autograd, "grad"), (tensor, "backward"))
-            if not backward
-        ),
+        *((x, "backward", _noticing(x.backward, accumulating)) for x in (tensor, torch.autograd)),
+        *[(torch.autograd, "grad", _noticing(torch.autograd.grad, differentiating))]
+        * (not backward),
         (tensor, "data", property(data.__get__, _noticing(data.__set__, replacing))),
         *(
             (tensor, name, _if_sparse(recorder, getattr(tensor, name), answer))
