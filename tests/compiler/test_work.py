@@ -93,17 +93,27 @@ def test_windows_of_windows_do_not_multiply():
 
     x = tensor(2, 3, 64, 96)
     result = compiled(program, x)
-    assert result.source.count("tl.load(") <= 40
+    assert result.source.count("tl.load(") <= 4**5 / 8
     assert_matches(result.call, program, x)
 
 
 @pytest.mark.parametrize("join", [torch.cat, torch.stack])
 def test_many_parts_are_joined_by_pytorch(join):
     def program(x):
-        return join([(x * k).sin() for k in range(17)], 1)
+        return join([(x * k).sin() for k in range(33)], 1)
 
     result = compiled(program, tensor(3, 4))
     assert result.torch_ops == [f"aten::{join.__name__}"]
+    assert_matches(result.call, program, tensor(5, 6), tolerance=1e-4)
+
+
+@pytest.mark.parametrize(("dim", "torch_ops"), [(-1, []), (2, []), (0, ["aten::stack"])])
+def test_a_stack_that_is_reduced_is_never_stored(dim, torch_ops):
+    def program(x):
+        return torch.stack([(x + k).sin() for k in range(33)], -1).abs().sum(dim)
+
+    result = compiled(program, tensor(3, 4))
+    assert result.torch_ops == torch_ops and (torch_ops or result.kernels == 1)
     assert_matches(result.call, program, tensor(5, 6), tolerance=1e-4)
 
 

@@ -139,7 +139,7 @@ class Reader:
                 is_too_much = loads >= 3 or _reduces(value)
             elif self._places_differ:
                 # Nothing is repeated, but windows of windows would multiply the kernel's length.
-                is_too_much = loads >= 16
+                is_too_much = loads >= 16 and loads * len(places) > 64
             else:
                 is_too_much = loads >= 3 and loads * len(places) >= 12
             if is_too_much:

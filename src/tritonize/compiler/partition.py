@@ -11,7 +11,7 @@ from tritonize.compiler.arrays import Array, NotInlinedError, Reader, Unsupporte
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.kernels import kernel_for, merged
 from tritonize.compiler.library import FUNCTIONS, VIEWS
-from tritonize.compiler.lower import lower, scans
+from tritonize.compiler.lower import lower, op_name, scans
 from tritonize.compiler.lower.layout import source_index
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, Step, TorchCall
 from tritonize.compiler.products.attention import is_plain_attention, written_out
@@ -21,7 +21,7 @@ from tritonize.compiler.products.factors import Product
 from tritonize.compiler.products.matmuls import lower_matmul
 from tritonize.compiler.products.routes import Route, Routes
 from tritonize.compiler.products.vendor import around_vendor
-from tritonize.compiler.repeats import worth_storing
+from tritonize.compiler.repeats import is_better_copied, worth_storing
 from tritonize.compiler.rounding import rounded_values, shifted_values
 from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
@@ -125,7 +125,8 @@ class Partition:
             if node.results[0] not in self.symbols_in_ops:
                 return
         try:
-            if node.name.partition(".")[0] in scans.LOWERINGS and is_starved_scan(node, self.graph):
+            is_slow = op_name(node) in scans.LOWERINGS and is_starved_scan(node, self.graph)
+            if is_slow or is_better_copied(node, self.graph):
                 raise UnsupportedError
             self.arrays.update(zip(node.results, lower(node, self.arrays, self._seed), strict=True))
             for value in node.results:

@@ -1,12 +1,14 @@
-"""Find the work that inlining has made a kernel repeat, at the example's size."""
+"""Find the work that inlining would make a kernel repeat, at the example's size."""
 
 from collections.abc import Iterable
 
 from tritonize.compiler.arrays import Array
 from tritonize.compiler.emit.primitives import COSTLY
 from tritonize.compiler.expr import Expr, walk
+from tritonize.compiler.library.editing import operands, visible
+from tritonize.compiler.lower import elementwise, op_name, reductions
 from tritonize.compiler.plan import Kernel
-from tritonize.graph.nodes import Graph
+from tritonize.graph.nodes import Graph, Node, Value, leaves
 from tritonize.graph.sizes import product
 
 # How often a reduction may be run for each of its results. Padding alone stays below that.
@@ -19,6 +21,30 @@ _LAUNCH = 10**8
 _HIDDEN = 8 * _BYTE
 # From this length, the last axis has lanes of its own, and they share what is constant along it.
 _WIDE = 32
+_FEW_PARTS = 32
+
+
+def is_better_copied(node: Node, graph: Graph) -> bool:
+    """Each element of a `cat` or a `stack` runs the code of every part. PyTorch copies them."""
+    if op_name(node) not in ("cat", "stack") or len(node.args["tensors"]) <= _FEW_PARTS:
+        return False
+    joined = node.results[0]
+    back = node.args["dim"] % len(joined.shape) - len(joined.shape)
+    # A row that holds all the parts of a stack computes each once.
+    return op_name(node) == "cat" or not _is_reduced(joined, back, graph)
+
+
+def _is_reduced(value: Value, back: int, graph: Graph) -> bool:
+    """Whether all that comes of `value` is reduced along a dimension, counted from the end."""
+    carriers = {value}
+    for node in (x for x in graph.nodes if not carriers.isdisjoint(operands(x))):
+        dims = {*leaves(node.args.get("dim"))} - {None}
+        is_along = not dims or dims & {back, back + len(operands(node)[0].shape)}
+        if op_name(node) in elementwise.LOWERINGS:
+            carriers.update(node.results)
+        elif op_name(node) not in reductions.LOWERINGS or not is_along:
+            return False
+    return carriers.isdisjoint(visible(graph))
 
 
 def worth_storing(kernel: Kernel, target: Array, graph: Graph) -> list[Array]:

@@ -22,8 +22,6 @@ from tritonize.compiler.lower.call import Body, Call, Lowering
 from tritonize.graph.nodes import View
 from tritonize.graph.sizes import Div, Mod, Pick, Size, flatten, product, same, unflatten
 
-_MOST_PARTS = 16
-
 
 def _with(index: Index, dim: int, place: Size) -> Index:
     dim %= len(index)
@@ -108,15 +106,8 @@ def _update(call: Call, x: Array, view: View, part: Array) -> Body:
     return body
 
 
-def _require_few(parts: list[Array]) -> None:
-    """Each element would run the code of every part. PyTorch copies them all in one launch."""
-    if len(parts) > _MOST_PARTS:
-        raise UnsupportedError
-
-
 def _cat(call: Call, tensors: list[Array], dim: int) -> Body:
     parts = [x for x in tensors if len(x.shape) == len(call.shape) and x.shape[dim] != 0]
-    _require_few(parts)
 
     def body(read: Reader, index: Index) -> Expr:
         result, end = None, sympy.Add(*(x.shape[dim] for x in parts))
@@ -133,7 +124,6 @@ def _cat(call: Call, tensors: list[Array], dim: int) -> Body:
 
 def _stack(call: Call, tensors: list[Array], dim: int) -> Body:
     dim %= len(call.shape)
-    _require_few(tensors)
 
     def body(read: Reader, index: Index) -> Expr:
         # The parts do not vary along `dim`, so each is loaded once for all of it.
