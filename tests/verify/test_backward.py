@@ -73,6 +73,21 @@ def test_only_the_stated_gradients_are_required(check):
     assert verdict.correct and verdict.method.gradients, str(verdict)
 
 
+def adding(grad, x, y):
+    """As a reversible block does, it leaves the gradient of y in `.grad`."""
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        product(x, y).backward(grad)
+    return x.grad, None
+
+
+def test_what_a_backward_pass_adds_to_grad_counts(check):
+    args = torch.randn(4, 6), torch.randn(4, 6)
+    verdict = check(with_backward(adding), with_backward(only_x), *args)
+    assert verdict.verdict == "wrong" and "gradient of y" in verdict.failures[0].detail
+    assert check(product, with_backward(adding), *args).correct
+
+
 def test_a_result_without_a_gradient_is_an_error(check):
     with pytest.raises(InputError, match="nothing to differentiate"):
         check(lambda x: x.argmax(-1), lambda x: x.argmax(-1), torch.randn(4, 6))

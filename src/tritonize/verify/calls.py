@@ -1,9 +1,10 @@
 """Build a call from a recipe, make it, and note all that it did. Both sides use this."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -253,13 +254,30 @@ def backward(
             cotangents.append(noise.contiguous() if recipe.trial.layout == "example" else noise)
     before = [fingerprint(x) for x in cotangents if not (required and x.is_meta)]
     differentiate = gradients_of if required else _any_gradients
-    found = differentiate(outputs, list(wanted.values()), cotangents)
+    with _added_to_grad(wanted.values()) as added:
+        found = differentiate(outputs, list(wanted.values()), cotangents)
     if not all(map(torch.equal, before, map(fingerprint, cotangents))):
         raise CotangentChanged
-    return {
-        f"the gradient of {name}": dense(torch.zeros_like(x) if gradient is None else gradient)
-        for (name, x), gradient in zip(wanted.items(), found, strict=True)
-    }
+    gradients = {}
+    for (name, x), returned in zip(wanted.items(), found, strict=True):
+        parts = [dense(part) for part in (returned, added.get(x)) if part is not None]
+        whole = functools.reduce(torch.add, parts or [dense(torch.zeros_like(x))])
+        gradients[f"the gradient of {name}"] = whole
+    return gradients
+
+
+@contextlib.contextmanager
+def _added_to_grad(inputs: Iterable[torch.Tensor]) -> Iterator[dict[torch.Tensor, Any]]:
+    """What a backward pass adds there itself, as a reversible block's does. Filled on exit."""
+    held = {x: x.grad for x in inputs if x.is_leaf}
+    added: dict[torch.Tensor, Any] = {}
+    for x in held:
+        x.grad = None
+    try:
+        yield added
+    finally:
+        for x, earlier in held.items():
+            added[x], x.grad = x.grad, earlier
 
 
 def inexact(tensor: torch.Tensor) -> bool:
