@@ -97,6 +97,18 @@ def test_windows_of_windows_do_not_multiply():
     assert_matches(result.call, program, x)
 
 
+@pytest.mark.parametrize(
+    ("parts", "rows", "is_one"), [(20, 10**6, False), (20, 8, True), (2, 10**6, True)]
+)
+def test_the_costly_parts_of_a_large_cat_are_stored(parts, rows, is_one):
+    def program(x):
+        return torch.cat([(x + k).sin() for k in range(parts)], 1)
+
+    result = compiled(program, torch.zeros(rows, 3, device=DEVICE))
+    assert (result.kernels == 1) == is_one and not result.torch_ops
+    assert_matches(result.call, program, tensor(5, 6))
+
+
 @pytest.mark.parametrize("join", [torch.cat, torch.stack])
 def test_many_parts_are_joined_by_pytorch(join):
     def program(x):

@@ -59,7 +59,7 @@ def _shared_reductions(kernel: Kernel, target: Array, graph: Graph) -> list[Arra
 
 
 def _costliest(kernel: Kernel, target: Array, graph: Graph) -> list[Array]:
-    """As where windows overlap. It is the one whose own kernel would save the most, if any."""
+    """As where windows overlap, or a `cat` has costly parts: if storing them saves enough."""
     axes = kernel.outer + kernel.inner
     if kernel.tiling or not axes or (kernel.rows * kernel.cols).free_symbols & graph.unknown:
         return []
@@ -88,8 +88,14 @@ def _costliest(kernel: Kernel, target: Array, graph: Graph) -> list[Array]:
         loads = _COSTS["load"] * sum(map(runs, values))
         return work(values) - each * _elements(array, graph) - loads
 
-    best = max(elements, key=saving, default=None)
-    return [best] if best and saving(best) > least else []
+    savings = {array: saved for array in elements if (saved := saving(array)) > 0}
+    chosen: dict[Array, set[Expr]] = {}
+    for array in sorted(savings, key=savings.__getitem__, reverse=True):
+        # Where one is computed from another, their savings are the same work.
+        own, below = {*elements[array]}, {*walk(elements[array])}
+        if all(own.isdisjoint(x) and below.isdisjoint(elements[k]) for k, x in chosen.items()):
+            chosen[array] = below
+    return [*chosen] if sum(savings[array] for array in chosen) > least else []
 
 
 def _elements(array: Array, graph: Graph) -> int:
