@@ -72,6 +72,13 @@ def test_timelines_are_compared_per_step_and_by_rule():
     }
 
 
+def test_a_finding_that_stays_gets_no_credit_for_one_that_is_fixed():
+    norm, gelu, silu = (finding("unfused", name, saving_us=40) for name in ("norm", "gelu", "silu"))
+    found = with_changes(traced(2, [norm, gelu, silu], gpu=200), traced(2, [norm], gpu=120))
+    states = {c.subject: (c.state, c.before_us) for c in found.changes if c.kind == "finding"}
+    assert states == {"norm": ("same", 20), "gelu, and 1 more": ("gone", 40)}
+
+
 def test_without_steps_totals_are_compared_and_a_note_says_so():
     before, now = traced(2, gpu=100), traced(None, gpu=300)
     assert changes(before, now, "time")["gpu"] == ("worse", 100, 300)

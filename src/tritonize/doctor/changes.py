@@ -14,7 +14,7 @@ SLIGHT = 0.01
 
 _Per = Literal["launch", "step"] | None
 _Key = tuple[str, str, str]
-"""The kind of profile, the rule, and the kernel if there is one."""
+"""The kind of profile, the rule, and the subject if that tells findings apart."""
 
 
 def with_changes(before: Diagnosis, now: Diagnosis) -> Diagnosis:
@@ -57,25 +57,28 @@ def _kinds(found: Diagnosis) -> set[str]:
     return {source.kind for source in found.sources}
 
 
-def _keyed(found: Diagnosis) -> dict[_Key, list[Finding]]:
-    """A program's findings go by their rule alone, since a fix moves lines and renames ranges."""
+def _keyed(found: Diagnosis, other: Diagnosis) -> dict[_Key, list[Finding]]:
+    """A fix moves lines and renames ranges, so a program's unmatched findings go by rule alone."""
     kinds = {source.file: source.kind for source in found.sources}
+    theirs = {(finding.rule, finding.subject) for finding in other.findings}
     groups: dict[_Key, list[Finding]] = defaultdict(list)
     for finding in found.findings:
         kind = kinds.get(finding.file, "kernel")
-        groups[kind, finding.rule, finding.subject * (kind == "kernel")].append(finding)
+        is_named = kind == "kernel" or (finding.rule, finding.subject) in theirs
+        groups[kind, finding.rule, finding.subject * is_named].append(finding)
     return dict(groups)
 
 
 def _findings(before: Diagnosis, now: Diagnosis) -> Iterator[Change]:
-    old, new = _keyed(before), _keyed(now)
+    old, new = _keyed(before, now), _keyed(now, before)
     kinds = _kinds(before) & _kinds(now)
     pers: dict[str, _Per] = {
         "kernel": "launch",
         "timeline": "step" if _stepped(before, now) else None,
     }
     for key in old | new:
-        per, first = pers.get(key[0]), (new.get(key) or old[key])[0]
+        per = pers.get(key[0])
+        first, *others = dict.fromkeys(finding.subject for finding in new.get(key) or old[key])
         was, left = _saving(before, old.get(key, []), per), _saving(now, new.get(key, []), per)
         state: Literal["gone", "new", "better", "worse", "same", "unknown"]
         if key not in old or key not in new:
@@ -88,8 +91,8 @@ def _findings(before: Diagnosis, now: Diagnosis) -> Iterator[Change]:
             state = _state(_weight(old[key], new[key]), _weight(new[key], old[key]))
         yield Change(
             kind="finding",
-            subject=first.subject,
-            rule=first.rule,
+            subject=first + f", and {len(others)} more" * bool(others),
+            rule=key[1],
             state=state,
             before_us=was,
             after_us=left,
