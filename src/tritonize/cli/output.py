@@ -2,12 +2,16 @@
 
 import contextlib
 import json
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pydantic import BaseModel
 from rich.console import Console, RenderableType
 from rich.text import Text
+
+_QUIET_SECONDS = 2
 
 
 @contextlib.contextmanager
@@ -25,7 +29,7 @@ def progress() -> Iterator[Callable[[str], None]]:
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """Takes a step and the share of it that is done. Nothing shows before the first call.
 
-    A bar on a terminal; elsewhere a line for each quarter.
+    A bar on a terminal; elsewhere a line for each quarter of a slow step.
     """
     console = Console(stderr=True, highlight=False)
     with contextlib.ExitStack() as stack:
@@ -51,12 +55,13 @@ def _bar(console: Console, stack: contextlib.ExitStack) -> Callable[[str, float]
 
 
 def _quarters(console: Console) -> Callable[[str, float], None]:
-    said: dict[str, int] = {}
+    said: dict[str, tuple[int, float]] = {}
 
     def say(step: str, share: float) -> None:
-        quarter = min(int(share * 4), 3)
-        if quarter > said.get(step, -1):
-            said[step] = quarter
+        quarter, now = min(int(share * 4), 3), time.monotonic()
+        last, then = said.get(step, (-1, -math.inf))
+        if quarter > last and now - then >= _QUIET_SECONDS:
+            said[step] = quarter, now
             line = f"{step}... {f'{share:.0%}' * (quarter > 0)}".strip()
             console.print(Text(line), soft_wrap=True)
 

@@ -16,6 +16,10 @@ _TABLE_WIDTH = 72
 """Below this, rows become sentences."""
 _ROW = "  {:<7} {:<5} {:>4} {:>5} {:>7} {:>5} {:<9} {:>4}  {}"
 _HEADER = ("target", "fits", "regs", "spill", "shared", "occ.", "limiter", "load", "matrix, copy")
+_FACTS = (
+    *("{} regs", "{} bytes spilled", "{} bytes shared", "occupancy {}", "limited by {}"),
+    *("{}-bit loads", "uses {}"),
+)
 _MOST_SKIPPED = 6
 _DEFAULT_STAGES = {True: 3, False: 2}
 """On NVIDIA, and on AMD. That difference is not worth a line."""
@@ -183,8 +187,7 @@ def _row(
     if width >= _TABLE_WIDTH:
         yield Text(_ROW.format(target, verdict, *cells), style)
         return
-    titles = (*_HEADER[2:-1], "uses")
-    facts = (f"{title} {cell}" for title, cell in zip(titles, cells, strict=True) if cell != "-")
+    facts = (words.format(cell) for words, cell in zip(_FACTS, cells, strict=True) if cell != "-")
     yield from _lines(f"{target} {verdict}: {', '.join(facts)}", width, "  ", style)
 
 
