@@ -15,8 +15,8 @@ import sympy
 import torch
 
 from tritonize.graph.sizes import Axis, Size, axes_in, never_negative
+from tritonize.problem.tensors import HALVES
 
-HALVES = (torch.float16, torch.bfloat16)
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 

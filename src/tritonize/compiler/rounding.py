@@ -5,9 +5,9 @@ Elsewhere more bits are kept, which is only closer to the truth.
 
 from collections.abc import Iterable
 
-from tritonize.compiler.expr import HALVES
 from tritonize.compiler.lower.elementwise import STEPPED
 from tritonize.graph.nodes import Graph, Node, Output, Value, leaves
+from tritonize.problem.tensors import HALVES
 
 _SHIFTING = {"softmax", "log_softmax", "logsumexp", "cross_entropy_loss"}
 

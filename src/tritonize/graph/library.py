@@ -18,6 +18,7 @@ from tritonize.graph.plain import with_shape
 from tritonize.graph.recurrent import RECURRENT, recurred
 from tritonize.graph.refusals import SparseGradientError, SparseUseError
 from tritonize.graph.sizes import Mod
+from tritonize.problem.tensors import HALVES
 
 if TYPE_CHECKING:
     from tritonize.graph.recorder import Recorder
@@ -132,7 +133,7 @@ def _sparse_sum(recorder: "Recorder", op: fake.Op, args: dict[str, Any]) -> torc
 def _ragged(recorder: "Recorder", op: fake.Op, args: dict[str, Any]) -> torch.Tensor | None:
     a, b, offs = args["self"], args["mat2"], args["offs"]
     if not (
-        a.dtype == b.dtype == (args["out_dtype"] or a.dtype) in (torch.float16, torch.bfloat16)
+        a.dtype == b.dtype == (args["out_dtype"] or a.dtype) in HALVES
         and (a.ndim, b.ndim) in ((2, 2), (2, 3))
         and args["bias"] is None
         and offs is not None

@@ -12,6 +12,9 @@ from tritonize.problem.pickling import is_dense
 
 T = TypeVar("T")
 
+HALVES = (torch.bfloat16, torch.float16)
+"""The coarser first."""
+
 
 def map_tensors(value: T, change: Callable[[torch.Tensor], torch.Tensor]) -> T:
     """A copy of nested tuples, lists, dicts and modules, with each tensor changed once.

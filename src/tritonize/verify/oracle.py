@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tritonize.compat.torch_tensors import version
 from tritonize.problem.load import Problem
-from tritonize.problem.tensors import pieces
+from tritonize.problem.tensors import HALVES, pieces
 from tritonize.verify import calls
 from tritonize.verify.calls import Call, Observation
 from tritonize.verify.memory import raise_if_ran_out
@@ -23,7 +23,6 @@ from tritonize.verify.trial import OFF_BOUNDARY, Recipe
 EFFORTS = ((0, 0), (1, 1), (8, 4), (32, 4))
 """Jittered inputs and pairs of nudges. More only widens the tolerance, so a pass ends the climb."""
 
-_HALVES = (torch.bfloat16, torch.float16)
 _UNORDERED_TIES = {"sort", "topk", "median", "mode", "kthvalue"}
 
 
@@ -172,7 +171,7 @@ class Oracle:
 
     def _jitter(self, evidence: dict[str, Evidence]) -> None:
         generator = torch.Generator(self.device).manual_seed(self._jitters)
-        half = next((dtype for dtype in _HALVES if dtype in self.survey.dtypes), None)
+        half = next((dtype for dtype in HALVES if dtype in self.survey.dtypes), None)
         # Autocast would round a smaller move away, and every draw would repeat the first's luck.
         settings = self.problem.settings
         coarse = half if settings.backward and settings.autocast else None

@@ -21,11 +21,11 @@ from tritonize.compiler.emit.text import (
     unbracketed,
     without_unused,
 )
-from tritonize.compiler.expr import HALVES
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
 from tritonize.graph.arguments import Guarded, Hooks
 from tritonize.graph.nodes import Assumption, Output, Value, leaves
 from tritonize.graph.sizes import Size
+from tritonize.problem.tensors import HALVES
 
 _MOST_ARGUMENTS = 64  # of an operator
 _MOST_UPDATES = 16  # that are each compared with every input

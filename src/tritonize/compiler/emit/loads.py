@@ -5,8 +5,9 @@ from collections import Counter
 
 import torch
 
-from tritonize.compiler.expr import HALVES, Expr, walk
+from tritonize.compiler.expr import Expr, walk
 from tritonize.compiler.plan import Kernel
+from tritonize.problem.tensors import HALVES
 
 
 class Loads:

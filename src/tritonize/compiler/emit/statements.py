@@ -17,7 +17,6 @@ from tritonize.compiler.emit.primitives import INFIX, function_for, triton_type
 from tritonize.compiler.emit.stencils import leads, shift_terms, stencil_centres
 from tritonize.compiler.emit.text import WIDTH, comment, tidy
 from tritonize.compiler.expr import (
-    HALVES,
     TRUE,
     Buffer,
     Expr,
@@ -30,6 +29,7 @@ from tritonize.compiler.expr import (
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.graph.nodes import Origin
 from tritonize.graph.sizes import Axis, Size, axes_in, number
+from tritonize.problem.tensors import HALVES
 
 # An unnamed expression longer than this gets a statement of its own.
 _LONGEST = 64

@@ -6,10 +6,10 @@ from typing import Any
 import sympy
 import torch
 
-from tritonize.compiler.expr import HALVES
 from tritonize.compiler.library.editing import operands
 from tritonize.graph.nodes import Graph, Node, Value, View, leaves
 from tritonize.graph.sizes import same
+from tritonize.problem.tensors import HALVES
 
 # For each op, the axis of its second factor that is summed over.
 _INNER_AXES = {"mm": 0, "matmul": 0, "linear": 1}

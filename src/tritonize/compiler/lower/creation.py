@@ -7,7 +7,6 @@ import torch
 
 from tritonize.compiler.arrays import Array, Index, Reader, UnsupportedError
 from tritonize.compiler.expr import (
-    HALVES,
     Expr,
     apply,
     cast,
@@ -21,6 +20,7 @@ from tritonize.compiler.lower import formulas as f
 from tritonize.compiler.lower.call import Body, Call, Lowering
 from tritonize.graph.nodes import leaves
 from tritonize.graph.sizes import flatten
+from tritonize.problem.tensors import HALVES
 
 # Up to here a constant tensor is a chain of selects, which fold when its index is fixed.
 _LARGEST_CHAIN = 32

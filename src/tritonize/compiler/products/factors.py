@@ -11,11 +11,12 @@ import sympy
 import torch
 
 from tritonize.compiler.arrays import Array, Index, Label, NotInlinedError, Reader
-from tritonize.compiler.expr import HALVES, TRUE, Buffer, Expr, apply, cast, lookups_in, rounded
+from tritonize.compiler.expr import TRUE, Buffer, Expr, apply, cast, lookups_in, rounded
 from tritonize.compiler.lower.call import Body
 from tritonize.compiler.plan import Kernel, Store, Tiling
 from tritonize.graph.nodes import Graph, Node
 from tritonize.graph.sizes import Axis, Size, axes_in
+from tritonize.problem.tensors import HALVES
 
 Element = tuple[Index, Expr, Tiling]
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tritonize.compiler.arrays import Reader
-from tritonize.compiler.expr import HALVES
 from tritonize.compiler.kernels import merged
 from tritonize.compiler.library.editing import operands, visible
 from tritonize.compiler.lower import elementwise, gradients, op_name
@@ -14,6 +13,7 @@ from tritonize.compiler.products.routes import Routes
 from tritonize.compiler.sweeps import by_rows, join_column_sums
 from tritonize.graph.nodes import Graph, Value
 from tritonize.graph.sizes import product
+from tritonize.problem.tensors import HALVES
 
 _SMALL = 2**16
 _LOCAL = {*elementwise.LOWERINGS, *gradients.CHEAP}

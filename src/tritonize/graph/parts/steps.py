@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from tritonize.problem.tensors import HALVES
+
 if TYPE_CHECKING:
     from tritonize.graph.recorder import Recorder
 
 Rule = Callable[..., Any]
 """Takes Steps, and then the op's arguments as ATen orders them."""
 
-HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64)
 
 
