@@ -26,7 +26,7 @@ _FEW_PARTS = 32
 
 def is_better_copied(node: Node, graph: Graph) -> bool:
     """Each element of a `cat` or a `stack` runs the code of every part. PyTorch copies them."""
-    if op_name(node) not in ("cat", "stack") or len(node.args["tensors"]) <= _FEW_PARTS:
+    if op_name(node) not in ("cat", "stack") or len(node.args.get("tensors", ())) <= _FEW_PARTS:
         return False
     joined = node.results[0]
     back = node.args["dim"] % len(joined.shape) - len(joined.shape)
