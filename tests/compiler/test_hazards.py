@@ -32,6 +32,17 @@ def test_a_scaled_score_cancels_its_own_maximum(program):
     assert_matches(result.call, program, tensor(4, 9) * 1e12)
 
 
+def test_a_backward_pass_cancels_the_saved_maximum_too():
+    def program(x):
+        return F.cross_entropy(x * 3.0, torch.arange(len(x), device=x.device) % 5)
+
+    result = trainable(program, *wanting((4, 9)))
+    kernels = [x for x in result.source.split("@triton.jit") if "_backward" in x.partition("(")[0]]
+    shifting = [x for x in kernels if "tl.exp(" in x]
+    assert shifting and all("settled(" in x for x in shifting)
+    assert_trains_alike(result.call, program, wanting((6, 11)))
+
+
 def test_a_power_of_two_needs_no_settling():
     assert not hasattr(compiled(lambda x: (x / 8).softmax(1), tensor(4, 9)).module, "settled")
 

@@ -9,6 +9,7 @@ import sympy
 from tritonize.compiler.partition import Partition
 from tritonize.compiler.plan import Plan
 from tritonize.compiler.products.routes import Routes
+from tritonize.compiler.rounding import shifted_values
 from tritonize.compiler.training.partition import PassPartition
 from tritonize.compiler.training.saving import needed, saved_values
 from tritonize.errors import InputError
@@ -75,7 +76,9 @@ def planned(graph: Graph, routes: Routes) -> Passes:
         unknown=graph.unknown - known,
         late=[],
     )
-    return Passes(first, PassPartition(second).planned(routes), tuple(saved))
+    backward = PassPartition(second)
+    backward.shifted |= shifted_values(forward)  # It subtracts the maxima that were saved.
+    return Passes(first, backward.planned(routes), tuple(saved))
 
 
 def _symbols(tree: Any) -> Iterator[Size]:
