@@ -88,6 +88,19 @@ def test_what_a_backward_pass_adds_to_grad_counts(check):
     assert check(product, with_backward(adding), *args).correct
 
 
+def sharp_loss(logits, temperature=0.07, turned=False):
+    target = torch.arange(len(logits), device=logits.device) % 3
+    logits, target = (logits.flip(1), 2 - target) if turned else (logits, target)
+    return F.cross_entropy(logits / temperature, target)
+
+
+def test_pytorchs_own_loss_is_right_with_its_classes_in_another_order(check):
+    """Where a class is all but certain, its gradient is what rounding leaves of `p - 1`."""
+    x = torch.randn(8193, 3, generator=torch.Generator().manual_seed(0))
+    assert check(sharp_loss, lambda x: sharp_loss(x, turned=True), x).correct
+    assert check(sharp_loss, lambda x: sharp_loss(x, 0.070007), x).verdict == "wrong"
+
+
 def test_a_result_without_a_gradient_is_an_error(check):
     with pytest.raises(InputError, match="nothing to differentiate"):
         check(lambda x: x.argmax(-1), lambda x: x.argmax(-1), torch.randn(4, 6))

@@ -125,6 +125,9 @@ class Nudged(Exact):
             self._computed[tensor.untyped_storage().data_ptr()] = computed
             if not exact:
                 tensor.copy_(self._moved(tensor, _ROUNDING_OF_AN_OP * self.eps))
+            if op_name(op).lstrip("_") == "log_softmax":
+                # The sum under its logarithm is near 1, however near 0 the result is.
+                tensor.add_(self._steps(torch.ones_like(tensor)))
             if op_name(op).startswith("_fft_") and tensor.numel():
                 tensor.copy_(self._smeared(tensor, args[1]))
             if op_name(op) == "convolution" and not args[1].isfinite().all():
@@ -136,6 +139,10 @@ class Nudged(Exact):
         """One of the two is infinitely far from whatever the reference gave."""
         return math.nan if self.sign > 0 else math.inf
 
+    def _steps(self, ones: torch.Tensor) -> torch.Tensor:
+        """Errors of `eps` that do not shrink with a value. A nudge would leave a 1 alone."""
+        return (self._moved(ones * 2, self.eps) - ones * 2) / 2
+
     def _smeared(self, spectrum: torch.Tensor, dims: list[int]) -> torch.Tensor:
         """An FFT's rounding goes with its largest result, and lands on any of the others.
 
@@ -143,7 +150,7 @@ class Nudged(Exact):
         """
         peak = spectrum.abs().amax(dims, keepdim=True)
         ones = torch.ones_like(spectrum) * (1 + 1j if spectrum.is_complex() else 1)
-        smeared = spectrum + (self._moved(ones * 2, self.eps) - ones * 2) / 2 * peak
+        smeared = spectrum + self._steps(ones) * peak
         anything = self._anything
         fill = complex(anything, anything) if spectrum.is_complex() else anything
         return smeared.masked_fill(~peak.isfinite(), fill)
