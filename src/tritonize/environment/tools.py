@@ -80,6 +80,8 @@ def _counts(event: str) -> Callable[[str, float], tuple[Ran, bool]]:
     def attempt(path: str, seconds: float) -> tuple[Ran, bool]:
         idle = (sys.executable, "-I", "-S", "-c", "")
         ran = run(path, "stat", "-x,", "-e", event, "--", *idle, seconds=seconds)
+        if refusal := re.search(r"^(<not \w+>),", ran.output, re.MULTILINE):
+            return Ran(refusal[1], ran.failure), False
         return ran, bool(re.search(rf"^[\d.]+,\w*,[^,]*{event}", ran.output, re.MULTILINE))
 
     return attempt
