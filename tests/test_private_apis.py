@@ -17,7 +17,7 @@ _PRIVATE_PATH = re.compile(
 )
 _OF_NAMED_TUPLES = {"_asdict", "_fields", "_make", "_replace"}
 _BY_NAME = re.compile(r"[gs]etattr|hasattr|delattr|.*\bpatch\.object")
-_OF_COMPILED_KERNELS = {"asm"}
+_OF_COMPILED_KERNELS = {"asm", "packed_metadata", "launch_metadata"}
 _OF_MODULES = {"_buffers", "_modules", "_parameters"}
 
 
@@ -64,7 +64,8 @@ def offences(source):
                 if foreign or name in _OF_COMPILED_KERNELS or _PRIVATE_PATH.fullmatch(dotted(node)):
                     found.add(dotted(node))
             case ast.Call(func=function, args=[_, ast.Constant(value=str(name)), *_]):
-                if is_private(name) and _BY_NAME.fullmatch(dotted(function)):
+                foreign = is_private(name) or name in _OF_COMPILED_KERNELS
+                if foreign and _BY_NAME.fullmatch(dotted(function)):
                     found.add(name)
             case ast.Constant(value=str(text)):
                 if text in _OF_MODULES or _PRIVATE_PATH.fullmatch(text):
@@ -83,6 +84,7 @@ def offences(source):
         "tensor._version",
         "compiled.asm['ptx']",
         "getattr(tensor, '_base', None)",
+        "hasattr(compiled, 'packed_metadata')",
         "mock.patch.object(torch.cuda, '_DeviceGuard', guard)",
         "importlib.import_module('torch._inductor.compile_fx')",
         "vars(module)['_parameters']",

@@ -12,6 +12,8 @@ RESERVED_SHARED = KIB
 SECTOR_BYTES = 32
 """The least that a GPU moves between its caches and its memory."""
 LINE_BYTES = 128
+LARGEST_HEAD = 256
+"""The largest head size that the attention kernels take."""
 
 
 class Rates(NamedTuple):

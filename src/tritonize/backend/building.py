@@ -25,10 +25,9 @@ from tritonize.graph.nodes import Graph, Value, leaves
 from tritonize.graph.sizes import Size
 from tritonize.launches import interpreter
 from tritonize.launches.compile import precompile
+from tritonize.records.timing import ROUTE_TIE
 from tritonize.search.table import TabledFile
 
-# A rival must gain this much on the usual route, or the difference may be noise.
-_TIE = 1.02
 _log = logging.getLogger("tritonize.backend")
 
 
@@ -88,7 +87,7 @@ def _chosen(
                 break
             _log.debug("A rival route dropped out", exc_info=error)
         else:
-            timed.append((time * _TIE if timed else time, routes, file))
+            timed.append((time * ROUTE_TIE if timed else time, routes, file))
     if not timed:
         report.skipped.append(f"tune {captured.face.name}: out of memory")
         return rivals[0], _ready(captured, rivals[0], rehearse)

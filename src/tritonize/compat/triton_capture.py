@@ -56,7 +56,13 @@ class Call:
 class CompiledStandIn:
     """The base of what takes a compiled kernel's place. Launchers ask that to load itself."""
 
+    DRIVER_HANDLE = "packed_metadata"
+    """Launchers that find this after an ordinary launch go on to call the driver themselves."""
+
     def _init_handles(self) -> None:
+        pass
+
+    def launch_metadata(self, *args: object) -> None:
         pass
 
 

@@ -18,7 +18,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from tritonize.compat import triton_schedule
 from tritonize.compat.triton_autotune import run_once
 
-_LIBRARY_FOLDERS = tuple(str(Path(file).parent) for file in (triton.__file__, __file__))
+LIBRARY_FOLDERS = tuple(str(Path(file).parent) for file in (triton.__file__, __file__))
 
 
 class OutOfBounds(Exception):
@@ -191,6 +191,6 @@ def _located(error: Exception, kernel: str, program: tuple[int, ...]) -> str:
     message = f"{kernel}, program {program}: {what}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = frame.f_code.co_filename
-        if "interpreter_semantic" in frame.f_globals and not file.startswith(_LIBRARY_FOLDERS):
+        if "interpreter_semantic" in frame.f_globals and not file.startswith(LIBRARY_FOLDERS):
             return f"{Path(file).name}:{line}: {message}: `{linecache.getline(file, line).strip()}`"
     return message

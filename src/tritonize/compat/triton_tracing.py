@@ -10,12 +10,10 @@ import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from types import CodeType, MethodType, SimpleNamespace
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
-import triton
 import triton.language as tl
 from triton.runtime import interpreter, jit
 
@@ -30,8 +28,6 @@ from tritonize.compat.triton_binaries import is_descriptor, unwrapped
 
 Kind = Literal["load", "store", "atomic"]
 Program = tuple[int, int, int]
-
-_LIBRARY_FOLDERS = tuple(str(Path(file).parent) for file in (triton.__file__, __file__))
 
 
 class Place(NamedTuple):
@@ -64,7 +60,7 @@ def current_place() -> Place:
     """The innermost expression of the user's that is being interpreted."""
     frame: Any = sys._getframe(1)
     while "interpreter_semantic" not in frame.f_globals or frame.f_code.co_filename.startswith(
-        _LIBRARY_FOLDERS
+        triton_executor.LIBRARY_FOLDERS
     ):
         frame = frame.f_back
     return _place(frame.f_code, frame.f_code.co_filename, frame.f_lasti)

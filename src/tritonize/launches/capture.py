@@ -77,12 +77,8 @@ class _Unloaded(CompiledStandIn):
     def n_spills(self) -> int:
         return binary_of(self._kernel, self._target).spill_bytes // 4
 
-    def launch_metadata(self, *args: object) -> None:
-        pass
-
     def __getattr__(self, name: str) -> Any:
-        # Launchers that find this after an ordinary launch go on to call the driver themselves.
-        if name.startswith("_") or (name == "packed_metadata" and not self._captured.call.warmup):
+        if name.startswith("_") or (name == self.DRIVER_HANDLE and not self._captured.call.warmup):
             raise AttributeError(name)
         return getattr(self._kernel, name)
 

@@ -10,6 +10,7 @@ from tritonize.records.measurement import Measurement
 from tritonize.records.timing import (
     COMPILED,
     EAGER,
+    HOST_BOUND,
     TRITON,
     Contender,
     Estimate,
@@ -17,8 +18,6 @@ from tritonize.records.timing import (
     Timing,
 )
 
-_HOST_BOUND = 1.1
-"""Wall time over device time, beyond which the device time is not what the caller waits for."""
 _AT_MEMORY_LIMIT = 0.9
 
 
@@ -143,8 +142,8 @@ def _matches(
     """The match in device time, and that in wall time if the host holds either of the two back."""
     assert triton.device_us and triton.wall_us and rival.device_us and rival.wall_us
     host_bound = (
-        triton.wall_us.median > _HOST_BOUND * triton.device_us.median
-        or rival.wall_us.median > _HOST_BOUND * rival.device_us.median
+        triton.wall_us.median > HOST_BOUND * triton.device_us.median
+        or rival.wall_us.median > HOST_BOUND * rival.device_us.median
     )
     wall = _Match(triton.wall_us, rival.wall_us) if host_bound else None
     return _Match(triton.device_us, rival.device_us), wall

@@ -9,10 +9,10 @@ import torch
 from tritonize.ops.arguments import autocast, require_tensor
 from tritonize.ops.kernels.attention import attention_gradients, attention_results, attention_run
 from tritonize.runtime.tracing import is_plain
+from tritonize.targets import LARGEST_HEAD
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 INDICES = (torch.int32, torch.int64)
-LARGEST_HEAD = 256
 _FAR = 1 << 30
 _WHOLE = (int, numbers.Integral, torch.SymInt)
 

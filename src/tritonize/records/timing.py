@@ -8,6 +8,11 @@ EAGER = "eager"
 COMPILED = "torch.compile"
 TRITON = "triton"
 
+HOST_BOUND = 1.1
+"""Wall time over device time, beyond which the device time is not what the caller waits for."""
+ROUTE_TIE = 1.02
+"""A rival must gain this much on the usual route, or the difference may be noise."""
+
 Recommendation = Literal["use", "keep-pytorch"]
 
 

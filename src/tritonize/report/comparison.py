@@ -11,7 +11,7 @@ from tritonize.errors import InputError
 from tritonize.records.figures import counted
 from tritonize.records.measurement import Measurement
 from tritonize.records.store import device_of
-from tritonize.records.timing import EAGER, Estimate, Record
+from tritonize.records.timing import EAGER, HOST_BOUND, Estimate, Record
 from tritonize.report.contests import Clock, current, time_of
 from tritonize.report.wording import absence, inputs_of, reasons
 
@@ -21,7 +21,6 @@ LEAST_US = 1.0
 """A smaller change is within the cost of the timer's own events."""
 _FALSE_ALARMS = 0.01
 """The chance that sampling noise alone raises an alarm, in all the rows together."""
-_HOST_BOUND = 1.1
 
 Status = Literal["broken", "slower", "faster", "mended", "same", "untimed"]
 _ORDER: tuple[Status, ...] = ("broken", "slower", "faster", "mended", "same", "untimed")
@@ -196,7 +195,7 @@ def _clocks(old: Measurement, new: Measurement) -> tuple[Clock, ...]:
     """Wall time counts too, and first, where the caller waits for the host and not the device."""
     for record in (old, new):
         device, wall = time_of(record), time_of(record, "wall")
-        if device and wall and wall.median > _HOST_BOUND * device.median:
+        if device and wall and wall.median > HOST_BOUND * device.median:
             return "wall", "device"
     return ("device",)
 

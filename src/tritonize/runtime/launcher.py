@@ -42,6 +42,11 @@ def launch(
     )
 
 
+def can_relaunch(compiled: Any) -> bool:
+    """Whether a launch gave a kernel that can be launched again without Triton's lookup."""
+    return DIRECT_LAUNCH and hasattr(compiled, "packed_metadata")
+
+
 def first_launch(
     key: tuple,
     kernel: Any,

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from tritonize.errors import InputError
 from tritonize.records.generated import Generated
 from tritonize.records.optimization import Fate, Rival, TunedKernel
+from tritonize.records.timing import ROUTE_TIE
 from tritonize.records.verdict import Verdict
 
 ROUTES = ("triton", "vendor")
 
-_TIE = 1.02
 _VENDOR_OP = re.compile(
     r"aten::_?(\w*convolution\w*|conv(_transpose)?\dd|(add|badd)?b?mm|(add)?mv|v?dot|inner|"
     r"matmul|(bi)?linear|einsum|tensordot|scaled_dot_product_attention|"
@@ -62,7 +62,7 @@ def in_order(entrants: Sequence[Entrant]) -> list[Entrant]:
     order = []
     while waiting:
         best = min(entrant.time for entrant in waiting)
-        order.append(next(entrant for entrant in waiting if entrant.time <= _TIE * best))
+        order.append(next(entrant for entrant in waiting if entrant.time <= ROUTE_TIE * best))
         waiting.remove(order[-1])
     return order
 

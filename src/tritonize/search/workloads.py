@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from tritonize.errors import InputError
 from tritonize.problem.grammar import TensorInput, parse_input
 from tritonize.problem.sweep import swept_inputs
+from tritonize.targets import LARGEST_HEAD
 
 _DTYPES = ("float16", "bfloat16", "float32")
-_LARGEST_HEAD = 256
 _FORMS = (
     "Give q, and k and v where they differ from it, as bf16[batch,heads,length,size]; or for "
     "paged_attention, q as bf16[batch,heads,size] and k_cache as bf16[pages,page,kv_heads,size]."
@@ -35,8 +35,8 @@ def workloads(
     head_sizes: Sequence[int] = (), inputs: Sequence[str] = (), sweeps: Sequence[str] = ()
 ) -> list[Workload]:
     for size in head_sizes:
-        if not 1 <= size <= _LARGEST_HEAD:
-            raise InputError(f"--head-size must be 1 to {_LARGEST_HEAD}, not {size}.")
+        if not 1 <= size <= LARGEST_HEAD:
+            raise InputError(f"--head-size must be 1 to {LARGEST_HEAD}, not {size}.")
     asked = [Workload("bfloat16", size) for size in head_sizes]
     asked += [_of_inputs(texts) for texts in swept_inputs(inputs, sweeps) if texts]
     return list(dict.fromkeys(asked or _USUAL))
@@ -60,8 +60,8 @@ def _fault(tensors: Sequence[TensorInput]) -> str | None:
         return "needs one dtype: f16, bf16 or f32"
     if len(q) not in (3, 4) or not len(k) == len(v) == 4 or 0 in (*q, *k, *v):
         return "needs other dimensions, none of them 0"
-    if max(q[-1], v[-1]) > _LARGEST_HEAD:
-        return f"takes head sizes up to {_LARGEST_HEAD}"
+    if max(q[-1], v[-1]) > LARGEST_HEAD:
+        return f"takes head sizes up to {LARGEST_HEAD}"
     key_heads, fits = (k[2], k == v) if len(q) == 3 else (k[1], k[0] == q[0] and k[:3] == v[:3])
     if not fits or k[-1] != q[-1] or q[1] % key_heads:
         return "needs shapes that fit together"

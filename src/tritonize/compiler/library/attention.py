@@ -12,9 +12,9 @@ from tritonize.compiler.library.triangles import CASTS, kind_of
 from tritonize.compiler.lower import LOWERINGS
 from tritonize.graph.nodes import Graph, Node, Origin, Value, View
 from tritonize.graph.sizes import Mod, Power, Size, product, same
+from tritonize.targets import LARGEST_HEAD
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-_LARGEST_HEAD = 256
 _TrueDiv = sympy.Function("TrueDiv", real=True)
 # These are positive where their arguments are.
 _KEEP_SIGN = ("Mul", "Add", "Pow", "TrueDiv", "float", "math.sqrt")
@@ -121,7 +121,7 @@ def _conditions(
         equal += [(size, wanted) for size, wanted in batch if size != 1]
     yield from (sympy.Eq(a, b) for a, b in equal if not same(a, b))
     yield q.shape[-1] >= 1
-    yield from (x.shape[-1] <= _LARGEST_HEAD for x in (q, v))
+    yield from (x.shape[-1] <= LARGEST_HEAD for x in (q, v))
     # The kernel scales after it has taken the maximum.
     yield from (x > 0 for x in found.factors + found.divisors if not _is_positive(x, q.shape[-1]))
     if found.reach is not None:  # For a query that sees no key, it gives zeros and a softmax NaN.

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from tritonize.doctor.kernels.record import Kernel
 
-_ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
-_ACTIVE = ".avg.pct_of_peak_sustained_active"
+ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
+ACTIVE = ".avg.pct_of_peak_sustained_active"
 _GLOBAL = "l1tex__t_{}_pipe_lsu_mem_global_op_{}.sum"
 _THREAD_OP = "smsp__sass_thread_inst_executed_op_{}_pred_on.sum"
 _PEAK_OP = "sm__sass_thread_inst_executed_op_{}fma_pred_on.sum.peak_sustained"
@@ -73,19 +73,19 @@ _COUNTS = {
 }
 _PERCENTAGES = {
     "occupancy_limit": ("sm__maximum_warps_per_active_cycle_pct",),
-    "occupancy": (f"sm__warps_active{_ACTIVE}",),
-    "compute_share": (f"sm__throughput{_ELAPSED}",),
-    "memory_share": (f"gpu__compute_memory_throughput{_ELAPSED}",),
-    "dram_share": (f"gpu__dram_throughput{_ELAPSED}", f"dram__throughput{_ELAPSED}"),
-    "l1_share": (f"l1tex__throughput{_ACTIVE}", f"l1tex__throughput{_ELAPSED}"),
-    "l2_share": (f"lts__throughput{_ELAPSED}",),
+    "occupancy": (f"sm__warps_active{ACTIVE}",),
+    "compute_share": (f"sm__throughput{ELAPSED}",),
+    "memory_share": (f"gpu__compute_memory_throughput{ELAPSED}",),
+    "dram_share": (f"gpu__dram_throughput{ELAPSED}", f"dram__throughput{ELAPSED}"),
+    "l1_share": (f"l1tex__throughput{ACTIVE}", f"l1tex__throughput{ELAPSED}"),
+    "l2_share": (f"lts__throughput{ELAPSED}",),
     "tensor_share": tuple(
         f"sm__pipe_tensor{kind}_cycles_active{over}"
         for kind in ("", "_op_hmma")
-        for over in (_ELAPSED, _ACTIVE)
+        for over in (ELAPSED, ACTIVE)
     ),
-    "fma_share": (f"sm__pipe_fma_cycles_active{_ELAPSED}", f"sm__pipe_fma_cycles_active{_ACTIVE}"),
-    "issue_share": (f"smsp__issue_active{_ACTIVE}", f"sm__inst_issued{_ACTIVE}"),
+    "fma_share": (f"sm__pipe_fma_cycles_active{ELAPSED}", f"sm__pipe_fma_cycles_active{ACTIVE}"),
+    "issue_share": (f"smsp__issue_active{ACTIVE}", f"sm__inst_issued{ACTIVE}"),
     "l2_hit_rate": ("lts__t_sector_hit_rate.pct",),
 }
 _LIMITS = {

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tritonize.doctor.kernels.names import demangled
 from tritonize.doctor.kernels.record import Kernel
 from tritonize.doctor.readers import ncu_remarks
-from tritonize.doctor.readers.ncu_metrics import STALL, fill, is_known
+from tritonize.doctor.readers.ncu_metrics import ACTIVE, ELAPSED, STALL, fill, is_known
 from tritonize.doctor.readers.numbers import (
     AmbiguousNumberError,
     base_unit,
@@ -17,25 +17,23 @@ from tritonize.doctor.readers.numbers import (
 )
 from tritonize.doctor.readers.opening import Opened
 
-_ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
-_ACTIVE = ".avg.pct_of_peak_sustained_active"
 # A metric, and its labels from 2019 on. Sections change their titles, so the unit tells apart.
 _LABELLED = {
     "gpu__time_duration.sum": ("Duration",),
     "gpc__cycles_elapsed.max": ("Elapsed Cycles",),
-    f"gpu__compute_memory_throughput{_ELAPSED}": ("Memory Throughput", "Memory [%]", "SOL Memory"),
-    f"gpu__dram_throughput{_ELAPSED}": ("DRAM Throughput", "SOL DRAM", "SOL FB"),
-    f"l1tex__throughput{_ACTIVE}": ("L1/TEX Cache Throughput", "SOL L1/TEX Cache", "SOL TEX"),
-    f"lts__throughput{_ELAPSED}": ("L2 Cache Throughput", "SOL L2 Cache", "SOL L2"),
-    f"sm__throughput{_ELAPSED}": (
+    f"gpu__compute_memory_throughput{ELAPSED}": ("Memory Throughput", "Memory [%]", "SOL Memory"),
+    f"gpu__dram_throughput{ELAPSED}": ("DRAM Throughput", "SOL DRAM", "SOL FB"),
+    f"l1tex__throughput{ACTIVE}": ("L1/TEX Cache Throughput", "SOL L1/TEX Cache", "SOL TEX"),
+    f"lts__throughput{ELAPSED}": ("L2 Cache Throughput", "SOL L2 Cache", "SOL L2"),
+    f"sm__throughput{ELAPSED}": (
         "Compute (SM) Throughput",
         "Compute (SM) [%]",
         "SOL SM",
         "SM [%]",
     ),
-    f"sm__pipe_tensor_cycles_active{_ELAPSED}": ("Tensor (All)",),
-    f"smsp__issue_active{_ACTIVE}": ("One or More Eligible",),
-    f"sm__warps_active{_ACTIVE}": ("Achieved Occupancy",),
+    f"sm__pipe_tensor_cycles_active{ELAPSED}": ("Tensor (All)",),
+    f"smsp__issue_active{ACTIVE}": ("One or More Eligible",),
+    f"sm__warps_active{ACTIVE}": ("Achieved Occupancy",),
     "sm__maximum_warps_per_active_cycle_pct": ("Theoretical Occupancy",),
     "lts__t_sector_hit_rate.pct": ("L2 Hit Rate",),
     "derived__local_spilling_requests": ("Local Memory Spilling Requests",),

@@ -20,7 +20,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonView
 
 from tritonize.ops.kernels.attention_device import ATTENTION_LOG2E, attention_blocks, attention_span
-from tritonize.runtime.launcher import DIRECT_LAUNCH, LAUNCHES
+from tritonize.runtime.launcher import LAUNCHES, can_relaunch
 
 
 @gluon.jit
@@ -287,7 +287,7 @@ def hopper_launch(
     compiled = hopper_forward[grid](
         *descriptors, log_sums, *numbers, num_warps=4, maxnreg=168 if groups == 2 else 128
     )
-    if DIRECT_LAUNCH and hasattr(compiled, "packed_metadata"):
+    if can_relaunch(compiled):
         if len(LAUNCHES) >= 4096:
             LAUNCHES.clear()
         fields = [vars(descriptor) | {"base": None} for descriptor in descriptors]
