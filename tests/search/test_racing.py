@@ -338,7 +338,7 @@ def test_a_real_race(files, monkeypatch, tmp_path):
     path.write_text(REFERENCE.format(BODIES[ONE]).replace("8, 40", "4096, 4096"))
     entered = [rivals[route] for route in (BROKEN, TORCH, WRONG, ONE)]
     monkeypatch.setattr(workbench, "compile_problem", lambda spec: (entered, True))
-    monkeypatch.setattr(routes, "_TIE", 1.2)  # so that the wrong one is sure to come first
+    monkeypatch.setattr(routes, "ROUTE_TIE", 1.2)  # so that the wrong one is sure to come first
     record = search.optimize(ProblemSpec.parse(path), isolate=False, port=False).record
     assert [rival.fate for rival in record.rivals] == ["failed", "slower", "wrong", "chosen"]
     assert record.verdict == "correct" and record.timed and record.tuned
