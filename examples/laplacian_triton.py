@@ -10,10 +10,10 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 1,324.1 us, 13% of copy bandwidth
-- torch.compile: 199.9 us, 89% of copy bandwidth
-- triton: 187.8 us, 95% of copy bandwidth
-The file is 7.05x as fast as eager. The file is 1.06x as fast as torch.compile.
+- eager: 1,325.2 us, 13% of copy bandwidth
+- torch.compile: 200.0 us, 89% of copy bandwidth
+- triton: 188.7 us, 94% of copy bandwidth
+The file is 7.02x as fast as eager. The file is 1.06x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -34,7 +34,10 @@ def laplacian_tiles(
     batches, rows, cols, u_stride0, u_stride1, u_stride2, out_batch_stride,
     ROWS: tl.constexpr, BLOCK: tl.constexpr, VECTOR: tl.constexpr,
 ):  # fmt: skip
-    """One program a tile, and VECTOR neighbours a thread. Reads u, writes out."""
+    """One program a tile, and VECTOR neighbours a thread. Reads u, writes out.
+
+    - `batches` only sizes the launch.
+    """
     tile = tl.program_id(0)
     across = (cols - 1) // BLOCK + 1
     down = (rows - 1) // ROWS + 1
@@ -275,6 +278,6 @@ def traceable(run, name, schema, written=(), detached=()):
     return call
 
 
-traced_laplacian = traceable(run_laplacian, "run_laplacian_f58dd38d", "(Tensor u) -> Tensor[]")
+traced_laplacian = traceable(run_laplacian, "run_laplacian_af381378", "(Tensor u) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum e5a1c027ccfa35c8
+# Written by tritonize 0.1.0, format 1, checksum c10679475dc68820

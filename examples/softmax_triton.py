@@ -10,10 +10,10 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 1,199.5 us, 15% of copy bandwidth
-- torch.compile: 203.5 us, 88% of copy bandwidth
-- triton: 179.2 us, 99% of copy bandwidth
-The file is 6.69x as fast as eager. The file is 1.14x as fast as torch.compile.
+- eager: 1,203.7 us, 15% of copy bandwidth
+- torch.compile: 204.4 us, 87% of copy bandwidth
+- triton: 179.3 us, 99% of copy bandwidth
+The file is 6.71x as fast as eager. The file is 1.14x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -56,7 +56,10 @@ def softmax_long_rows(
     rows, cols, x_stride0, x_stride1, CONTIGUOUS: tl.constexpr,
     BLOCK: tl.constexpr, ALIGN: tl.constexpr, PEEL: tl.constexpr,
 ):  # fmt: skip
-    """One program a row, in 2 passes. Reads x, writes out."""
+    """One program a row, in 2 passes. Reads x, writes out.
+
+    - `rows` only sizes the launch.
+    """
     cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple
     row = tl.program_id(0).to(tl.int64)
     first = row * cols
@@ -378,6 +381,6 @@ def traceable(run, name, schema, written=(), detached=()):
     return call
 
 
-traced_softmax = traceable(run_softmax, "run_softmax_e9b8eebe", "(Tensor x) -> Tensor[]")
+traced_softmax = traceable(run_softmax, "run_softmax_89b4b44c", "(Tensor x) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum 495cb27cc8751622
+# Written by tritonize 0.1.0, format 1, checksum 498df5a875a1de5d

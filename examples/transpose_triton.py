@@ -8,10 +8,10 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 544.3 us, 33% of copy bandwidth
-- torch.compile: 192.8 us, 92% of copy bandwidth
-- triton: 186.9 us, 95% of copy bandwidth
-The file is 2.91x as fast as eager. The file is 1.03x as fast as torch.compile.
+- eager: 545.0 us, 33% of copy bandwidth
+- torch.compile: 190.9 us, 93% of copy bandwidth
+- triton: 185.4 us, 96% of copy bandwidth
+The file is 2.94x as fast as eager. The file is 1.03x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -32,7 +32,10 @@ def transpose_tiles(
     batches, rows, cols, x_stride0, x_stride1,
     ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """One program a tile. Reads x, writes out."""
+    """One program a tile. Reads x, writes out.
+
+    - `batches` only sizes the launch.
+    """
     tile = tl.program_id(0)
     across = (cols - 1) // BLOCK + 1
     row = (tile // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
@@ -252,6 +255,6 @@ def traceable(run, name, schema, written=(), detached=()):
     return call
 
 
-traced_transpose = traceable(run_transpose, "run_transpose_e00a5e8d", "(Tensor x) -> Tensor[]")
+traced_transpose = traceable(run_transpose, "run_transpose_a4a4d3fa", "(Tensor x) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum 43a40b594ddb933d
+# Written by tritonize 0.1.0, format 1, checksum 6b8471de01f566b1
