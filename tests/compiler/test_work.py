@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 
 import pytest
 import torch
@@ -93,7 +94,7 @@ def test_windows_of_windows_do_not_multiply():
 
     x = tensor(2, 3, 64, 96)
     result = compiled(program, x)
-    assert result.source.count("tl.load(") <= 4**5 / 8
+    assert len(re.findall(r"tl\.load\(|load_along\(", result.source)) <= 4**5 / 8
     assert_matches(result.call, program, x)
 
 
