@@ -80,6 +80,42 @@ def test_it_is_compiled_and_what_stays_is_listed(name):
         assert_same(result.call(*given), program(*given), 1e-4)
 
 
+AFTER_A_MASK = {
+    "cummax": (lambda y: tuple(y.cummax(0)), ["aten::cummax"]),
+    "cummin along a known size": (lambda y: tuple(y.cummin(1)), ["aten::cummin"]),
+    "roll": (lambda y: y.roll(3) * 2, ["aten::roll"]),
+    "logsumexp": (lambda y: y.logsumexp((0, 1)), ["aten::logsumexp"]),
+    "its first row broadcasts": (lambda y: y * y[:1], ["aten::slice"]),
+    "its last row broadcasts": (lambda y: y - y[-1:].exp(), ["aten::slice"]),
+    "batch_norm": (lambda y: F.batch_norm(y, None, None, training=True), []),
+    "group_norm": (lambda y: F.group_norm(y, 2), []),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_A_MASK)
+def test_a_size_that_depends_on_data_stops_no_op(name):
+    step, left = AFTER_A_MASK[name]
+
+    def program(x):
+        return step(x[x[:, 0] > 0])
+
+    result = compiled(program, tensor(12, 10))
+    assert {*result.torch_ops} == {"aten::index", *left}
+    for x in (tensor(12, 10, seed=1), tensor(23, 14, seed=2)):
+        assert_same(result.call(x), program(x), 1e-4)
+
+
+def test_a_selection_that_has_no_row_to_broadcast_raises():
+    call = compiled(lambda x: x * x[x[:, 0] > 0][:1], tensor(12, 10)).call
+    with pytest.raises(ValueError, match="depend on the data"):
+        call(-tensor(12, 10).abs())
+
+
+def test_a_norm_over_one_known_value_is_still_refused():
+    with pytest.raises(InputError, match="more than 1 value"):
+        compiled(lambda x: F.batch_norm(x[:1], None, None, training=True), tensor(4, 3))
+
+
 def test_an_op_that_reads_values_inside_keeps_the_examples_sizes():
     result, x = compiled(lambda x: torch.cov(x) * 2, tensor(3, 8)), tensor(3, 8)
     assert result.torch_ops == ["aten::cov"] and "x.shape[0] must be 3." in result.domain

@@ -18,6 +18,8 @@ NO_MASK_DETECTION = (
     lambda mask, is_causal=None, size=None: is_causal is True,
 )
 """A patch. A transformer reads its mask only to see whether a quicker kernel would do."""
+BATCH_CHECK = (nn.functional, "_verify_batch_size")
+"""Where batch and group norm refuse a single value for each channel."""
 
 
 def attribute_tables(state: dict[str, Any]) -> tuple[dict[str, Any], ...]:

@@ -302,8 +302,14 @@ class Recorder:
         elif name in RESIZED:
             result = resized(self.symbols, op, name, named)
         else:
-            with self.world.unguarded():
-                result = op(*args, **kwargs)
+            try:
+                with self.world.unguarded():
+                    result = op(*args, **kwargs)
+            except fake.ValueNeeded:
+                if self.depth > 1:  # The op that it is a part of stays whole instead.
+                    raise
+                is_lowered, node.needs_data = False, True
+                result, shown = probed_result(self.symbols, op, args, kwargs)
         if not written and any(result is tensor for tensor in tensors):
             return result
         _require_one_device(tensors, result)

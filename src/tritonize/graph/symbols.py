@@ -174,14 +174,14 @@ class Symbols:
             assumptions.append(self.phrased(written))
             self._learn(reduced)
             bounds = None if reduced.is_Equality else bounds
-        self._learn_ones(ordered)
         self.late[:] = [c for c in map(self.resolved, self.late) if c is not sympy.true]
+        self._learn_ones(ordered)  # last, or it would settle the late checks that it rests on
         return assumptions
 
     def _learn_ones(self, conditions: list[Size]) -> None:
         """A size broadcasts only if it reads 1, even where that settles none of its symbols."""
         for size in (x.lhs for x in conditions if x.is_Equality and x.rhs == 1):
-            if size.free_symbols <= self._places.keys() and self.resolved(size) != 1:
+            if size not in self.unknown and self.resolved(size) != 1:
                 self._equal[size] = sympy.S.One
 
     def _shortest(self, condition: Size, reduced: Size) -> Size:

@@ -1,5 +1,6 @@
 """Stand-ins for where PyTorch's own Python needs a tensor's values, which capture lacks."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -22,6 +23,7 @@ def stand_ins() -> list[tuple[Any, str, Any]]:
         fake.NO_VALIDATION,
         torch_modules.NO_MASK_DETECTION,
         (torch.Tensor, "__bool__", _taking_as_valid(torch.Tensor.__bool__)),
+        (*torch_modules.BATCH_CHECK, _where_sizes_are_known(getattr(*torch_modules.BATCH_CHECK))),
         *((norm, "forward", _averaging(norm.forward)) for norm in norms),
         *((layer, "forward", _unfused(layer.forward)) for layer in _WITH_FAST_PATH),
     ]
@@ -35,6 +37,16 @@ def _taking_as_valid(original: Callable[[torch.Tensor], bool]) -> Callable[[torc
         return caller is not F.gaussian_nll_loss.__code__ and original(tensor)
 
     return truth
+
+
+def _where_sizes_are_known(check: Callable[[Any], None]) -> Callable[[Any], None]:
+    """A check that only raises is left out for a size that depends on data."""
+
+    def checked(sizes: Any) -> None:
+        with contextlib.suppress(*fake.ValueNeeded):
+            check(sizes)
+
+    return checked
 
 
 def _unfused(original: Callable[..., Any]) -> Callable[..., Any]:
