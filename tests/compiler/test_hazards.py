@@ -258,3 +258,21 @@ def test_a_computed_size_of_1_is_followed_or_checked(program):
         assert_matches(call, program, tensor(12, 3))
     except ValueError as error:
         assert "x.shape[0]" in str(error)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize(
+    "zeros",
+    [
+        lambda x: F.pad(x, (1, 0), value=-0.0),
+        lambda x: torch.where(x > 0, x, -0.0),
+        lambda x: x.masked_fill(x < 0, -0.0),
+        lambda x: x * -0.0,
+    ],
+)
+def test_a_negative_zero_keeps_its_sign(zeros, dtype):
+    def program(x):
+        return 1 / zeros(x)
+
+    x = tensor(20, dtype=dtype, seed=0)
+    assert_matches(compiled(program, x).call, program, x)

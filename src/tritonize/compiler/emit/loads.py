@@ -5,6 +5,7 @@ from collections import Counter
 
 import torch
 
+from tritonize.compiler.emit.primitives import is_negative_zero
 from tritonize.compiler.expr import Expr, walk
 from tritonize.compiler.plan import Kernel
 from tritonize.problem.tensors import HALVES
@@ -37,6 +38,6 @@ def _unwidened(expr: Expr) -> Expr:
 
 def _fits_any(filler: Expr) -> bool:
     """Whether it is a constant that is the same before widening and after."""
-    if filler.op != "const" or filler.dtype == torch.bool:
+    if filler.op != "const" or filler.dtype == torch.bool or is_negative_zero(filler):
         return False
     return filler.detail == 0 or not math.isfinite(filler.detail)

@@ -35,6 +35,11 @@ COSTLY = {*_IN_LANGUAGE.split(), *_IN_LIBDEVICE.split()} - _ONE_INSTRUCTION
 """Each takes a series of instructions, or the slow unit for special functions."""
 
 
+def is_negative_zero(expr: Expr) -> bool:
+    """No literal gives it: Triton reads -0.0 as 0.0."""
+    return expr.op == "const" and repr(expr.detail) == "-0.0"
+
+
 def triton_type(dtype: torch.dtype) -> str:
     return "tl.int1" if dtype == torch.bool else str(dtype).replace("torch", "tl")
 

@@ -13,7 +13,7 @@ from tritonize.compiler.arrays import Index, Label
 from tritonize.compiler.emit.frame import Frame, Group
 from tritonize.compiler.emit.loads import Loads
 from tritonize.compiler.emit.naming import Naming
-from tritonize.compiler.emit.primitives import INFIX, function_for, triton_type
+from tritonize.compiler.emit.primitives import INFIX, function_for, is_negative_zero, triton_type
 from tritonize.compiler.emit.stencils import leads, shift_terms, stencil_centres
 from tritonize.compiler.emit.text import WIDTH, comment, tidy
 from tritonize.compiler.expr import (
@@ -240,6 +240,8 @@ class Printer:
         return self._full(expr, scope) if _is_weak(expr) else self.text(expr, scope)
 
     def _full(self, expr: Expr, scope: Scope | None = None) -> str:
+        if is_negative_zero(expr):
+            return f"(tl.full([], 0.0, {triton_type(expr.dtype)}) * -1.0)"
         value = _literal(expr.detail) if expr.op == "const" else self.text(expr, scope or Scope())
         value = str(int(expr.detail)) if expr.op == "const" and expr.dtype == torch.bool else value
         if expr.op == "size" and expr.detail.is_integer:
@@ -363,7 +365,7 @@ def _survives_as_literal(constant: Expr) -> bool:
     """Triton reads a float literal as float32 if that is in range, and as float64 if not."""
     value = constant.detail
     if not constant.dtype.is_floating_point or value != value or abs(value) in (0, float("inf")):
-        return constant.dtype != torch.bool
+        return constant.dtype != torch.bool and not is_negative_zero(constant)
     if not 2.0**-126 <= abs(value) <= torch.finfo(torch.float32).max:
         return False
     return (

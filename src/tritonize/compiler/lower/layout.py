@@ -153,7 +153,7 @@ def _pad(call: Call, x: Array, widths: list, mode: str, value: Any) -> Body:
         if mode != "constant":
             return read(x, map(_BORDERS[mode], places, x.shape))
         inside = every(_between(i, 0, size) for i, size in zip(places, x.shape, strict=True))
-        fill = rounded(const(value or 0, call.working), call.dtype)
+        fill = rounded(const(0 if value is None else value, call.working), call.dtype)
         return where(inside, read(x, places, when=inside), fill)
 
     return body
