@@ -115,6 +115,15 @@ def test_a_remark_moves_below_a_row_that_it_does_not_fit_beside(width, lines):
     assert "added:BLOCK=2048" in "".join(text.split())
 
 
+def test_a_table_that_becomes_lists_has_its_heading_once():
+    table = Columns("2 of 8 kernels", ["time", "occupancy"])
+    table.add("scale", "9 us", "80%")
+    table.add("shift", "4 us", "12%")
+    lines = printed([table], 24).splitlines()
+    assert lines[:4] == ["2 of 8 kernels:", "scale", "  time: 9 us", "  occupancy: 80%"]
+    assert lines[4] == "shift"
+
+
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_no_color(monkeypatch, capsys, no_color):
     for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "NO_COLOR": no_color}.items():

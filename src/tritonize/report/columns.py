@@ -71,8 +71,10 @@ class Columns:
                 yield Hanging("    ", Text(remark, style))
 
     def _lists(self) -> RenderResult:
+        if self.corner:
+            yield Text(f"{self.corner}:", "bold")
         for name, cells, style, remark in self.rows:
-            yield Hanging("", Text(f"{self.corner} {name}".strip(), style or "bold"))
+            yield Hanging("", Text(name.strip(), style or "bold"))
             whole = len(cells) == len(self.titles)
             for title, cell in zip(self.titles, cells, strict=False):
                 if cell:
