@@ -8,7 +8,6 @@ command goes on where the last one stopped: it skips the parts that passed on th
 
 import argparse
 import hashlib
-import os
 import shlex
 import string
 import subprocess
@@ -16,6 +15,8 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from tritonize.cores import core_count
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -111,7 +112,7 @@ def main() -> int:
     (folder / code).mkdir(parents=True, exist_ok=True)
     checkouts = {"kernelbench": options.kernelbench, "triton": options.triton}
     places: dict[str, object] = {name: path.resolve() for name, path in checkouts.items() if path}
-    places |= {"out": folder / code, "cores": len(os.sched_getaffinity(0))}
+    places |= {"out": folder / code, "cores": core_count()}
     complete = True
     for name in options.parts or PARTS:
         part, log, start = PARTS[name], folder / f"{name}.txt", time.monotonic()

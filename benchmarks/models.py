@@ -29,6 +29,8 @@ from typing import Any
 import torch
 from networks import built, small_gpt
 
+from tritonize.cores import core_count
+
 MODELS = ("gpt2", "bert-base", "resnet18")
 CASES = (*MODELS, *(f"{name}:train" for name in MODELS), "steps", "scaling")
 STEPS = 50
@@ -266,7 +268,7 @@ def main() -> int:
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--no-inductor", action="store_true")
     parser.add_argument("--nodes", type=int, nargs="+", default=NODES, help="for scaling")
-    parser.add_argument("--jobs", type=int, default=max(len(os.sched_getaffinity(0)) // 3, 1))
+    parser.add_argument("--jobs", type=int, default=max(core_count() // 3, 1))
     parser.add_argument("--json", help="a file for the rows")
     args = parser.parse_args()
     if unknown := [case for case in args.cases if case not in CASES]:

@@ -10,7 +10,6 @@ from tritonize.compiler.arrays import Index, Label
 from tritonize.compiler.emit.pairs import NOWHERE, all_pairs, kind_of, tally
 from tritonize.compiler.expr import Buffer, Expr, const, load, reduce, walk, where
 from tritonize.compiler.lower import formulas as f
-from tritonize.compiler.lower.formulas import attains
 from tritonize.compiler.plan import Kernel, Store
 from tritonize.compiler.traffic import by_steps, inner_runs, reads_windows, reduces_columns
 from tritonize.graph.nodes import Graph, Node
@@ -148,7 +147,7 @@ def partial_results(
         else:
             own, whole = partial(first, label), combined[first]
             if kind_of(first, reduction) == "place":
-                term = where(attains(own, whole), partial(reduction, label), NOWHERE)
+                term = where(f.attains(own, whole), partial(reduction, label), NOWHERE)
             elif kind_of(first, reduction) == "exponentials":
                 term = where(f.equal(own, -math.inf), 0, partial(reduction, label))
                 term *= f.exp(own - whole)
