@@ -54,12 +54,9 @@ def literal(item: Any, device: str = "") -> str:
 
 def size_definitions(plan: Plan, lines: Sequence[str]) -> list[str]:
     """Statements that define the sizes which `lines` use, from the inputs' shapes."""
-    used, definitions = names_in(lines), list[str]()
-    for symbol, source in reversed(plan.graph.sources.items()):
-        if symbol.name in used:
-            definitions.insert(0, tidy(f"{symbol} = {python(source)}"))
-            used |= {part.name for part in source.free_symbols}
-    used -= {symbol.name for symbol in plan.graph.sources}
+    late = _late_sources(plan)
+    definitions = _defined(lines, {k: x for k, x in plan.graph.sources.items() if k not in late})
+    used = names_in([*lines, *definitions]) - {symbol.name for symbol in plan.graph.sources}
     shapes = []
     for value, buffer in plan.inputs.items():
         names = [
@@ -72,6 +69,25 @@ def size_definitions(plan: Plan, lines: Sequence[str]) -> list[str]:
     return [*shapes, *definitions]
 
 
+def _defined(lines: Sequence[str], sources: dict[Size, Size]) -> list[str]:
+    """Statements for those of `sources` that `lines` need, which are then taken out of it."""
+    used, definitions = names_in(lines), list[str]()
+    for symbol, source in reversed(list(sources.items())):
+        if symbol.name in used:
+            definitions.insert(0, tidy(f"{symbol} = {python(sources.pop(symbol))}"))
+            used |= {part.name for part in source.free_symbols}
+    return definitions
+
+
+def _late_sources(plan: Plan) -> dict[Size, Size]:
+    """The computed sizes that have to wait for one that depends on data."""
+    late: dict[Size, Size] = {}
+    for symbol, source in plan.graph.sources.items():
+        if source.free_symbols & {*plan.graph.unknown, *late}:
+            late[symbol] = source
+    return late
+
+
 def steps(
     plan: Plan, printed: Mapping[Kernel, list[Printed]], device: str, link: Callable[[str], str]
 ) -> list[str]:
@@ -82,7 +98,7 @@ def steps(
     freed: dict[Any, list[str]] = {}
     for buffer, user in last_use.items():
         freed.setdefault(user, []).extend([buffer.name] * (buffer not in kept))
-    models = _models(plan)
+    models, late = _models(plan), _late_sources(plan)
     for position, step in enumerate(plan.steps):
         if isinstance(step, LibraryCall):
             lines += library_call(step, {k: literal(x) for k, x in step.args.items()}, link)
@@ -92,8 +108,9 @@ def steps(
                 expected = f"{literal(buffer.shape)}, {buffer.dtype}"
                 lines.append(tidy(f"{link('check_result')}({buffer.name}, {expected})"))
         else:
-            lines += [_allocation(store.buffer, plan, models, device) for store in step.stores]
-            lines += _launch(printed[step])
+            own = [_allocation(store.buffer, plan, models, device) for store in step.stores]
+            own += _launch(printed[step])
+            lines += [*_defined(own, late), *own]
         # Freed at once, a temporary's memory serves the next one.
         done = sorted(freed.get(step, ()))
         if done and position < len(plan.steps) - 1:
