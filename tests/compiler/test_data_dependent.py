@@ -81,10 +81,13 @@ def test_it_is_compiled_and_what_stays_is_listed(name):
 
 
 AFTER_A_MASK = {
-    "cummax": (lambda y: tuple(y.cummax(0)), ["aten::cummax"]),
-    "cummin along a known size": (lambda y: tuple(y.cummin(1)), ["aten::cummin"]),
-    "roll": (lambda y: y.roll(3) * 2, ["aten::roll"]),
-    "logsumexp": (lambda y: y.logsumexp((0, 1)), ["aten::logsumexp"]),
+    "cummax": (lambda y: tuple(y.cummax(0)), []),
+    "cummin along a known size": (lambda y: tuple(y.cummin(1)), []),
+    "roll": (lambda y: y.roll(3) * 2, []),
+    "logsumexp": (lambda y: y.logsumexp((0, 1)), []),
+    "a kept dimension": (lambda y: y - y.logsumexp(1, keepdim=True), []),
+    "its first row is squeezed": (lambda y: y[:1].squeeze(0).sum(0), ["aten::slice"]),
+    "a sum that is split": (lambda y: (y[:, None] * y).mean(), []),
     "its first row broadcasts": (lambda y: y * y[:1], ["aten::slice"]),
     "its last row broadcasts": (lambda y: y - y[-1:].exp(), ["aten::slice"]),
     "batch_norm": (lambda y: F.batch_norm(y, None, None, training=True), []),
@@ -103,6 +106,29 @@ def test_a_size_that_depends_on_data_stops_no_op(name):
     assert {*result.torch_ops} == {"aten::index", *left}
     for x in (tensor(12, 10, seed=1), tensor(23, 14, seed=2)):
         assert_same(result.call(x), program(x), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["cummax", "cummin along a known size", "roll", "logsumexp"])
+@pytest.mark.parametrize("rows", [0, 1, 2])
+def test_what_was_guessed_of_a_selection_need_not_hold(name, rows):
+    def program(x):
+        return AFTER_A_MASK[name][0](x[x[:, 0] > 0])
+
+    x = tensor(12, 10)
+    x[:, 0] = rows - torch.arange(12)
+    assert_same(compiled(program, tensor(12, 10)).call(x), program(x), 1e-4)
+
+
+def test_a_batch_norm_over_one_selected_row_raises_and_keeps_its_statistics():
+    def program(x, mean, variance):
+        return F.batch_norm(x[x[:, 0] > 0], mean, variance, training=True)
+
+    x, mean, variance = tensor(12, 4), tensor(4), tensor(4).abs()
+    call, before = compiled(program, x, mean, variance).call, (mean.clone(), variance.clone())
+    x[:, 0] = 1 - torch.arange(12)
+    with pytest.raises(ValueError, match="depend on the data"):
+        call(x, mean, variance)
+    assert_same((mean, variance), before)
 
 
 def test_a_selection_that_has_no_row_to_broadcast_raises():

@@ -276,3 +276,28 @@ def test_a_negative_zero_keeps_its_sign(zeros, dtype):
 
     x = tensor(20, dtype=dtype, seed=0)
     assert_matches(compiled(program, x).call, program, x)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, out: torch.add(x, x[0], out=out),
+        lambda x, out: torch.cumsum(x, 0, out=out),
+        lambda x, out: torch.sum(x, 1, out=out),
+        lambda x, out: torch.cummax(x, 0, out=(out, x.new_empty(0, dtype=torch.int64))),
+    ],
+)
+def test_an_empty_out_tensor_is_resized(write):
+    def program(x):
+        out = x.new_empty(0)
+        write(x, out)
+        return out * 2
+
+    call = compiled(program, tensor(5, 6)).call
+    for shape in [(5, 6), (9, 3)]:
+        assert_matches(call, program, tensor(*shape))
+
+
+def test_an_argument_that_out_would_resize_is_refused():
+    with pytest.raises(InputError, match="changes the shape of an argument"):
+        compiled(lambda x, out: torch.add(x, 1, out=out), tensor(5, 6), tensor(0))

@@ -217,6 +217,23 @@ def trusting_examples() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def guessing(guess: Callable[[Any], bool | None]) -> Iterator[None]:
+    """Where PyTorch branches on what only data decides, ask `guess`. With None it still raises."""
+    original = symbolic_shapes.ShapeEnv.evaluate_sym_node
+
+    def evaluate(env: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(env, node, *args, **kwargs)
+        except symbolic_shapes.GuardOnDataDependentSymNode:
+            if not node.is_bool() or (outcome := guess(torch.SymBool(node))) is None:
+                raise
+            return outcome
+
+    with mock.patch.object(symbolic_shapes.ShapeEnv, "evaluate_sym_node", evaluate):
+        yield
+
+
 def _excludes_one(node: Any) -> bool:
     """Whether it says that a compound size is not 0 or 1, a guard that `Symbols` would drop."""
     condition = node._expr

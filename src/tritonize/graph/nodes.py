@@ -56,8 +56,6 @@ class Node:
     detail: Any = None
     """For a convolution, its Sweeps. For a "retype", the op that it is a part of."""
     tf32: frozenset[str] = field(default_factory=tf32_allowed)
-    needs_data: bool = False
-    """Whether it has a lowering but stays in PyTorch, whose rule for its sizes reads data."""
 
     @property
     def is_random(self) -> bool:

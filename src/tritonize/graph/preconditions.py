@@ -3,6 +3,7 @@
 PyTorch's own guards say far more than is needed, since they also follow its choice of strides.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -18,8 +19,19 @@ from tritonize.graph.views import require_broadcast
 
 def require_preconditions(symbols: Symbols, node: Node) -> None:
     rule = _RULES.get(node.name) or _RULES.get(node.name.partition(".")[0], _broadcast)
+    node = _without_resized(symbols, node)
     rule(symbols, node)
     _keep_ones(symbols, node)
+
+
+def _without_resized(symbols: Symbols, node: Node) -> Node:
+    """PyTorch resizes an `out=` tensor that does not fit, so its old sizes say nothing."""
+    resized = {
+        name
+        for name, new in zip(node.written, node.results, strict=False)
+        if isinstance(old := node.args[name], Value) and symbols.differ(old.shape, new.shape)
+    }
+    return dataclasses.replace(node, args={k: x for k, x in node.args.items() if k not in resized})
 
 
 def _keep_ones(symbols: Symbols, node: Node) -> None:

@@ -302,14 +302,10 @@ class Recorder:
         elif name in RESIZED:
             result = resized(self.symbols, op, name, named)
         else:
-            try:
-                with self.world.unguarded():
-                    result = op(*args, **kwargs)
-            except fake.ValueNeeded:
-                if self.depth > 1:  # The op that it is a part of stays whole instead.
-                    raise
-                is_lowered, node.needs_data = False, True
-                result, shown = probed_result(self.symbols, op, args, kwargs)
+            # In a part of a composite op nothing is guessed, so that the op stays whole instead.
+            guess = self.symbols.guessed if self.depth == 1 else lambda condition: None
+            with self.world.unguarded(), fake.guessing(guess):
+                result = op(*args, **kwargs)
         if not written and any(result is tensor for tensor in tensors):
             return result
         _require_one_device(tensors, result)
@@ -335,7 +331,7 @@ class Recorder:
                 continue
             flows = tracked and (value.dtype.is_floating_point or value.dtype.is_complex)
             if k < len(targets):
-                self.memory.write(self.slot(tensor), value, flows and not statistics)
+                self._write(self.slot(tensor), value, flows and not statistics)
                 continue
             root = Root(value, flows)
             for other in tensors:
@@ -345,6 +341,12 @@ class Recorder:
                     root.frozen_by = self.slot(other).root.frozen_by = memory
             self.bind(tensor, Slot(root))
         return result
+
+    def _write(self, slot: Slot, value: Value, tracked: bool) -> None:
+        given = slot.root.initial
+        if given and not slot.views and self.symbols.differ(given.shape, value.shape):
+            raise UnsupportedWriteError("changes the shape of an argument")  # as `out=` may
+        self.memory.write(slot, value, tracked)
 
     def _result(self, op: Op, args: tuple, kwargs: dict) -> tuple[Any, list[torch.Tensor]]:
         """And the operands that it shows, where fake tensors do not tell."""

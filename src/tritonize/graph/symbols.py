@@ -118,6 +118,17 @@ class Symbols:
         """The value that `size` has in this run of the reference."""
         return evaluate(size, self._traced)
 
+    def differ(self, shape: Sequence[Size], other: Sequence[Size]) -> bool:
+        """Whether two shapes do in this run."""
+        return list(map(self.traced, shape)) != list(map(self.traced, other))
+
+    def guessed(self, condition: Any) -> bool | None:
+        """If it asks whether a size that depends on data is 0, the answer in this run."""
+        asked = self.of(condition)
+        if asked.is_Relational and asked.rhs == 0 and asked.lhs.is_nonnegative:
+            return bool(self.traced(asked))
+        return None
+
     def require(self, condition: Size) -> None:
         if condition is not sympy.true and condition is not True:
             self._conditions[sympy.sympify(condition)] = None

@@ -1,29 +1,31 @@
 """Stand-ins for where PyTorch's own Python needs a tensor's values, which capture lacks."""
 
-import contextlib
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
+import sympy
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from tritonize.compat import fake, torch_modules
+from tritonize.graph.symbols import Symbols
 
 _WITH_FAST_PATH = (nn.TransformerEncoderLayer, nn.MultiheadAttention)
 
 
-def stand_ins() -> list[tuple[Any, str, Any]]:
+def stand_ins(symbols: Symbols) -> list[tuple[Any, str, Any]]:
     """As (owner, name, replacement)."""
     norms = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
     return [
         fake.NO_VALIDATION,
         torch_modules.NO_MASK_DETECTION,
         (torch.Tensor, "__bool__", _taking_as_valid(torch.Tensor.__bool__)),
-        (*torch_modules.BATCH_CHECK, _where_sizes_are_known(getattr(*torch_modules.BATCH_CHECK))),
+        (*torch_modules.BATCH_CHECK, _at_each_call(getattr(*torch_modules.BATCH_CHECK), symbols)),
         *((norm, "forward", _averaging(norm.forward)) for norm in norms),
         *((layer, "forward", _unfused(layer.forward)) for layer in _WITH_FAST_PATH),
     ]
@@ -39,11 +41,13 @@ def _taking_as_valid(original: Callable[[torch.Tensor], bool]) -> Callable[[torc
     return truth
 
 
-def _where_sizes_are_known(check: Callable[[Any], None]) -> Callable[[Any], None]:
-    """A check that only raises is left out for a size that depends on data."""
+def _at_each_call(check: Callable[[Any], None], symbols: Symbols) -> Callable[[Any], None]:
+    """A norm's batch may not be one value. If data decides that, the generated file checks it."""
 
     def checked(sizes: Any) -> None:
-        with contextlib.suppress(*fake.ValueNeeded):
+        if symbols.unknown_in(count := sizes[0] * math.prod(sizes[2:])):
+            symbols.require(sympy.Ne(symbols.of(count), 1))
+        else:
             check(sizes)
 
     return checked

@@ -58,6 +58,8 @@ def _reshape(symbols: Symbols, shape: Shape, args: dict, results: list[Shape]) -
 def as_requested(symbols: Symbols, name: str, args: dict, result: torch.Tensor) -> torch.Tensor:
     """PyTorch's reshape keeps a size of its input, if the example has it equal to the new one."""
     source = args["self"]
+    if name == "squeeze":
+        return _without_ones(symbols, source, args, result)
     if name in ("view", "_unsafe_view", "reshape"):
         wanted = list(args["shape" if name == "reshape" else "size"])
     elif name in ("view_as", "reshape_as"):
@@ -79,9 +81,25 @@ def as_requested(symbols: Symbols, name: str, args: dict, result: torch.Tensor) 
     return result.as_strided(shape, result.stride())
 
 
+def _without_ones(
+    symbols: Symbols, source: torch.Tensor, args: dict, result: torch.Tensor
+) -> torch.Tensor:
+    """PyTorch's squeeze keeps a size of 1 that depends on data, as that of `x[mask][:1]`."""
+    named = _dims_to_squeeze(args, source.ndim)
+    ones = {dim for dim in named if symbols.traced(symbols.of(source.shape[dim])) == 1}
+    kept = [dim for dim in range(source.ndim) if dim not in ones]
+    if len(kept) == result.ndim:
+        return result
+    return result.as_strided([source.shape[k] for k in kept], [source.stride(k) for k in kept])
+
+
+def _dims_to_squeeze(args: dict, rank: int) -> list[int]:
+    dims = args.get("dim", range(rank))
+    return [dim % rank for dim in (dims if isinstance(dims, Sequence) else [dims])] if rank else []
+
+
 def _squeeze(symbols: Symbols, shape: Shape, args: dict, results: list[Shape]) -> list[View | None]:
-    dims = args.get("dim", range(len(shape)))
-    for dim in (dims if isinstance(dims, Sequence) else [dims]) if shape else []:
+    for dim in _dims_to_squeeze(args, len(shape)):
         symbols.decide(sympy.Eq(shape[dim], 1))
     return [View("reshape", (results[0],))]
 

@@ -68,7 +68,7 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
     replacing = _refusing(UnsupportedWriteError("assigns to a tensor's .data"))
     patches = [
         *fake.taking_symbols(),
-        *value_reads.stand_ins(),
+        *value_reads.stand_ins(recorder.symbols),
         (tensor, "contiguous", _contiguous(recorder, tensor.contiguous)),
         *(
             (tensor, name, indexing(recorder, getattr(tensor, name)))

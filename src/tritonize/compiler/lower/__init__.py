@@ -54,9 +54,7 @@ def lower(node: Node, arrays: Mapping[Value, Array], new_seed: Callable[[], Arra
     """One array for each result of the node, or UnsupportedError."""
     lowering = LOWERINGS.get(node.name) or LOWERINGS.get(node.name.partition(".")[0])
     parts = list(leaves([node.args, node.results]))
-    if lowering is None or node.needs_data:
-        raise UnsupportedError
-    if any(
+    if lowering is None or any(
         isinstance(part, complex | torch.Generator)
         or (isinstance(part, Value) and part.dtype not in DTYPES)
         for part in parts
