@@ -87,6 +87,8 @@ AFTER_A_MASK = {
     "logsumexp": (lambda y: y.logsumexp((0, 1)), []),
     "a kept dimension": (lambda y: y - y.logsumexp(1, keepdim=True), []),
     "its first row is squeezed": (lambda y: y[:1].squeeze(0).sum(0), ["aten::slice"]),
+    "its first row is reduced": (lambda y: y + y[:1].sum(0), ["aten::slice"]),
+    "its ends are added": (lambda y: y[:1] + y[-1:], ["aten::slice"]),
     "a sum that is split": (lambda y: (y[:, None] * y).mean(), []),
     "its first row broadcasts": (lambda y: y * y[:1], ["aten::slice"]),
     "its last row broadcasts": (lambda y: y - y[-1:].exp(), ["aten::slice"]),
@@ -108,7 +110,17 @@ def test_a_size_that_depends_on_data_stops_no_op(name):
         assert_same(result.call(x), program(x), 1e-4)
 
 
-@pytest.mark.parametrize("name", ["cummax", "cummin along a known size", "roll", "logsumexp"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cummax",
+        "cummin along a known size",
+        "roll",
+        "logsumexp",
+        "its first row is reduced",
+        "its ends are added",
+    ],
+)
 @pytest.mark.parametrize("rows", [0, 1, 2])
 def test_what_was_guessed_of_a_selection_need_not_hold(name, rows):
     def program(x):

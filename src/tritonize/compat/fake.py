@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -244,6 +245,24 @@ def _excludes_one(node: Any) -> bool:
 
 def expression_of(number: Any) -> sympy.Basic:
     return number.node._expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
+
+
+def sliced(source: torch.Tensor, dim: int, start: Any, end: Any, step: Any) -> torch.Tensor:
+    """Where data decides the size, torch 2.11 gives a slice a new unknown length, not a formula."""
+    result = torch.ops.aten.slice.Tensor(source, dim, start, end, step)
+    size, length = source.shape[dim], expression_of(result.shape[dim])
+    is_plain = not any(isinstance(number, SYMBOLIC) for number in (start, end, step))
+    if not (is_plain and length.is_Symbol and length != expression_of(size)):
+        return result
+
+    def clamped(bound: int) -> Any:
+        return torch.sym_max(size + bound, 0) if bound < 0 else torch.sym_min(bound, size)
+
+    first = clamped(start) if start else 0
+    last = size if end is None or end == sys.maxsize else clamped(end)
+    shape = list(result.shape)
+    shape[dim] = (torch.sym_max(last - first, 0) + step - 1) // step
+    return source.as_strided(shape, result.stride(), result.storage_offset())
 
 
 def is_fake(tensor: torch.Tensor) -> bool:

@@ -35,9 +35,12 @@ def _without_resized(symbols: Symbols, node: Node) -> Node:
 
 
 def _keep_ones(symbols: Symbols, node: Node) -> None:
-    """PyTorch's shapes may lose or misplace a computed size that is 1 in the example."""
+    """PyTorch's shapes may lose or misplace a computed size that is 1 in the example.
+
+    One that depends on data has no example.
+    """
     for source, result in itertools.product(_tensors(node.args), _tensors(node.results)):
-        for size in source.shape:
+        for size in (x for x in source.shape if not x.free_symbols & symbols.unknown):
             if size not in result.shape and size != 1 and symbols.traced(size) == 1:
                 symbols.require_equal(size, sympy.S.One)
 

@@ -292,6 +292,9 @@ class Recorder:
         shown: list[torch.Tensor] = []
         if name.startswith(_UPSAMPLING) and op.namespace == "aten" and name.endswith("_backward"):
             result = with_shape(self.symbols, op, named, named["input_size"])
+        elif name == "slice.Tensor":
+            with self.world.only_equalities():
+                result = fake.sliced(*named.values())
         elif not is_lowered or (written and pooled_rank(name.partition(".")[0])):
             with contextlib.nullcontext() if is_lowered else self.world.only_equalities():
                 result, shown = self._result(op, args, kwargs)
