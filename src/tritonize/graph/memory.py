@@ -41,6 +41,10 @@ class Root:
     forks: list[Fork] = field(default_factory=list)
     """One list for all the roots that other strides could have made one."""
 
+    def require_writable(self) -> None:
+        if self.frozen_by:
+            raise UnsupportedWriteError(f"writes to {self.frozen_by}")
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -79,8 +83,7 @@ class Memory:
 
     def write(self, slot: Slot, value: Value, tracked: bool) -> None:
         root = slot.root
-        if root.frozen_by:
-            raise UnsupportedWriteError(f"writes to {root.frozen_by}")
+        root.require_writable()
         for fork in root.forks:
             fork.result_written |= fork in slot.forks
             fork.source_written |= fork not in slot.forks
