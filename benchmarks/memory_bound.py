@@ -56,6 +56,7 @@ NEARBY = [
     Row("transpose", "bf16[8191,8193]", 0.88),
     Row("layer_norm", "bf16[30000,4104]", 0.92),
     Row("layer_norm", "bf16[32768,4095]", 0.92),
+    Row("layer_norm", "bf16[96,2000003]"),
     Row("monte_carlo_pi", "99999989", speedup=4, memory=10**6),
 ]
 
@@ -88,9 +89,11 @@ def cells(row: Row, timing: Timing) -> Iterator[str]:
         ratio = ours.wall_us.median / eager.wall_us.median
         yield from (f"{ours.wall_us.median:.1f} us a call, {ratio:.2f}x eager", f"{row.wall}x")
         met &= ratio <= row.wall
-    else:
+    elif row.memory:
         yield from (f"{ours.peak_bytes / 1000:.0f} KB", f"{row.speedup}x, 1 MB")
         met &= ours.peak_bytes < row.memory
+    else:
+        yield from (f"{ours.share_of_copy:.1%} of copy", "torch.compile")
     yield "yes" if met else "**no**"
 
 
