@@ -83,7 +83,6 @@ class Memory:
 
     def write(self, slot: Slot, value: Value, tracked: bool) -> None:
         root = slot.root
-        root.require_writable()
         for fork in root.forks:
             fork.result_written |= fork in slot.forks
             fork.source_written |= fork not in slot.forks

@@ -289,6 +289,10 @@ class Recorder:
         written = [key for key in changed_arguments(op) if named[key] is not None]
         statistics = [key for key in _updated_statistics(name, named) if key not in written]
         written += statistics
+        targets = list(leaves([named[key] for key in written]))
+        # Before the op runs, since it may stop at a length that data decides.
+        for target in filter(torch.is_tensor, targets):
+            self.slot(target).root.require_writable()
         shown: list[torch.Tensor] = []
         if name.startswith(_UPSAMPLING) and op.namespace == "aten" and name.endswith("_backward"):
             result = with_shape(self.symbols, op, named, named["input_size"])
@@ -313,7 +317,6 @@ class Recorder:
             return result
         _require_one_device(tensors, result)
         node.written, node.returns_sequence = tuple(written), isinstance(result, list | tuple)
-        targets = list(leaves([named[key] for key in written]))
         fresh = [
             item
             for item in leaves(result)

@@ -15,10 +15,7 @@ _MEAN = 1
 def _into_zeros(view: Any) -> Rule:
     def rule(t: Steps, grad: Tensor, shape: list, *where: Any) -> Any:
         whole = grad.new_zeros(shape)
-        part = view(whole, *where)
-        # Before the copy, where torch 2.11 would stop at a length that data decides.
-        t.recorder.slot(part).root.require_writable()
-        part.copy_(grad)
+        view(whole, *where).copy_(grad)
         return whole
 
     return rule
