@@ -102,6 +102,7 @@ ROWS = {
     "own_function": lambda x, w: Doubled.apply(x * w),
     "activations": activations,
     "losses": losses,
+    "byte classes": lambda x, w: F.cross_entropy(F.pad(x * w, (160, 0)), labels(x).byte() + 156),
     "glu": lambda x, w: F.pad(F.glu(x * w), (1, 2)),
 }
 

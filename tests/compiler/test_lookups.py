@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling_programs import DEVICE, assert_matches, compiled, tensor
+from compiling_programs import DEVICE, assert_matches, assert_same, compiled, tensor
 
 
 def indices(*shape, high):
@@ -109,6 +109,14 @@ def test_losses(reduction, example, other):
     result = compiled(losses(reduction), *scored(example))
     assert not result.torch_ops
     assert_matches(result.call, losses(reduction), *scored(other))
+
+
+@pytest.mark.parametrize("loss", [F.cross_entropy, F.nll_loss])
+def test_classes_may_be_bytes(loss):
+    result = compiled(lambda x, t: loss(x, t), tensor(6, 200), indices(6, high=200).byte())
+    x, t = tensor(256, 256), torch.arange(256, device=DEVICE).byte()
+    assert result.torch_ops == []
+    assert_same(result.call(x, t), loss(x, t), 1e-4)
 
 
 def test_cross_entropy_with_nan_and_infinity():

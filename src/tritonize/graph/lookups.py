@@ -21,6 +21,10 @@ RESIZED = (*_LOSSES, "take_along_dim")
 
 def resized(symbols: Symbols, op: Op, name: str, args: dict[str, Any]) -> torch.Tensor:
     """What one of RESIZED returns. PyTorch checks the arguments and chooses the type."""
+    if name in _LOSSES and (target := args["target"]).dtype == torch.uint8:
+        # Real tensors may hold such classes, but fake ones go through `gather`.
+        wide = symbols.world.tensor(target.shape, target.stride(), torch.int64, target.device)
+        args = args | {"target": wide}
     example = on_plain_sizes(symbols, op, args)
     shape, dim = list(args["self"].shape), args.get("dim")
     if name in _LOSSES:

@@ -45,7 +45,7 @@ def _safe_softmax(t: Steps, x: Tensor, dim: int, dtype: Any) -> Any:
 
 def _shares(t: Steps, x: Tensor, target: Tensor, weight: Any, ignored: Any) -> tuple[Any, Any]:
     """Whether each sample counts, and for how much."""
-    counts = t.named(target != ignored, "counts")
+    counts = t.named(target.long() != ignored, "counts")
     if weight is None:
         return counts, counts.to(t.wide(x).dtype)
     return counts, torch.take(t.wide(weight), target.long()).masked_fill(~counts, 0)
