@@ -149,6 +149,55 @@ def test_a_selection_that_has_no_row_to_broadcast_raises():
         call(-tensor(12, 10).abs())
 
 
+@pytest.mark.parametrize("loss", [F.l1_loss, F.mse_loss, F.binary_cross_entropy_with_logits])
+def test_a_loss_takes_two_selections_that_are_as_long(loss):
+    def program(x, y, z):
+        return loss(x[y > 0], y.sigmoid()[z > 0])
+
+    x, y = tensor(6, 5), tensor(6, 5, seed=1)
+    result = compiled(program, x, y, y.clone())
+    assert any("depend on the data" in line for line in result.domain)
+    x, y = tensor(9, 4, seed=2), tensor(9, 4, seed=3)
+    assert_same(result.call(x, y, y.flip(0)), program(x, y, y.flip(0)), 1e-4)
+    with pytest.raises(ValueError, match="depend on the data"):
+        result.call(x, y, y.abs())
+
+
+def test_the_users_own_branch_on_two_selections_is_refused():
+    def program(x):
+        return x + 1 if x[x > 0].shape == x[x < 0].shape else x
+
+    with pytest.raises(InputError, match="reads a tensor's value"):
+        compiled(program, tensor(6, 5))
+
+
+def steps(*bounds):
+    return torch.arange(*bounds, device=DEVICE)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x, n: (x * (steps(n.max()) < n[:, None])).sum(1),
+        lambda x, n: x.masked_fill(steps(0, n.max().item()) >= n[:, None], -9).softmax(1),
+        lambda x, n: x[:, : n[2]] * steps(n[2]),
+        lambda x, n: steps(n[0], n[1]).float().cumsum(0),
+        lambda x, n: steps(n.max(), 0, -2) * 2,
+    ],
+)
+def test_a_range_may_take_its_bounds_from_a_tensor(program):
+    call = compiled(program, tensor(3, 5), torch.tensor([2, 5, 3], device=DEVICE)).call
+    for lengths in ([2, 5, 3], [1, 1, 1], [3, 4, 2, 7]):
+        given = tensor(len(lengths), max(lengths)), torch.tensor(lengths, device=DEVICE)
+        assert_same(call(*given), program(*given), 1e-4)
+
+
+def test_a_range_that_ends_before_its_start_raises():
+    call = compiled(lambda n: steps(n.max()) * 2, torch.tensor([2, 5], device=DEVICE)).call
+    with pytest.raises(ValueError, match="depend on the data"):
+        call(torch.tensor([-2, -5], device=DEVICE))
+
+
 def test_a_norm_over_one_known_value_is_still_refused():
     with pytest.raises(InputError, match="more than 1 value"):
         compiled(lambda x: F.batch_norm(x[:1], None, None, training=True), tensor(4, 3))

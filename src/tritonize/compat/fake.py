@@ -243,6 +243,11 @@ def _excludes_one(node: Any) -> bool:
     return condition.rhs in (0, 1) and bool(condition.lhs.is_integer and condition.lhs.args)
 
 
+def assume(condition: Any) -> None:
+    """Let PyTorch rely on what only data decides. The caller sees to it that it is checked."""
+    torch._check(condition)
+
+
 def expression_of(number: Any) -> sympy.Basic:
     return number.node._expr if isinstance(number, SYMBOLIC) else sympy.sympify(number)
 

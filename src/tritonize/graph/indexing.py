@@ -20,7 +20,7 @@ def indexing(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., 
 
     def index(tensor: torch.Tensor, key: Any, *value: Any) -> Any:
         parts = list(key) if isinstance(key, tuple) else [key]
-        if not all(type(x) in (*_PLAIN, torch.SymInt) or _is_one_integer(x) for x in parts):
+        if not all(type(x) in (*_PLAIN, torch.SymInt) or is_one_integer(x) for x in parts):
             return original(tensor, key, *value)
         for k, part in reversed(list(enumerate(parts))):
             if type(part) is torch.SymInt:
@@ -35,7 +35,7 @@ def indexing(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., 
                     part.stop,
                     1 if part.step is None else part.step,
                 )
-                bounds = [x.item() if _is_one_integer(x) else x for x in given]
+                bounds = [x.item() if is_one_integer(x) else x for x in given]
                 if any(map(is_unknown, bounds)):
                     tensor = aten.slice(tensor, _dim_of(k, parts, tensor), *bounds)
                     parts[k] = slice(None)
@@ -44,7 +44,7 @@ def indexing(recorder: Recorder, original: Callable[..., Any]) -> Callable[..., 
     return index
 
 
-def _is_one_integer(item: Any) -> bool:
+def is_one_integer(item: Any) -> bool:
     return fake.is_fake(item) and not item.ndim and item.dtype in (torch.int32, torch.int64)
 
 

@@ -123,11 +123,24 @@ class Symbols:
         return list(map(self.traced, shape)) != list(map(self.traced, other))
 
     def guessed(self, condition: Any) -> bool | None:
-        """If it asks whether a size that depends on data is 0, the answer in this run."""
+        """If it asks whether a size that depends on data is 0, or as another, the answer here."""
         asked = self.of(condition)
         if asked.is_Relational and asked.rhs == 0 and asked.lhs.is_nonnegative:
             return bool(self.traced(asked))
-        return None
+        return self.agreed(condition)
+
+    def agreed(self, condition: Any) -> bool | None:
+        """If it asks whether such a size equals another, they are required to. Else None."""
+        asked = self.of(condition)
+        is_negated = isinstance(asked, sympy.Ne)
+        pairs = sympy.And.make_args(~asked if is_negated else asked)
+        if not all(isinstance(pair, sympy.Eq) for pair in pairs):
+            return None
+        if not all(n.is_Symbol or (n.is_Integer and n > 1) for pair in pairs for n in pair.args):
+            return None
+        for pair in pairs:
+            self.require_equal(*pair.args)
+        return not is_negated
 
     def require(self, condition: Size) -> None:
         if condition is not sympy.true and condition is not True:
@@ -166,7 +179,8 @@ class Symbols:
         bounds: dict[Size, list[Size]] | None = None
         for condition in ordered:
             if not condition.free_symbols <= self._places.keys():
-                self.late.append(condition)
+                if not (condition.is_Equality and condition.reversed in self.late):
+                    self.late.append(condition)
                 continue
             if not evaluate(condition, self.examples):
                 return None

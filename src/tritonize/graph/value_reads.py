@@ -3,6 +3,7 @@
 import functools
 import math
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -13,6 +14,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tritonize.compat import fake, torch_modules
+from tritonize.graph.indexing import is_one_integer
 from tritonize.graph.symbols import Symbols
 
 _WITH_FAST_PATH = (nn.TransformerEncoderLayer, nn.MultiheadAttention)
@@ -26,9 +28,31 @@ def stand_ins(symbols: Symbols) -> list[tuple[Any, str, Any]]:
         torch_modules.NO_MASK_DETECTION,
         (torch.Tensor, "__bool__", _taking_as_valid(torch.Tensor.__bool__)),
         (*torch_modules.BATCH_CHECK, _at_each_call(getattr(*torch_modules.BATCH_CHECK), symbols)),
+        (torch, "arange", _reading_bounds(torch.arange, symbols)),
         *((norm, "forward", _averaging(norm.forward)) for norm in norms),
         *((layer, "forward", _unfused(layer.forward)) for layer in _WITH_FAST_PATH),
     ]
+
+
+def asked_by_a_loss() -> bool:
+    """One compares the lengths of two selections in Python, only to warn or raise."""
+    return any(frame.f_globals is vars(F) for frame, _ in traceback.walk_stack(None))
+
+
+def _reading_bounds(original: Callable[..., Any], symbols: Symbols) -> Callable[..., Any]:
+    """As in `arange(lengths.max())`, where PyTorch's own reading would insist on the value."""
+
+    def arange(*given: Any, **options: Any) -> torch.Tensor:
+        bounds = [x.item() if is_one_integer(x) else x for x in given]
+        is_whole = all(type(x) in (int, torch.SymInt) for x in bounds) and "step" not in options
+        if is_whole and len(bounds) in (1, 2) and "end" not in options:
+            length = bounds[-1] - sum(bounds[:-1])
+            if symbols.unknown_in(length):
+                symbols.require(symbols.of(length) >= 0)
+                fake.assume(length >= 0)
+        return original(*bounds, **options)
+
+    return arange
 
 
 def _taking_as_valid(original: Callable[[torch.Tensor], bool]) -> Callable[[torch.Tensor], bool]:

@@ -42,6 +42,10 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
             condition = recorder.symbols.translated(condition)
             recorder.symbols.require(condition if outcome else sympy.Not(condition))
 
+    def guess(condition: Any) -> bool | None:
+        is_loss = not recorder.depth and value_reads.asked_by_a_loss()
+        return recorder.symbols.agreed(condition) if is_loss else None
+
     tensor: Any = torch.Tensor
     requires_grad, data = tensor.requires_grad, tensor.data
     autograd = _refusing(
@@ -107,6 +111,7 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
         for op, replacement in _for_autograd(recorder).items() if backward else ():
             stack.enter_context(fake.before_autograd(op, replacement))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(fake.guessing(guess))
         stack.enter_context(fake.watching_branches(branched))
         stack.enter_context(recorder.world.intercepting(recorder.handle, autograd=backward))
         yield
