@@ -10,6 +10,7 @@ from verify.faults import AXPY_OUT, AXPY_START, WRONG, ZOO, Fault, specs
 
 from tritonize.errors import InputError
 from tritonize.problem.spec import CandidateSpec
+from tritonize.records.generated import DATA_DECIDES
 from tritonize.verify import sanitizer
 from tritonize.verify.judge import Judge
 from tritonize.verify.survey import Survey, TooManyStepsError
@@ -90,6 +91,17 @@ def test_our_own_files_may_refuse_sizes_and_nothing_else(line, checks, check_sou
     assert checks or verdict.limits[0].kind == "refusal"
 
 
+@pytest.mark.parametrize(
+    ("condition", "checks"), [("len(x) and not x.any()", []), ("x.any()", ["refusal"])]
+)
+def test_a_size_that_data_decides_excuses_only_unusual_values(condition, checks, check_source):
+    line = f"if not x.is_meta and {condition}: raise ValueError('{DATA_DECIDES} count != 1')"
+    source = mapping(first="tl.program_id(0).to(tl.int64)")
+    verdict = check_source(source.replace("    x = x.con", f"    {line}\n    x = x.con"), own=True)
+    assert [failure.check for failure in verdict.failures] == checks
+    assert checks or DATA_DECIDES in verdict.limits[0].detail
+
+
 @interpreter_only
 def test_only_our_own_files_answer_for_sizes_past_32_bits(check_source):
     assert check_source(mapping(), own=True).failures[0].check == "overflow"
@@ -123,8 +135,9 @@ def test_a_result_that_hardly_depends_on_the_input_is_unverifiable(check_source)
     assert "a constant" in verdict.failures[0].detail
 
 
-def test_a_reference_that_dies_on_an_empty_input_is_checked_without(check_source):
-    dies = "__import__('signal').raise_signal(8)"
+@pytest.mark.parametrize("signal", [8, 11])
+def test_a_reference_that_dies_on_an_empty_input_is_checked_without(check_source, signal):
+    dies = f"__import__('signal').raise_signal({signal})"
     verdict = check_source(mapping(f"x + 1 if x.numel() or x.is_meta else {dies}"))
     assert verdict.verdict == "correct"
     assert "No input was empty" in " ".join(verdict.method.notes)
@@ -191,6 +204,18 @@ def test_a_loop_inside_an_op_counts_as_steps():
     x, weight = torch.empty(2, 3, device="meta"), torch.empty(10**9, 3, 3, device="meta")
     with pytest.raises(TooManyStepsError), Survey(most_steps=100):
         torch.nn.functional.bilinear(x, x, weight)
+    labels = torch.empty(10**9, dtype=torch.int64, device="meta")
+    with pytest.raises(TooManyStepsError), Survey(most_steps=100):
+        torch.nn.functional.multilabel_margin_loss(labels.float(), labels)
+
+
+@pytest.mark.parametrize(
+    "loss, labels", [("multi_margin_loss", [0]), ("multilabel_margin_loss", [0, 3])]
+)
+def test_a_margin_loss_of_no_samples_is_undefined(loss, labels):
+    with Survey() as survey:
+        getattr(torch.nn.functional, loss)(torch.ones(0, 3), torch.ones(labels, dtype=torch.int64))
+    assert survey.undefined
 
 
 def test_a_plain_copy_is_verifiable(check_source):

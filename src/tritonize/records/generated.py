@@ -9,6 +9,8 @@ Generator = Literal["compiler", "library", "llm", "user"]
 
 STRIDES_MATTER = "the reference depends on its strides"
 """The one reason that a generated file may give for refusing a layout."""
+DATA_DECIDES = "The sizes that depend on the data must obey"
+"""The one for refusing values."""
 
 
 @dataclass(frozen=True)

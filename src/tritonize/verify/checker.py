@@ -1,6 +1,7 @@
 """The checker: three processes, and the checks that run on them. Importing it needs no torch."""
 
 import contextlib
+import re
 import shutil
 import tempfile
 import time
@@ -170,8 +171,8 @@ class Checker:
             verdict = self._examined(candidate, options)
         except WorkerError as error:
             # A candidate's death is a verdict, so this is the judge's. Some of PyTorch's CPU
-            # kernels divide by a size, and one of 0 is then fatal.
-            if error.kind != "crash" or "signal 8" not in error.cause:
+            # kernels divide by a size or read a last element, so that an empty input is fatal.
+            if error.kind != "crash" or not re.search(r"signal (8|11)\b", error.cause):
                 raise
             self._judge.revive()
             self._judge.call("avoid_empty_inputs")

@@ -12,6 +12,7 @@ from tritonize.verify.proceedings import SECONDS, SMALL, Concluded, Proceedings
 from tritonize.verify.sanitizer import find_sanitizer
 from tritonize.verify.training import examine_training
 from tritonize.verify.trial import (
+    GIVEN,
     NONFINITE,
     OFF_BOUNDARY,
     Recipe,
@@ -219,7 +220,7 @@ class Examination(Proceedings):
         self.method.compiled_for = self.options.target if ruling.compared else None
 
     def _short_grid(self) -> None:
-        if self.method.real_size or self.plan.values in ("example", "make_inputs"):
+        if self.method.real_size or self.plan.values in GIVEN:
             return
         recipe = self.judge.call("example")
         if name := self.on_runner("unwritten_end", recipe):

@@ -23,11 +23,12 @@ from tritonize.verify import (
 )
 from tritonize.verify.calls import Observation
 from tritonize.verify.oracle import Oracle
-from tritonize.verify.reference import GIVEN, LARGE, LARGEST_WITHOUT_GPU, Reference
+from tritonize.verify.reference import LARGE, LARGEST_WITHOUT_GPU, Reference
 from tritonize.verify.repro import repro_script
 from tritonize.verify.tolerance import Rule, score
 from tritonize.verify.trial import (
     FEW_DRAWS,
+    GIVEN,
     NAN,
     NONFINITE,
     Candidate,

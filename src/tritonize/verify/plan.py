@@ -8,7 +8,7 @@ from tritonize.problem.gradients import sources
 from tritonize.verify.recipes import FLOATS, LAYOUTS
 from tritonize.verify.sizes import SMALLEST_LONE_SCALAR
 from tritonize.verify.space import Space
-from tritonize.verify.trial import MANY_DRAWS, SOME_DRAWS, Sizes, Trial
+from tritonize.verify.trial import GIVEN, MANY_DRAWS, SOME_DRAWS, Sizes, Trial
 
 LONG_ELEMENTS = 300_000
 """The most elements in a trial with one long axis."""
@@ -101,7 +101,7 @@ def _medium(space: Space, start: Sizes, free: list[int]) -> Sizes:
 def trials(space: Space, first: Trial, random: bool, exact: bool) -> list[Trial]:
     """All trials but the first, the most telling ones early."""
     base = replace(first, config=0)
-    if first.values in ("example", "make_inputs"):
+    if first.values in GIVEN:
         found = [replace(base, seed=first.seed + n) for n in range(1, _SEEDS)]
         found += _repeats(base, random)
     else:

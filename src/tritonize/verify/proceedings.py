@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from tritonize.records.generated import STRIDES_MATTER
+from tritonize.records.generated import DATA_DECIDES, STRIDES_MATTER
 from tritonize.records.verdict import Check, Failure, Limit, Method, Verdict
 from tritonize.verify.attempts import Attempts, Outcome, death
 from tritonize.verify.shrinking import shrunk
 from tritonize.verify.trial import (
+    GIVEN,
     NONFINITE,
     Candidate,
     Options,
@@ -135,6 +136,9 @@ class Proceedings:
             taken = {self.plan.example, *(recipe.trial.sizes for recipe in self.passed)}
             strides = trial.layout != "example" and STRIDES_MATTER in raised.detail
             excused = raised.stated and (trial.other_scalars or strides or trial.sizes not in taken)
+            # A file that refused ordinary values, or the user's own, would be of no use.
+            is_unusual = bool(self.passed) and trial.values not in GIVEN
+            excused |= is_unusual and raised.kind == "refusal" and DATA_DECIDES in raised.detail
         else:
             excused = not (self.options.strict or as_example)
             excused &= not trial.gradients or self.method.gradients or raised.kind == "refusal"

@@ -13,13 +13,11 @@ from tritonize.problem.spec import ProblemSpec
 from tritonize.verify import calls, memory, plan
 from tritonize.verify.oracle import Oracle
 from tritonize.verify.space import Space
-from tritonize.verify.trial import INFINITE, Plan, Recipe, Trial
+from tritonize.verify.trial import GIVEN, INFINITE, Plan, Recipe, Trial
 
 LARGE = 1 << 21
 """From this many elements on, a trial stays on the GPU."""
 LARGEST_WITHOUT_GPU = 1 << 25
-GIVEN = ("example", "make_inputs")
-"""The kinds of values that come from the user."""
 _KEPT_ORACLES = 160
 
 

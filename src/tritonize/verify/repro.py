@@ -9,7 +9,7 @@ from tritonize.problem.spec import CandidateSpec
 from tritonize.problem.synthetic import UnwritableError, expression
 from tritonize.records.verdict import Failure
 from tritonize.verify.trees import leaves, rebuilt
-from tritonize.verify.trial import Candidate, Options, Recipe, Trial
+from tritonize.verify.trial import GIVEN, Candidate, Options, Recipe, Trial
 
 _HOW = (
     "seed",
@@ -41,7 +41,7 @@ def repro_script(
     if not spec.path or not isinstance(candidate, CandidateSpec):
         lines.append("# Define or import your `reference` and `candidate` first.")
     lines += ["import torch", "", "from tritonize.verify.replay import replay", ""]
-    if trial.values in ("example", "make_inputs"):
+    if trial.values in GIVEN:
         args = expression(trial.values) if spec.path else "example_inputs"
     else:
         fill = recipe.fill.splitlines()

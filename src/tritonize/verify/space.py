@@ -20,7 +20,7 @@ from tritonize.verify.sizes import Slot, Symbol, Values, find_symbols, resolved
 from tritonize.verify.state import noting_changes
 from tritonize.verify.survey import Survey, TooManyStepsError
 from tritonize.verify.trees import leaves, named_leaves, rebuilt
-from tritonize.verify.trial import Recipe, Sizes, Trial
+from tritonize.verify.trial import GIVEN, Recipe, Sizes, Trial
 
 _LARGEST_PROBE = 1 << 22
 _LARGEST_EXAMPLE_BYTES = 1 << 30
@@ -287,7 +287,7 @@ class Space:
         return Call(resized(self.problem, recipe).reference(device), (), [])
 
     def _recipe(self, trial: Trial, values: Values) -> Recipe:
-        if trial.values in ("example", "make_inputs"):
+        if trial.values in GIVEN:
             return Recipe(trial, "", "", {}, {}, None, self._described(trial, {}, {}), 0)
         fills, views = [], []
         for place, (index, form) in enumerate(self.forms.items()):

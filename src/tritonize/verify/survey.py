@@ -54,8 +54,7 @@ class Survey(OpMode):
         return {"_safe_softmax", "tril"} <= self.ops
 
     def handle(self, op: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
-        # `F.bilinear` loops inside its op, over the output's features, on meta tensors too.
-        self.steps += len(args[1]) if op_name(op) == "_trilinear" else 1
+        self.steps += _steps(op_name(op), args)
         if self.steps > self._most_steps:
             raise TooManyStepsError
         if op_name(op) == "convolution" and args[0].is_meta:
@@ -87,6 +86,8 @@ class Survey(OpMode):
             self.undefined |= _overflows(given[-1], made[0].dtype)
         if name in ("prod", "cumprod") and made[0].is_floating_point() and not made[0].is_meta:
             self.undefined |= _returns_from_beyond_the_range(*args)
+        if name in ("multi_margin_loss", "multilabel_margin_loss_forward"):
+            self.undefined |= not args[0].numel()  # The result is then unwritten.
         if (
             name == "_grouped_mm"
             and (args[0].dim(), args[1].dim()) == (2, 3)
@@ -94,6 +95,13 @@ class Survey(OpMode):
         ):
             self.undefined |= int(args[2][-1:].sum()) != len(args[0])  # Later rows are unwritten.
         return result
+
+
+def _steps(name: str, args: tuple) -> int:
+    """Some ops loop inside: `F.bilinear` over its features, a multilabel loss over its classes."""
+    if name == "_trilinear":
+        return len(args[1])
+    return math.prod(args[0].shape[-1:]) if name == "multilabel_margin_loss_forward" else 1
 
 
 def _require_channels(x: torch.Tensor, weight: torch.Tensor, bias: Any, *settings: Any) -> None:

@@ -9,6 +9,8 @@ from tritonize.records.verdict import Failure
 Sizes = tuple[int, ...]
 """A value for each of the problem's free sizes."""
 
+GIVEN = ("example", "make_inputs")
+"""The kinds of values that come from the user."""
 INFINITE, NAN = ("masked", "infinite"), ("nan", "nan first")
 NONFINITE = INFINITE + NAN
 """The keys of `recipes.FLOATS` that hold infinities or NaN."""

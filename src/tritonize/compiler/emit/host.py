@@ -14,6 +14,11 @@ from tritonize.compiler.expr import Buffer
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, TorchCall
 from tritonize.graph.nodes import Node, View, leaves
 from tritonize.graph.sizes import Size, number, python
+from tritonize.records.generated import DATA_DECIDES
+
+
+def late_statement(condition: Size) -> str:
+    return f"{DATA_DECIDES} {tidy(python(condition))}"
 
 
 def viewed(tensor: str, views: Iterable[View]) -> str:
@@ -229,5 +234,5 @@ def _learn_sizes(call: TorchCall, plan: Plan, pending: set[Size]) -> Iterator[st
     pending -= new
     for condition in plan.graph.late:
         if condition.free_symbols & new and not condition.free_symbols & pending:
-            message = f"The sizes that depend on the data must obey {tidy(python(condition))}"
+            message = late_statement(condition)
             yield tidy(f"if {python(sympy.Not(condition))}: raise ValueError({message!r})")

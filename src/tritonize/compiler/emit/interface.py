@@ -151,6 +151,7 @@ class Interface:
             layout = "CSR with int32 or int64 indices" if buffer in self.sparse else "any strides"
             lines.append(f"{path}: {dtype}, {rank} dimension{'s' * (rank != 1)}, {layout}.")
         lines += dict.fromkeys(f"{item.statement}." for item in self.graph.assumptions)
+        lines += dict.fromkeys(f"{host.late_statement(item)}." for item in self.graph.late)
         for buffer in dict.fromkeys(ref.buffer for ref in self.plan.updates.values()):
             lines.append(f"{self.paths[buffer]} is updated in place, and must overlap no input.")
         lines += [f"{path} is replaced at each call." for path in self.graph.assigned]
