@@ -6,6 +6,7 @@ import importlib
 import pytest
 import torch
 import torch.nn.functional as F
+import torch.utils._device
 from compiling_programs import DEVICE, assert_same, compiled, tensor
 
 from tritonize import ops
@@ -190,6 +191,17 @@ def test_a_range_may_take_its_bounds_from_a_tensor(program):
     for lengths in ([2, 5, 3], [1, 1, 1], [3, 4, 2, 7]):
         given = tensor(len(lengths), max(lengths)), torch.tensor(lengths, device=DEVICE)
         assert_same(call(*given), program(*given), 1e-4)
+
+
+def test_the_default_device_still_reaches_a_range_after_capture():
+    def program(x):
+        with torch.device(DEVICE):
+            return x + torch.arange(x.shape[1])
+
+    torch.utils._device._device_constructors.cache_clear()
+    compiled(program, tensor(3, 5))
+    with torch.device("meta"):
+        assert torch.arange(3).is_meta and torch.fft.fftfreq(4).is_meta
 
 
 def test_a_range_that_ends_before_its_start_raises():

@@ -16,6 +16,7 @@ from torch._prims_common import suggest_memory_format
 from torch._subclasses import fake_tensor
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
+from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 Op = Any
@@ -333,6 +334,11 @@ def obeys_autocast(op: Op, device: str = "cuda") -> bool:
 
 def is_composite(op: Op) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")
+
+
+def list_factories() -> None:
+    """PyTorch lists once what obeys the default device. No stand-in may be in place by then."""
+    _device_constructors()
 
 
 def taking_symbols() -> list[tuple[Any, str, Any]]:

@@ -105,6 +105,7 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
         (torch, "manual_seed", _noticing(torch.manual_seed, seeding)),
         *[(torch.autograd.Function, "apply", _apply(recorder))] * (not backward),
     ]
+    fake.list_factories()
     with contextlib.ExitStack() as stack:
         for owner, name, replacement in patches:
             stack.enter_context(mock.patch.object(owner, name, replacement))
