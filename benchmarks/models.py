@@ -1,8 +1,9 @@
 """Whole models through `torch.compile(backend="tritonize")`, beside eager PyTorch and Inductor.
 
-    python benchmarks/models.py                    # every case; the figures need a GPU
+    python benchmarks/models.py                    # every model; the figures need a GPU
     python benchmarks/models.py gpt2 resnet18:train --autocast bfloat16 --json models.json
     TRITON_INTERPRET=1 python benchmarks/models.py --small
+    python benchmarks/models.py scaling            # compile time by graph size; needs no GPU
 
 Each case and compiler has a process of its own, with empty caches. They compile side by side, so
 a compile time includes the wait for a core: see --jobs. They are then timed one at a time.
@@ -32,7 +33,8 @@ from networks import built, small_gpt
 from tritonize.cores import core_count
 
 MODELS = ("gpt2", "bert-base", "resnet18")
-CASES = (*MODELS, *(f"{name}:train" for name in MODELS), "steps", "scaling")
+ON_A_GPU = (*MODELS, *(f"{name}:train" for name in MODELS), "steps")
+CASES = (*ON_A_GPU, "scaling")
 STEPS = 50
 NODES = (200, 500, 1000, 2000)
 
@@ -276,7 +278,7 @@ def main() -> int:
     alone = args.no_inductor or os.environ.get("TRITON_INTERPRET") == "1"
     jobs = [
         (case, compiler)
-        for case in args.cases or CASES
+        for case in args.cases or ON_A_GPU
         for compiler in ["tritonize", *["inductor"] * (not alone and case != "scaling")]
     ]
     width, rows = 1 if args.tune else args.jobs, []  # Tuning needs the GPU to itself.
