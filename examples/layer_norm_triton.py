@@ -5,6 +5,7 @@ It takes any sizes that obey these rules:
 - self.norm.weight: bfloat16, 1 dimension, any strides.
 - self.norm.bias: bfloat16, 1 dimension, any strides.
 - self.norm must be a LayerNorm.
+- No submodule may gain or lose a hook.
 - self.norm.normalized_shape must have length 1.
 - x.shape[1] must be self.norm.normalized_shape[0].
 - self.norm.weight.shape[0] must be self.norm.normalized_shape[0].
@@ -17,10 +18,10 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 255.8 us, 70% of copy bandwidth
-- torch.compile: 205.0 us, 87% of copy bandwidth
-- triton: 180.0 us, 99% of copy bandwidth
-The file is 1.42x as fast as eager. The file is 1.14x as fast as torch.compile.
+- eager: 248.4 us, 71% of copy bandwidth
+- torch.compile: 206.0 us, 86% of copy bandwidth
+- triton: 178.8 us, 99% of copy bandwidth
+The file is 1.39x as fast as eager. The file is 1.15x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -67,7 +68,10 @@ def forward_long_rows(
     CONTIGUOUS: tl.constexpr,
     BLOCK: tl.constexpr, ALIGN: tl.constexpr, PEEL: tl.constexpr,
 ):  # fmt: skip
-    """One program a row, in 2 passes. Reads x, norm_weight and norm_bias, writes out."""
+    """One program a row, in 2 passes. Reads x, norm_weight and norm_bias, writes out.
+
+    - `rows` only sizes the launch.
+    """
     cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple
     row = tl.program_id(0).to(tl.int64)
     first = row * cols
@@ -173,6 +177,7 @@ class ModelNew(Model):
     def forward(self, x):
         if type(self.norm).__name__ != "LayerNorm":
             raise ValueError("self.norm must be a LayerNorm")
+        check_hooks("self.norm", self.norm)
         if len(self.norm.normalized_shape) != 1:
             raise ValueError("self.norm.normalized_shape must have length 1")
         norm_normalized_shape0 = self.norm.normalized_shape[0]
@@ -209,12 +214,12 @@ class ModelNew(Model):
         return out
 
 
-def get_inputs():
-    return [torch.randn(32768, 4096, dtype=torch.bfloat16)]
-
-
 def get_init_inputs():
     return [4096]
+
+
+def get_inputs():
+    return [torch.randn(32768, 4096, dtype=torch.bfloat16)]
 
 
 def launch(kernel, plan, tensors, extents, ints=(), floats=(), dtypes=None):
@@ -290,8 +295,8 @@ def plan_long_rows(width, rows, cols, **tuned):
 # The size class () stands for all others.
 TUNED = {
     ("forward_rows", "NVIDIA H100 80GB HBM3", (32768, 4096, True)): {
-        "ROWS": 1,
-        "num_warps": 4,
+        "ROWS": 2,
+        "num_warps": 8,
         "BLOCK": 4096,
     }
 }
@@ -361,6 +366,13 @@ def check_tensor(name, tensor, dtype, ndim, beside=None):
         raise ValueError(f"{name} must be on {beside.device}, not {tensor.device}")
     if not (tensor.is_cuda or INTERPRETED or tensor.is_meta):
         raise ValueError(f"{name} must be on a GPU, or else set TRITON_INTERPRET=1")
+
+
+def check_hooks(name, layer, expected=0):
+    """The kernels stand in for the layer's call, so a new hook or `forward` would never run."""
+    found = len(layer._forward_pre_hooks) + len(layer._forward_hooks) + ("forward" in vars(layer))
+    if found + len(layer._backward_pre_hooks) + len(layer._backward_hooks) != expected:
+        raise ValueError(f"{name} has gained or lost a hook since this file was generated")
 
 
 def check_autocast(device, dtype):
@@ -452,8 +464,8 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_forward = traceable(
     run_forward,
-    "run_forward_9b049241",
+    "run_forward_0fb05f98",
     "(Tensor x, Tensor norm_weight, Tensor norm_bias) -> Tensor[]",
 )
 
-# Written by tritonize 0.1.0, format 1, checksum 2976f0062a4d25e1
+# Written by tritonize 0.1.0, format 1, checksum 6872abac78bbcb1f

@@ -8,10 +8,13 @@ example's sizes among them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 2,044.1 us
-- torch.compile: 875.1 us
-- triton: 195.4 us
-The Triton file is 10x as fast as eager PyTorch; the file is 4.48x as fast as torch.compile.
+- eager: 2,041.6 us
+- torch.compile: 871.8 us
+- triton: 193.8 us
+The file is 11x as fast as eager. The file is 4.50x as fast as torch.compile.
+
+Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
+gfx950.
 """
 
 import math
@@ -25,15 +28,10 @@ from torch.compiler import is_dynamo_compiling
 
 @triton.jit
 def monte_carlo_pi_split_rows(
-    seeds_ptr,
-    partial_hits_ptr,
-    splits,
-    rows,
-    cols,
-    BLOCK: tl.constexpr,
-    ALIGN: tl.constexpr,
-    PEEL: tl.constexpr,
-):
+    seeds_ptr, partial_hits_ptr,
+    splits, rows, cols,
+    BLOCK: tl.constexpr, ALIGN: tl.constexpr, PEEL: tl.constexpr,
+):  # fmt: skip
     """Programs take turns at each row's blocks. Reads seeds, writes partial_hits."""
     cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple
     split = tl.program_id(0) % splits
@@ -51,9 +49,10 @@ def monte_carlo_pi_split_rows(
             start = block_start(first, block, BLOCK, PEEL)
             if not ends:
                 at, inside = leg_order(start, length, BLOCK)
+            # x = torch.rand(n, device="cuda")
             bits = random_bits(seed, at) if ends else random_legs(seed, start, BLOCK)
+            # y = torch.rand(n, device="cuda")
             bits2 = random_bits(seed2, at) if ends else random_legs(seed2, start, BLOCK)
-
             # x = torch.rand(n, device="cuda")
             x = (bits >> 8).to(tl.float32) * 2.0 ** (-24)
             # y = torch.rand(n, device="cuda")
@@ -78,7 +77,6 @@ def monte_carlo_pi_rows(
     hits = tl.sum(tl.where(inside, partial_hits, 0), axis=0)
     # return 4 * hits / n, hits
     tl.store(out_ptr, (hits * 4).to(tl.float32) / n)
-    # hits = (x * x + y * y <= 1).sum()
     tl.store(hits_ptr, hits)
 
 
@@ -162,12 +160,41 @@ def monte_carlo_pi(n):
         raise ValueError(f"n must be at least 0; got {n}")
     seeds = torch.randint(2**62, (2,), device=default_device())
     run = run_monte_carlo_pi if is_plain(seeds) else traced_monte_carlo_pi
-    (out, hits) = run(seeds, n)
-    return (out, hits)
+    out, hits = run(seeds, n)
+    return out, hits
 
 
 def get_inputs():
     return [100000000]
+
+
+def launch(kernel, plan, tensors, extents, ints=(), floats=(), dtypes=None):
+    """Run `kernel` on the current stream of its tensors' device. Give any `dtypes` that vary."""
+    pointers = [tensor.data_ptr() for tensor in tensors]
+    device = tensors[0].get_device()
+    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
+    key = (kernel.fn, device, extents, ints, alignment, dtypes)
+    known = LAUNCHES.get(key)
+    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
+        first_launch(key, kernel, plan, tensors, extents, ints, floats)
+        return
+    _, run, programs, stream_of, handles, constants = known
+    run(
+        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
+    )
+
+
+def run_monte_carlo_pi(seeds, n, launch=launch):
+    splits = max(1, min(4096, n // 8192))
+    partial_hits = seeds.new_empty((splits,))
+    launch(monte_carlo_pi_split_rows, plan_split_rows, (seeds, partial_hits), (splits, 1, n))
+    out = seeds.new_empty((), dtype=torch.float32)
+    hits = seeds.new_empty(())
+    launch(monte_carlo_pi_rows, plan_rows, (partial_hits, out, hits), (1, splits), (n,))
+    return out, hits
+
+
+# ---- Configurations, and a kernel's first launch ----
 
 
 def covering(size, most):
@@ -190,7 +217,9 @@ def plan_split_rows(width, splits, rows, cols, **tuned):
     return rows * splits, {"BLOCK": 2048, "num_warps": 4} | tuned | row_alignment(cols)
 
 
-# Measured configurations, by kernel, GPU and size class. Anything else gets its plan's default.
+# Configurations by kernel, GPU and size class. Anything else gets its plan's default. One for a
+# model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
+# The size class () stands for all others.
 TUNED = {
     ("monte_carlo_pi_split_rows", "NVIDIA H100 80GB HBM3", (4096, 1, 134217728, True)): {
         "BLOCK": 2048,
@@ -211,27 +240,12 @@ LAUNCHES = {}
 DIRECT_LAUNCH = triton.__version__.startswith(("3.6.", "3.7.", "3.8."))
 
 
-def launch(kernel, plan, tensors, extents, ints=(), floats=()):
-    """Run `kernel` on the current stream of its tensors' device."""
-    pointers = [tensor.data_ptr() for tensor in tensors]
-    device = tensors[0].get_device()
-    alignment = math.gcd(16, *pointers) == 16 or tuple(pointer % 16 for pointer in pointers)
-    key = (kernel.fn, device, extents, ints, alignment)
-    known = LAUNCHES.get(key)
-    if known is None or (known[0] and device != torch._C._cuda_getDevice()):
-        first_launch(key, kernel, plan, tensors, extents, ints, floats)
-        return
-    _, run, programs, stream_of, handles, constants = known
-    run(
-        programs, 1, 1, stream_of(device), *handles, *pointers, *extents, *ints, *floats, *constants
-    )
-
-
 def first_launch(key, kernel, plan, tensors, extents, ints, floats):
     device = tensors[0].device
     on_gpu = device.type == "cuda"
-    gpu = torch.cuda.get_device_name(device) if on_gpu else None
-    tuned = TUNED.get((kernel.__name__, gpu, size_class(extents)), {})
+    classes = (size_class(extents), ())
+    entries = [(kernel.__name__, gpu, size) for size in classes for gpu in gpu_names(device)]
+    tuned = next((TUNED[entry] for entry in entries if entry in TUNED), {})
     programs, config = plan(tensors[0].element_size(), *extents, **tuned)
     if programs == 0:
         return
@@ -252,19 +266,22 @@ def first_launch(key, kernel, plan, tensors, extents, ints, floats):
         LAUNCHES[key] = (several_gpus, run, programs, stream_of, handles, constants)
 
 
+def gpu_names(device):
+    """The model, then the architecture."""
+    if device.type != "cuda":
+        return ()
+    gpu = torch.cuda.get_device_properties(device)
+    if torch.version.hip:
+        return gpu.name, gpu.gcnArchName.split(":")[0]
+    return gpu.name, f"sm_{gpu.major}{gpu.minor}"
+
+
 def size_class(extents):
     """Each extent, up to the next power of two; and whether the last one allows wide loads."""
     return (*map(triton.next_power_of_2, extents), extents[-1] % 16 == 0)
 
 
-def run_monte_carlo_pi(seeds, n, launch=launch):
-    splits = max(1, min(4096, n // 8192))
-    partial_hits = seeds.new_empty((splits,))
-    launch(monte_carlo_pi_split_rows, plan_split_rows, (seeds, partial_hits), (splits, 1, n))
-    out = seeds.new_empty((), dtype=torch.float32)
-    hits = seeds.new_empty(())
-    launch(monte_carlo_pi_rows, plan_rows, (partial_hits, out, hits), (1, splits), (n,))
-    return (out, hits)
+# ---- Checks, autograd and torch.compile ----
 
 
 def default_device():
@@ -353,9 +370,9 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_monte_carlo_pi = traceable(
     run_monte_carlo_pi,
-    "run_monte_carlo_pi_9cdf1856",
+    "run_monte_carlo_pi_7e2fc902",
     "(Tensor seeds, SymInt n) -> Tensor[]",
     detached=(0, 1),
 )
 
-# Written by tritonize 0.1.0, format 1, checksum 20d2b0e62b9a97dc
+# Written by tritonize 0.1.0, format 1, checksum af50f78028b05dcb
