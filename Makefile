@@ -14,7 +14,8 @@ demo: $(VENV)/.ready
 test: $(VENV)/.ready
 	$(BIN)/$(PYTEST) -m "not slow"
 
-# Compiling all that is shipped for every target, a real Ray cluster, and the longest reductions.
+# Compiling all that is shipped for every target, a real Ray cluster, the longest reductions,
+# and the checker's zoo, hangs and crashes.
 test-slow: $(VENV)/.ready
 	TRITONIZE_EVERY_TARGET=1 $(BIN)/$(PYTEST) -m slow
 

@@ -135,6 +135,7 @@ def test_a_result_that_hardly_depends_on_the_input_is_unverifiable(check_source)
     assert "a constant" in verdict.failures[0].detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal", [8, 11])
 def test_a_reference_that_dies_on_an_empty_input_is_checked_without(check_source, signal):
     dies = f"__import__('signal').raise_signal({signal})"
@@ -259,6 +260,7 @@ def get_inputs():
 """
 
 
+@pytest.mark.slow
 @interpreter_only
 def test_a_loop_over_a_size_does_not_hang_where_offsets_are_tried(check_source):
     assert check_source(ROW_BY_ROW, needs_kernel=False).correct

@@ -15,6 +15,7 @@ def doing(line, tmp_path, name="misbehaving"):
     return Fault("axpy", name, edits, "").written(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "options", "check", "says"),
     [

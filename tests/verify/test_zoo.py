@@ -16,6 +16,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "fault"), CASES, ids=[f"{n}: {f.name if f else 'right'}" for n, f in CASES]
 )
