@@ -34,6 +34,7 @@ class Part:
 
 
 KERNELBENCH = "benchmarks/kernelbench.py {kernelbench} -o {out}/"
+ZOO = "tests/verify/zoo"
 PARTS = {
     "suite": Part(
         "results.md",
@@ -55,7 +56,17 @@ PARTS = {
         "results.md", ["benchmarks/optimize_seconds.py {kernelbench} -o {out}/seconds --sample"]
     ),
     "timer": Part("measuring.md", ["benchmarks/timer_accuracy.py"]),
+    "cheats": Part("measuring.md", ["-m pytest -q tests/measure/test_bench.py -k each_cheat"]),
     "zoo": Part("checking.md", ["-m pytest -q -n 8 --durations 0 tests/verify/test_zoo.py"]),
+    "checks": Part(
+        "checking.md",
+        [
+            f"-m tritonize check {ZOO}/layer_norm.py:Model {ZOO}/layer_norm.py:ModelNew",
+            f"-m tritonize check {ZOO}/softmax_online.py:reference "
+            f"{ZOO}/softmax_online.py:candidate",
+            "-m pytest -q -rs tests/verify/test_checker.py -k sanitizer_sees",
+        ],
+    ),
     "occupancy": Part("porting.md", ["-m pytest -q -s tests/port/test_on_gpu.py"]),
     "bundles": Part("bundles.md", ["benchmarks/bundle_start.py"]),
     "studies": Part("case-studies.md", ["benchmarks/case_studies.py"]),
