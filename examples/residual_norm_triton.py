@@ -17,10 +17,10 @@ example's sizes among them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache, both passes:
-- eager: 5,118.2 us, 7% of copy bandwidth
-- torch.compile: 682.4 us, 52% of copy bandwidth
-- triton: 472.3 us, 75% of copy bandwidth
-The file is 11x as fast as eager. The file is 1.71x as fast as torch.compile in wall time.
+- eager: 5,116.2 us, 7% of copy bandwidth
+- torch.compile: 680.5 us, 52% of copy bandwidth
+- triton: 471.4 us, 76% of copy bandwidth
+The file is 11x as fast as eager. The file is 1.44x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -75,6 +75,8 @@ def forward_long_rows(
 ):  # fmt: skip
     """One program a row, in 2 passes. Reads x, bias, residual and weight, writes out, scale and
     out2.
+
+    - `rows` only sizes the launch.
     """
     cols = cols // ALIGN * ALIGN  # unchanged, but now known to be a multiple
     row = tl.program_id(0).to(tl.int64)
@@ -234,7 +236,7 @@ def backward_long_sweep(
                 scaled = grad_out * weight
                 grad_scale += tl.sum(tl.where(inside, scaled * total, 0.0), axis=0)
         scale = tl.load(scale_ptr + row * scale_stride0)
-        mask = row >= shares
+        in_bounds = row >= shares
 
         # Gradient of: scale = torch.rsqrt(total.pow(2).mean(-1, keepdim=True) + 1e-6)
         ratio = grad_scale * -0.5 * (scale * scale * scale) / cols
@@ -257,10 +259,14 @@ def backward_long_sweep(
                 residual_at = at if CONTIGUOUS else row * residual_stride0 + col * residual_stride1
                 residual = tl.load(residual_ptr + residual_at, mask=inside).to(tl.float32)
                 partial_sum = tl.load(
-                    partial_sum_ptr + share * cols + col + 0 * row, mask=inside & mask
+                    partial_sum_ptr + share * cols + col + 0 * row,
+                    mask=inside & in_bounds,
+                    other=0.0,
                 )
                 partial_sum2 = tl.load(
-                    partial_sum2_ptr + share * cols + col + 0 * row, mask=inside & mask
+                    partial_sum2_ptr + share * cols + col + 0 * row,
+                    mask=inside & in_bounds,
+                    other=0.0,
                 )
 
                 # total = x.float() + self.bias + residual
@@ -277,14 +283,14 @@ def backward_long_sweep(
                 # Gradient of: return (total * scale * self.weight).to(x.dtype), total.to(x.dtype)
                 tl.store(
                     partial_sum_ptr + share * cols + col,
-                    tl.where(mask, partial_sum, 0.0) + grad_out * (total * scale),
+                    partial_sum + grad_out * (total * scale),
                     mask=inside,
                     eviction_policy="evict_first",
                 )
                 # Gradient of: total = x.float() + self.bias + residual
                 tl.store(
                     partial_sum2_ptr + share * cols + col,
-                    tl.where(mask, partial_sum2, 0.0) + grad_total,
+                    partial_sum2 + grad_total,
                     mask=inside,
                     eviction_policy="evict_first",
                 )
@@ -297,8 +303,8 @@ def backward_long_columns(
     cols, rows,
     ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """Reduces ROWS rows that lie side by side in memory, in one pass. Reads partial_sum2 and
-    partial_sum, writes grad_bias and grad_weight.
+    """Reduces ROWS columns, in one pass. `row` picks a column of memory, and `col` runs down it.
+    Reads partial_sum2 and partial_sum, writes grad_bias and grad_weight.
     """
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]
     blocks = (cols - 1) // BLOCK + 1
@@ -375,6 +381,8 @@ class ForwardFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx, grad_out, grad_out2):
         check_backward(ctx)
+        grad_out = in_memory(grad_out)
+        grad_out2 = in_memory(grad_out2)
         x, residual, bias, weight, scale = ctx.saved_tensors
         run = (
             run_backward
@@ -560,7 +568,7 @@ TUNED = {
     ("backward_sweep", "NVIDIA H100 80GB HBM3", (512, 16384, 4096, True)): {
         "ROWS": 1,
         "STAGES": 3,
-        "num_warps": 4,
+        "num_warps": 8,
         "BLOCK": 4096,
     },
     ("backward_long_columns", "NVIDIA H100 80GB HBM3", (512, 4096, True)): {
@@ -690,6 +698,13 @@ def check_backward(ctx, frozen=None):
             )
 
 
+def in_memory(grad):
+    """Autograd may pass a gradient that is only marked as negated, or as zero."""
+    if not is_dynamo_compiling() and grad._is_zerotensor():
+        return torch.zeros(grad.shape, dtype=grad.dtype, device=grad.device)
+    return grad.resolve_neg()
+
+
 def traceable(run, name, schema, written=(), detached=()):
     """`run` as an operator. It updates copies of the `written` arguments, and returns them last."""
 
@@ -732,7 +747,7 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_forward = traceable(
     run_forward,
-    "run_forward_f0a6e56f",
+    "run_forward_f76dfcad",
     "(Tensor x, Tensor residual, Tensor bias, Tensor weight) -> Tensor[]",
     detached=(2,),
 )
@@ -740,10 +755,10 @@ traced_forward = traceable(
 
 traced_backward = traceable(
     run_backward,
-    "run_backward_f0a6e56f",
+    "run_backward_f76dfcad",
     "(Tensor x, Tensor residual, Tensor bias, Tensor weight, Tensor scale, Tensor "
     "grad_out, Tensor grad_out2) -> Tensor[]",
     detached=(0, 1, 2, 3),
 )
 
-# Written by tritonize 0.1.0, format 1, checksum 1cab44887030bf51
+# Written by tritonize 0.1.0, format 1, checksum e3e28b833133770f
