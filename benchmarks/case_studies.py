@@ -12,7 +12,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent.parent / "examples" / "case_studies"
 STUDIES = {
-    "training": ["", "--fixed"],
+    "training": ["", "--fixed", "--batch 64", "--batch 64 --fixed"],
     "inference": ["", "--fixed"],
     "data_loading": [
         "",

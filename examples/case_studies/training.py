@@ -21,6 +21,7 @@ def clip_on_the_host(parameters: list[nn.Parameter]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fixed", action="store_true", help="Leave the numbers on the GPU.")
+    parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--steps", type=int, default=50)
     options = parser.parse_args()
 
@@ -30,7 +31,7 @@ def main() -> None:
     model = nn.Sequential(nn.Embedding(1024, 768), encoder, nn.Linear(768, 1024)).cuda()
     parameters = list(model.parameters())
     optimizer = torch.optim.AdamW(parameters, 1e-4, fused=True)
-    tokens = torch.randint(1024, (64, 512), device="cuda")
+    tokens = torch.randint(1024, (options.batch, 512), device="cuda")
 
     losses = []
     for step in range(-10, options.steps):
