@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "tritonize"
-HOMES = ("compat", "runtime")
+# A generated file or a bundle cannot import tritonize, so what launches its kernels has its own.
+LAUNCHING = ("launcher", "tracing", "checks", "bundle/calling", "bundle/driver", "bundle/replay")
 
 # Gluon is no offence: it is a language that kernels are written in, as `triton.language` is.
 _PRIVATE_PATH = re.compile(
@@ -100,7 +101,8 @@ def test_public_names_and_our_own_pass():
 
 def test_private_apis_stay_in_their_homes():
     files = {path.relative_to(SOURCE): path for path in SOURCE.rglob("*.py")}
-    away = {name.as_posix(): path for name, path in files.items() if name.parts[0] not in HOMES}
+    away = {name.as_posix(): path for name, path in files.items() if name.parts[0] != "compat"}
     found = {name: offences(path.read_text()) for name, path in away.items()}
     assert len(found) > 100
-    assert {name: used for name, used in found.items() if used} == {}
+    expected = {f"runtime/{name}.py" for name in LAUNCHING}
+    assert {name for name, used in found.items() if used} == expected

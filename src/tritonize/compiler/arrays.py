@@ -18,6 +18,7 @@ from tritonize.compiler.expr import (
     conjuncts,
     const,
     every,
+    exactly,
     identity,
     load,
     lookups_in,
@@ -63,6 +64,8 @@ class Array:
     """Names its buffer, if the user gave it no name."""
     is_rounded: bool = False
     """Whether a half type is rounded even where it is not stored."""
+    is_exact: bool = False
+    """Whether the division or the square root that it ends in is right to the last bit."""
     is_settled: bool = False
     """Whether its own maximum is subtracted from it, which must leave exactly 0."""
     roles: tuple[str, ...] = ()
@@ -151,16 +154,19 @@ class Reader:
         self._computing.append(array)
         value = cast(array.body(self, index), working(array.dtype))
         self._computing.pop()
+        value = self._in_place_of(value, exactly(value)) if array.is_exact else value
         value = rounded(value, array.dtype) if array.is_rounded else value
-        if array.is_settled and (fixed := settled(value)) is not value:
-            if earlier := self.labels.pop(value, None):
-                self.labels.setdefault(fixed, earlier)
-            value = fixed
+        value = self._in_place_of(value, settled(value)) if array.is_settled else value
         label = self.labels.setdefault(value, Label(None, array.origin, array))
         # A view renames what was only loaded, and leaves the name of what was computed.
         if array.name and (not label.name or (array.is_view and not label.origin)):
             label.name = array.name
         return value
+
+    def _in_place_of(self, old: Expr, new: Expr) -> Expr:
+        if new is not old and (label := self.labels.pop(old, None)):
+            self.labels.setdefault(new, label)
+        return new
 
     def _load(self, array: Array, index: Index) -> Expr:
         buffer = self.buffers[array]

@@ -243,6 +243,12 @@ def rounded(value: Expr, dtype: torch.dtype) -> Expr:
     return cast(cast(value, dtype), working(dtype))
 
 
+def exactly(value: Expr) -> Expr:
+    """A ratio or a root, rounded to nearest. In float32 Triton's own are off by up to 2 ulp."""
+    is_approximate = value.op in ("div", "sqrt") and value.dtype == torch.float32
+    return apply(f"{value.op}_rn", *value.args) if is_approximate else value
+
+
 def settled(value: Expr) -> Expr:
     """The same bits in every kernel. A GPU would fuse a product with whatever is added next."""
     inner = value.args[0] if value.op == "neg" else value

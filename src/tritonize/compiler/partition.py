@@ -22,7 +22,7 @@ from tritonize.compiler.products.matmuls import lower_matmul
 from tritonize.compiler.products.routes import Route, Routes
 from tritonize.compiler.products.vendor import around_vendor
 from tritonize.compiler.repeats import is_better_copied, worth_storing
-from tritonize.compiler.rounding import rounded_values, shifted_values
+from tritonize.compiler.rounding import exact_values, rounded_values, shifted_values
 from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
@@ -48,6 +48,7 @@ class Partition:
         self.held: Kernel | None = None
         """A reduction that waits to be placed, since the next may share its pass."""
         self.rounded = rounded_values(graph)
+        self.exact = exact_values(graph)
         self.shifted = shifted_values(graph.nodes)
         arguments = [
             x.args if isinstance(x, View) else x for n in graph.nodes for x in leaves(n.args)
@@ -131,6 +132,7 @@ class Partition:
             self.arrays.update(zip(node.results, lower(node, self.arrays, self._seed), strict=True))
             for value in node.results:
                 self.arrays[value].is_rounded = value in self.rounded
+                self.arrays[value].is_exact = value in self.exact
                 self.arrays[value].is_settled = value in self.shifted
         except UnsupportedError:
             args = map_leaves(node.args, lambda x: self.ref(x) if isinstance(x, Value) else x)

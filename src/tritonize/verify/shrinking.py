@@ -20,7 +20,7 @@ _NEEDS_VALUES = {
     "sunken": "It shows on values far below 0: a maximum starts at 0, or is padded with 0.",
     "ties": "It shows on ties and exact zeros: a comparison has the wrong strictness.",
     "edges": "It shows at the reference's own constants: a comparison or a bound differs.",
-    "halves": "It shows on halves, which PyTorch rounds to even: use libdevice.rint.",
+    "halves": "It shows on halves, which PyTorch rounds to even: use libdevice.nearbyint.",
     "wide": "It shows on large integers: they pass through int32 or a float.",
     "ignored": "It shows when a target is ignore_index, whose row must count for nothing.",
     "sparse": "It shows on exact zeros.",

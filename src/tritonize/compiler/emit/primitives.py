@@ -10,10 +10,12 @@ INFIX = {
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
 }
 
-_IN_LANGUAGE = "abs ceil cos div_rn erf exp exp2 floor log log2 rsqrt sigmoid sin sqrt where"
+_IN_LANGUAGE = """
+    abs ceil cos div_rn erf exp exp2 floor log log2 rsqrt sigmoid sin sqrt sqrt_rn where
+"""
 _IN_LIBDEVICE = """
     acos acosh asin asinh atan atan2 atanh copysign cosh erfc erfinv expm1 fmod hypot lgamma log10
-    log1p pow rint sinh tan tanh trunc
+    log1p nearbyint pow sinh tan tanh trunc
 """
 _CALLS = {
     **{name: f"tl.{name}" for name in _IN_LANGUAGE.split()},
@@ -30,7 +32,7 @@ _COMBINERS = {
     "max": "{nan_maximum}",
     "min": "{nan_minimum}",
 }
-_ONE_INSTRUCTION = {"abs", "ceil", "copysign", "floor", "rint", "trunc", "where"}
+_ONE_INSTRUCTION = {"abs", "ceil", "copysign", "floor", "nearbyint", "trunc", "where"}
 COSTLY = {*_IN_LANGUAGE.split(), *_IN_LIBDEVICE.split()} - _ONE_INSTRUCTION
 """Each takes a series of instructions, or the slow unit for special functions."""
 

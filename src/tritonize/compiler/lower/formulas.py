@@ -45,15 +45,15 @@ def whole(op: str) -> Callable[..., Expr]:
 
 def round_to(x: Expr, decimals: Expr | None = None) -> Expr:
     if decimals is None or not x.dtype.is_floating_point:
-        return whole("rint")(x)
+        return whole("nearbyint")(x)
     scale = 10.0 ** abs(decimals.detail)
     if decimals.detail < 0:
-        return apply("rint", exact_ratio(x, const(scale, x.dtype))) * scale
-    return exact_ratio(apply("rint", x * scale), const(scale, x.dtype))
+        return apply("nearbyint", exact_ratio(x, const(scale, x.dtype))) * scale
+    return exact_ratio(apply("nearbyint", x * scale), const(scale, x.dtype))
 
 
 def exact_ratio(a: Expr, b: Expr) -> Expr:
-    """Triton's float32 division is off by up to 2 ulp, which rounding would turn into 1."""
+    """For a quotient that is rounded next, or whose last bit would be magnified."""
     return apply("div_rn", a, b) if a.dtype == torch.float32 else a / b
 
 
@@ -76,7 +76,9 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
     rest = fmod(a, b)
     ratio = exact_ratio(a - rest, b) if a.dtype.is_floating_point else apply("quot", a, b)
     ratio = where(_on_wrong_side(rest, b), ratio - 1, ratio)
-    return where(equal(b, 0), a / b, apply("rint", ratio)) if a.dtype.is_floating_point else ratio
+    return (
+        where(equal(b, 0), a / b, apply("nearbyint", ratio)) if a.dtype.is_floating_point else ratio
+    )
 
 
 def divide(a: Expr, b: Expr, rounding_mode: str | None = None) -> Expr:

@@ -36,7 +36,8 @@ def planned(graph: Graph, routes: Routes) -> Passes:
     forward, later = graph.nodes[: joint.start], graph.nodes[joint.start :]
     wanted = [x.base for x in joint.gradients.values() if x]
     saved = saved_values(graph, forward, needed(later, wanted, ()))
-    first = PassPartition(dataclasses.replace(graph, nodes=forward), saved).planned(routes)
+    forward_pass = PassPartition(dataclasses.replace(graph, nodes=forward), saved)
+    first = forward_pass.planned(routes)
 
     nodes = needed([x for x in graph.nodes if x.name != "item"], wanted, saved)
     # A node with several results may be repeated for one of them, and must not make the others.
@@ -78,6 +79,7 @@ def planned(graph: Graph, routes: Routes) -> Passes:
     )
     backward = PassPartition(second)
     backward.shifted |= shifted_values(forward)  # It subtracts the maxima that were saved.
+    backward.exact = forward_pass.exact  # What it computes again must have the same bits.
     return Passes(first, backward.planned(routes), tuple(saved))
 
 
