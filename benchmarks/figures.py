@@ -8,7 +8,10 @@ command goes on where the last one stopped: it skips the parts that passed on th
 
 import argparse
 import hashlib
+import importlib.util
+import re
 import shlex
+import shutil
 import string
 import subprocess
 import sys
@@ -26,11 +29,17 @@ class Part:
     page: str
     commands: list[str]
     """Python's arguments. `{out}` is a folder for this code's records; other names are options."""
+    modules: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
 
-    @property
-    def needs(self) -> set[str]:
+    def lacks(self, places: dict[str, object]) -> list[str]:
         fields = (field for line in self.commands for field in string.Formatter().parse(line))
-        return {name for _, name, _, _ in fields if name}
+        options = {name for _, name, _, _ in fields if name}
+        return [
+            *(f"--{name}" for name in sorted(options - places.keys())),
+            *(name for name in self.modules if not importlib.util.find_spec(name)),
+            *(name for name in ("nvidia-smi", *self.programs) if not shutil.which(name)),
+        ]
 
 
 KERNELBENCH = "benchmarks/kernelbench.py {kernelbench} -o {out}/"
@@ -45,8 +54,21 @@ PARTS = {
     "library": Part("results.md", ["benchmarks/library_ops.py"]),
     "attention": Part("results.md", ["benchmarks/attention.py"]),
     "tutorials": Part("results.md", ["benchmarks/tutorials.py {triton}"]),
-    "training": Part("results.md", ["benchmarks/training.py -o {out}/training"]),
-    "models": Part("results.md", ["benchmarks/models.py --jobs {cores} --json {out}/models.json"]),
+    "training": Part(
+        "results.md", ["benchmarks/training.py -o {out}/training"], modules=("liger_kernel",)
+    ),
+    "example": Part(
+        "training.md",
+        [
+            "-m tritonize optimize examples/residual_norm.py --backward "
+            "-o {out}/residual_norm_triton.py"
+        ],
+    ),
+    "models": Part(
+        "results.md",
+        ["benchmarks/models.py --jobs {cores} --json {out}/models.json"],
+        modules=("transformers", "torchvision"),
+    ),
     "kernelbench": Part(
         "results.md",
         [KERNELBENCH + f"all {x}" for x in ("-j 4", "--sample --summary", "--their-test 20 -j 10")],
@@ -70,7 +92,11 @@ PARTS = {
     "occupancy": Part("porting.md", ["-m pytest -q -s tests/port/test_on_gpu.py"]),
     "bundles": Part("bundles.md", ["benchmarks/bundle_start.py"]),
     "studies": Part("case-studies.md", ["benchmarks/case_studies.py"]),
-    "estimates": Part("doctor-kernels.md and doctor-source.md", ["benchmarks/estimates.py"]),
+    "estimates": Part(
+        "doctor-kernels.md and doctor-source.md",
+        ["benchmarks/estimates.py"],
+        programs=("nvcc", "ncu"),
+    ),
     "llm": Part(
         "llm.md",
         [
@@ -82,10 +108,12 @@ PARTS = {
 
 
 def code_digest() -> str:
-    """Of the package, so that a figure of other code is never taken for one of this."""
+    """So that a figure of other code is never taken for one of this."""
     digest = hashlib.sha256()
-    for file in sorted((ROOT / "src").rglob("*.py")):
-        digest.update(file.read_bytes())
+    for folder in ("src", "benchmarks", "examples"):
+        for file in sorted((ROOT / folder).rglob("*.py")):
+            if not file.name.endswith("_triton.py"):  # Those are results.
+                digest.update(file.read_bytes())
     return digest.hexdigest()[:12]
 
 
@@ -94,7 +122,7 @@ def has_passed(log: Path, code: str) -> bool:
 
 
 def measure(part: Part, log: Path, places: dict[str, object], code: str) -> bool:
-    """False if a command failed or a bar was missed."""
+    """False if a command failed, a bar was missed or a test was skipped."""
     passed = True
     with log.open("w", buffering=1) as file:
         print(f"For docs/{part.page}.", file=file)
@@ -105,6 +133,7 @@ def measure(part: Part, log: Path, places: dict[str, object], code: str) -> bool
             ran = subprocess.run([sys.executable, "-u", *words], cwd=ROOT, stdout=file, stderr=file)
             print(f"Status {ran.returncode} after {time.monotonic() - start:.0f} s.", file=file)
             passed &= not ran.returncode
+        passed &= not re.search(r"\d+ skipped.* in [\d.]+s", log.read_text(errors="replace"))
         print(f"\n{'Passed' if passed else 'Failed'} on code {code}.", file=file)
     return passed
 
@@ -130,8 +159,8 @@ def main() -> int:
         print(f"{name:<13}", end="", flush=True)
         if has_passed(log, code):
             print("passed before")
-        elif missing := part.needs - places.keys():
-            print(f"not measured: it needs --{missing.pop()}")
+        elif missing := part.lacks(places):
+            print(f"not measured: it needs {', '.join(missing)}")
         else:
             outcome = "passed" if measure(part, log, places, code) else "FAILED or missed a bar"
             print(f"{outcome} in {time.monotonic() - start:.0f} s: {log}")
