@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import sympy
 
+from tritonize.compiler.arrays import Label
 from tritonize.compiler.emit.frame import Group
 from tritonize.compiler.emit.lanes import LaneSkeleton
 from tritonize.compiler.emit.pairs import all_pairs, kind_of, tally, with_reciprocals
@@ -21,7 +22,7 @@ from tritonize.runtime.plans import fits_registers
 
 LONGEST_RESIDENT_COLUMN = 256
 LONGEST_SWEPT_ROW = 8192
-DOWN_COLUMNS = "`row` picks a column of memory, and `col` runs down it."
+DOWN_COLUMNS = "It works on the transpose, so each `row` here is a column in memory."
 _SWEEP_NAMES = "share shares stages turn STAGES"
 
 
@@ -186,7 +187,8 @@ def _looped_sweep(kernel: Kernel, context: Context) -> Printed:
         return dataclasses.replace(store, value=before + store.value.args[0])
 
     stores = tuple(running(x) if x in kernel.column_sums else x for x in kernel.stores)
-    return _looped_rows(dataclasses.replace(kernel, stores=stores), context)
+    labels = kernel.labels | {has_begun: Label("has_stored_sums")}
+    return _looped_rows(dataclasses.replace(kernel, stores=stores, labels=labels), context)
 
 
 def _tallies(kernel: Kernel, paired: dict[Expr, Expr]) -> dict[Expr, Expr]:
@@ -334,6 +336,7 @@ def emit_loops(
             body.add(printer.linked(statement))
         body.known |= {reduction: printer.name(reduction) for reduction in reductions}
         body.origin = None
+        body.quoted |= scope.quoted
     for counted, total in _tallies(kernel, paired).items():
         body.known[counted] = printer.name((total, "seen"))
     if full and waits:

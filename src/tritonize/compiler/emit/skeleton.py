@@ -145,6 +145,8 @@ class Skeleton:
             formula = _factored(computed.get(size, size))
             if not formula.is_Symbol and others.isdisjoint(map(str, formula.free_symbols)):
                 yield f"`{name}` is {tidy(python(formula))}."
+        if spread := re.search(r"^[^#\n]*tl\.load\(.* (\+ 0 \* \w+)", "\n".join(lines), re.M):
+            yield f"`{spread[1]}` gives an address the shape of its mask."
         used = names_in(lines)
         if self.kernel.outer and (idle := [f"`{x}`" for x in given.extents if x not in used]):
             yield f"{listed(idle)} only {'size' if idle[1:] else 'sizes'} the launch."

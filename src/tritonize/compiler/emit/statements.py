@@ -34,6 +34,7 @@ from tritonize.problem.tensors import HALVES
 # An unnamed expression longer than this gets a statement of its own.
 _LONGEST = 64
 _EXTREMES = {2**63 - 1: "2**63 - 1", -(2**63): "-(2**63)"}
+_BEFORE_OVERWRITING = "tl.debug_barrier()  # no thread may overwrite what another has yet to load"
 
 
 @dataclass
@@ -129,7 +130,8 @@ class Printer:
             if expr in self._loads.covered:
                 continue
             if self._deserves_statement(expr) or (length[expr] > _LONGEST and not is_last):
-                is_step = expr not in early and not self.origin(expr)
+                # Random bits stand among the loads, ahead of the line that they serve.
+                is_step = expr not in early and expr.op != "random" and not self.origin(expr)
                 own = self.origin(expr) if rank[expr] and expr not in late else None
                 self.define(expr, scope, lines[expr] if is_step else own)
                 # What uses a neighbour comes next.
@@ -305,8 +307,9 @@ class Printer:
             name = self._label(cast(expr, working(expr.dtype))).name
             address = self.address(buffer, index, scope, name)
         along = self.frame.touched(axes_of(index))
+        # An address needs the shape of its mask, to which a scalar adds nothing.
         for group in self.frame.touched(expr.axes):
-            address += f" + 0 * {group.name}" * (group not in along)
+            address += f" + 0 * {group.name}" * (group not in along and group.mask is not None)
         masks = self.mask(expr.axes) + [self.typed(condition, scope)] * (condition is not TRUE)
         options = f", mask={' & '.join(masks)}" * bool(masks)
         options += f", other={other}" * bool(masks and other)
@@ -321,7 +324,7 @@ class Printer:
         values = [as_stored(store) for store in stores]
         self.prepare(values, scope)
         if len(self.kernel.stores) > 1 and any(store.buffer.strided for store in stores):
-            scope.add("tl.debug_barrier()")
+            scope.lines.append(_BEFORE_OVERWRITING)
         for store, value in zip(stores, values, strict=True):
             address, masks = self.address(store.buffer, store.index, scope), self.mask(store.axes)
             options = f", mask={' & '.join(masks)}" * bool(masks)
