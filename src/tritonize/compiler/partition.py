@@ -21,6 +21,7 @@ from tritonize.compiler.products.factors import Product
 from tritonize.compiler.products.matmuls import lower_matmul
 from tritonize.compiler.products.routes import Route, Routes
 from tritonize.compiler.products.vendor import around_vendor
+from tritonize.compiler.renaming import rename_buffers
 from tritonize.compiler.repeats import is_better_copied, worth_storing
 from tritonize.compiler.rounding import exact_values, rounded_values, shifted_values
 from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
@@ -71,6 +72,7 @@ class Partition:
         drop_unread_stores(plan)
         _update_in_place(plan)
         self.schedule()
+        rename_buffers(plan, {self.buffers[array] for array in self.buffers if array.name})
         return plan
 
     def add_all(self, routes: Routes) -> None:

@@ -27,6 +27,12 @@ class Store:
         return frozenset().union(*map(axes_in, self.index))
 
 
+def uncast(value: Expr) -> Expr:
+    while value.op == "cast":
+        value = value.args[0]
+    return value
+
+
 @dataclass(frozen=True, eq=False)
 class Tiling:
     """How a product's result is dealt out. One factor varies along `rows`, the other `cols`."""
