@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from compiling_programs import assert_matches, compiled, rivals, tensor
+from compiling_programs import DEVICE, assert_matches, compiled, rivals, tensor
 
 from tritonize.compiler.emit.reuse import with_names_reused
 from tritonize.compiler.emit.text import WIDTH, packed
+from tritonize.problem.spec import Settings
 
 
 def test_the_readme_shows_what_is_generated():
@@ -229,3 +230,110 @@ def test_numbers_may_be_named_as_tritons_options_and_pythons_types():
     kernel = result.module.program_kernel
     assert not {"debug", "num_warps"} & {*inspect.signature(kernel.fn).parameters}
     assert_matches(result.call, program, tensor(4, 2), 1.5, 2, 3)
+
+
+def assigned(source):
+    """The names that the generated kernels give their values."""
+    kernels = [x for x in ast.parse(source).body if getattr(x, "name", "").startswith("program_")]
+    names = (x for kernel in kernels for x in ast.walk(kernel) if isinstance(x, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def large(*shape):
+    return torch.empty(shape, dtype=torch.bfloat16, device="meta")
+
+
+def test_a_training_step_names_its_sums_after_what_they_become():
+    def program(x, bias, weight):
+        total = x.float() + bias
+        scale = torch.rsqrt(total.pow(2).mean(-1, keepdim=True) + 1e-6)
+        return (total * scale * weight).to(x.dtype), total.to(x.dtype)
+
+    example = large(4096, 1024), large(1024), large(1024)
+    source = compiled(program, *example, settings=Settings(backward=True)).source
+    names = assigned(source)
+    assert {"squares", "partial_grad_weight", "grad_bias", "grad_total_out"} <= names
+    assert not [name for name in names if name[-1].isdigit()]
+    assert "has_stored_sums = row >= shares" in source and "0 * row" not in source
+    assert not re.search(r"\.to\(\n", source)
+
+
+def test_a_buffer_that_names_a_kernel_keeps_its_name():
+    def program(x, y):
+        total = y.float() + 1
+        return x * 2, total.to(y.dtype)
+
+    source = compiled(program, large(8), large(9)).source
+    assert "def program_out2_kernel(" in source and "out2_ptr" in source
+
+
+def test_sums_leave_the_user_their_name():
+    def program(a, b):
+        total = a.mean(-1) + b.mean(-1) + (a * b).mean(-1)
+        return total * 2
+
+    result = compiled(program, tensor(4, 9), tensor(4, 9))
+    assert {"a_total", "b_total", "total_sum", "total"} <= assigned(result.source)
+    assert_matches(result.call, program, tensor(3, 7), tensor(3, 7))
+
+
+def test_draws_are_named_for_what_they_serve_and_quoted_once():
+    def program(n):
+        x = torch.rand(n, device=DEVICE)
+        y = torch.rand(n, device=DEVICE)
+        hits = (x * x + y * y <= 1).sum()
+        return hits
+
+    source = compiled(program, 10**8).source
+    assert {"x_seed", "y_seed", "x_bits", "y_bits"} <= assigned(source)
+    quotes = re.findall(r"^ +# (\w+) = ", source.split("@triton.jit")[1], re.MULTILINE)
+    assert quotes == ["x", "y", "hits"]
+
+
+def test_chunks_keep_their_names():
+    def program(x, bias):
+        h = x + bias
+        a, gate = h.chunk(2, dim=-1)
+        return a * gate.sigmoid()
+
+    result = compiled(program, tensor(4, 12), tensor(12))
+    assert "\n    gate = gate_x + gate_bias\n" in result.source
+    assert_matches(result.call, program, tensor(3, 6), tensor(6))
+
+
+def test_a_name_that_is_made_up_never_hides_one_of_the_users():
+    def program(x, gate_x, y_factor: float):
+        a, gate = (x + 1).chunk(2, dim=-1)
+        y = a * (y_factor + 1) + gate_x
+        z = gate * (y_factor + 2)
+        return y * z * y_factor
+
+    result = compiled(program, tensor(4, 12), tensor(4, 6), 0.5)
+    assert_matches(result.call, program, tensor(3, 6), tensor(3, 3), 1.5)
+
+
+def test_an_update_explains_its_numbers_and_its_barrier():
+    def program(m, v, step):
+        mhat = m / (1 - 0.9**step)
+        vhat = v / (1 - 0.999**step)
+        m.add_(vhat)
+        v.add_(mhat)
+
+    source = compiled(program, tensor(9), tensor(9), 7).source
+    assert "mhat = m / mhat_divisor" in source
+    assert "- `vhat_divisor` is 1.0 - 0.999 ** float(step)." in source
+    assert "tl.debug_barrier()  # " in source
+
+
+def test_loads_at_fixed_places_go_by_their_numbers():
+    def program(box):
+        return (box[:, 2] - box[:, 0]) * (box[:, 3] - box[:, 1])
+
+    result = compiled(program, tensor(9, 4))
+    assert "box_2 - box_0" in result.source and "box_3 - box_1" in result.source
+    assert_matches(result.call, program, tensor(5, 4))
+
+
+def test_a_number_is_not_named_as_one_that_it_is_made_from():
+    source = compiled(lambda x, divisor: x / (divisor + 1), tensor(9), 2.0).source
+    assert "- `scalar` is divisor + 1.0." in source

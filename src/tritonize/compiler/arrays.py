@@ -84,6 +84,8 @@ class Label:
     origin: Origin | None = None
     owner: Array | None = None
     """The first array to have this expression as an element."""
+    views: tuple[str, ...] = ()
+    """The names of the views that have it too."""
 
 
 @dataclass
@@ -161,6 +163,8 @@ class Reader:
         # A view renames what was only loaded, and leaves the name of what was computed.
         if array.name and (not label.name or (array.is_view and not label.origin)):
             label.name = array.name
+        elif array.name and array.is_view:
+            label.views += (array.name,)
         return value
 
     def _in_place_of(self, old: Expr, new: Expr) -> Expr:

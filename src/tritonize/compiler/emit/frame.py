@@ -80,10 +80,9 @@ class Parameters:
             self.ints[source] = self.names.fresh(self.preferred.get(source, wish))
         return self.ints[source]
 
-    def real(self, size: Size, dtype: torch.dtype) -> str:
+    def real(self, size: Size, dtype: torch.dtype, wish: str) -> str:
         if (size, dtype) not in self.floats:
-            wish = size.name if size.is_Symbol else "scalar"
-            self.floats[size, dtype] = self.names.fresh(wish)
+            self.floats[size, dtype] = self.names.fresh(size.name if size.is_Symbol else wish)
         return self.floats[size, dtype]
 
     def size(self, size: Size, wish: str = "size") -> str:

@@ -18,6 +18,7 @@ from tritonize.compiler.emit.text import (
     packed,
     tidy,
     tuple_of,
+    with_casts_apart,
     without_unused,
 )
 from tritonize.compiler.expr import Buffer
@@ -36,7 +37,7 @@ _TRITONS_NAMES = """
     debug instrumentation_mode num_warps num_stages num_ctas maxnreg params specialization options
     backend specialize_impl
 """
-_NAMELESS = re.compile(r"(size|scalar)\d*")
+_NAMELESS = re.compile(r"size\d*")
 # In a function, under autocast, as one of two variants.
 _DEEPEST_LAUNCH = 12
 
@@ -110,7 +111,7 @@ class Skeleton:
         described = docstring([f"{summary} {self._traffic()}", explained], indent=4)
         idle = [f'"{parameter}"' for parameter in unspecialized]
         jit = packed("@triton.jit(do_not_specialize=[", [idle], "])") if idle else "@triton.jit"
-        source = "\n".join([jit, header, *indented([described, *lines])])
+        source = "\n".join([jit, header, *with_casts_apart(indented([described, *lines]))])
         return Printed(source, self._launch(name, plan))
 
     def _name(self, suffix: str) -> str:
@@ -140,13 +141,12 @@ class Skeleton:
         # A formula is in the host's names, which must not mean something else here.
         others = {name for size, name in numbers if str(size) != name}
         for size, name in numbers:
-            if isinstance(size, str) or not (size in computed or _NAMELESS.fullmatch(name)):
+            is_nameless = _NAMELESS.fullmatch(name) or name in given.floats.values()
+            if isinstance(size, str) or not (size in computed or is_nameless):
                 continue
             formula = _factored(computed.get(size, size))
             if not formula.is_Symbol and others.isdisjoint(map(str, formula.free_symbols)):
                 yield f"`{name}` is {tidy(python(formula))}."
-        if spread := re.search(r"^[^#\n]*tl\.load\(.* (\+ 0 \* \w+)", "\n".join(lines), re.M):
-            yield f"`{spread[1]}` gives an address the shape of its mask."
         used = names_in(lines)
         if self.kernel.outer and (idle := [f"`{x}`" for x in given.extents if x not in used]):
             yield f"{listed(idle)} only {'size' if idle[1:] else 'sizes'} the launch."

@@ -15,7 +15,7 @@ from tritonize.compiler.emit.loads import Loads
 from tritonize.compiler.emit.naming import Naming
 from tritonize.compiler.emit.primitives import INFIX, function_for, is_negative_zero, triton_type
 from tritonize.compiler.emit.stencils import leads, shift_terms, stencil_centres
-from tritonize.compiler.emit.text import WIDTH, comment, tidy
+from tritonize.compiler.emit.text import comment, tidy
 from tritonize.compiler.expr import (
     TRUE,
     Buffer,
@@ -170,12 +170,6 @@ class Printer:
                 self.define(before, scope, origin)
         text = self.typed(expr, scope)
         name = scope.known[expr] = self.name(expr)
-        widening = f".to({triton_type(expr.dtype)})"
-        excess = len(f"{name} = {text}") + (8 if scope.parent else 4) - WIDTH
-        # The formatter would break the line inside the cast.
-        if self._loads.within(expr) and text.endswith(widening) and 0 < excess <= len(widening):
-            scope.add(f"{name} = {text.removesuffix(widening)}", origin)
-            text = name + widening
         scope.add(f"{name} = {text}", origin)
 
     def hoist(self, roots: Sequence[Expr], scope: Scope, moving: Iterable[Axis]) -> None:
@@ -194,7 +188,7 @@ class Printer:
             return f"({_literal(expr.detail)})" if _survives_as_literal(expr) else self._full(expr)
         if op == "size":
             if not expr.detail.is_integer:
-                return self.parameters.real(expr.detail, expr.dtype)
+                return self.parameters.real(expr.detail, expr.dtype, self._naming.number(expr))
             return self.index(expr.detail, scope)
         if op == "load":
             return self._load(expr, scope)
@@ -304,7 +298,8 @@ class Printer:
         if expr.detail in self._centres:
             address = self._neighbour(buffer, index, scope)
         else:
-            name = self._label(cast(expr, working(expr.dtype))).name
+            widened = cast(expr, working(expr.dtype))
+            name = self._naming.told_apart(widened) or self._label(widened).name
             address = self.address(buffer, index, scope, name)
         along = self.frame.touched(axes_of(index))
         # An address needs the shape of its mask, to which a scalar adds nothing.

@@ -32,17 +32,22 @@ def stencil_centres(kernel: Kernel) -> dict[tuple[Buffer, Index], Index]:
 def directions(centres: Mapping[tuple[Buffer, Index], Index]) -> dict[tuple[Buffer, Index], str]:
     """Such as "up_left", or "2up" for the second load that way.
 
-    They are seen from the load that has no shift, or else from the centre.
+    They are seen from the load that has no shift, or else from the centre. Loads at fixed
+    places, such as `box[:, 2]`, go by those numbers.
     """
     families: dict[tuple[Buffer, Index], list[Index]] = {}
     for (buffer, index), centre in centres.items():
         families.setdefault((buffer, centre), []).append(index)
-    found = {}
+    found: dict[tuple[Buffer, Index], str] = {}
     for (buffer, centre), members in families.items():
         unshifted = tuple(place.as_coeff_Add()[1] for place in centre)
         origin = unshifted if unshifted in members else centre
         shifts = {x: [int(a - b) for a, b in zip(x, origin, strict=True)] for x in members}
         taken = [set(each) for each in zip(*shifts.values(), strict=True)]
+        varying = [dim for dim, steps in enumerate(taken) if len(steps) > 1]
+        if all(unshifted[dim] == 0 for dim in varying):
+            found |= {(buffer, x): "_".join(str(x[dim]) for dim in varying) for x in members}
+            continue
         # A shift along the channels or the batch is no direction in a picture.
         leading = max(2, len(centre) - len(_SIDES)) if len(centre) > len(_SIDES) else 0
         if any(len(steps) > 1 for steps in taken[:leading]):

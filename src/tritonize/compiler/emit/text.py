@@ -4,7 +4,7 @@ import ast
 import re
 import subprocess
 import textwrap
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from ruff.__main__ import find_ruff_bin
 
@@ -105,6 +105,16 @@ def without_unused(lines: Iterable[str], names: Container[str]) -> list[str]:
             code = "" if line.lstrip().startswith("#") else line[target.end() if target else 0 :]
             words.update(re.findall(r"(?<![\w.])\w+\b(?!=[^=])", code))
     return kept[::-1]
+
+
+def with_casts_apart(lines: Iterable[str]) -> Iterator[str]:
+    """A load and its widening as two statements, where the formatter would break the cast."""
+    for line in lines:
+        found = re.fullmatch(r"( *(\w+) = )(tl\.load\(.*\))(\.to\(tl\.float32\))", line)
+        if found and 0 < len(line) - WIDTH <= len(found[4]):
+            yield from (found[1] + found[3], found[1] + found[2] + found[4])
+        else:
+            yield line
 
 
 def formatted(source: str) -> str:
