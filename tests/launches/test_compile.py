@@ -9,6 +9,7 @@ import triton
 from launches import compiling
 
 from tritonize.errors import InputError
+from tritonize.launches.binary import inspected
 from tritonize.launches.record import record_launches
 from tritonize.port.driver import port
 from tritonize.problem.spec import ProblemSpec
@@ -68,7 +69,8 @@ def test_compiling_for_nvidia(child):
     broken, aligned, misaligned, too_tall, transpose = child(compiling.compile_several, "a100")
     assert not broken.fits and "power of 2" in broken.error
     assert aligned.fits and 0 < aligned.registers < 64 and aligned.spill_bytes == 0
-    assert "LDG.E.128" in aligned.sass and ".target sm_80" in aligned.ptx
+    assert "LDG.E.128" in inspected(aligned.cubin, "nvdisasm", "-c")
+    assert ".target sm_80" in aligned.ptx
     assert "ld.global.v4" not in misaligned.ptx
     assert not too_tall.fits and "grid axis 1" in too_tall.misfits[0]
     assert transpose.shared_bytes > 0

@@ -152,6 +152,7 @@ def test_the_read_kernel_reads_the_bytes_that_it_claims(loops):
 
 _DISASSEMBLE = """
 import torch
+from tritonize.launches.binary import inspected
 from tritonize.launches.compile import compile_launches
 from tritonize.launches.record import record_launches
 from tritonize.measure.ceilings import kernels
@@ -161,7 +162,8 @@ x = torch.empty(1 << 20, device="meta")
 probes = [kernels.fma_probe(x, 8, 64), kernels.fma_probe(x.double(), 8, 64)]
 probes.append(kernels.read_probe(x, 8, 64))
 launches = record_launches(lambda: [call() for call, _ in probes])
-print(*(item.sass for item in compile_launches(launches, target_named("sm_90"))), sep="\\0")
+compiled = compile_launches(launches, target_named("sm_90"))
+print(*(inspected(item.cubin, "nvdisasm", "-c") for item in compiled), sep="\\0")
 """
 
 

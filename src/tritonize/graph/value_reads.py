@@ -34,8 +34,8 @@ def stand_ins(symbols: Symbols) -> list[tuple[Any, str, Any]]:
     ]
 
 
-def asked_by_a_loss() -> bool:
-    """One compares the lengths of two selections in Python, only to warn or raise."""
+def inside_nn_functional() -> bool:
+    """Whether any function of `torch.nn.functional` is among the callers."""
     return any(frame.f_globals is vars(F) for frame, _ in traceback.walk_stack(None))
 
 

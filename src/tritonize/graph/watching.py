@@ -43,8 +43,9 @@ def recording(recorder: Recorder, backward: bool = False) -> Iterator[None]:
             recorder.symbols.require(condition if outcome else sympy.Not(condition))
 
     def guess(condition: Any) -> bool | None:
-        is_loss = not recorder.depth and value_reads.asked_by_a_loss()
-        return recorder.symbols.agreed(condition) if is_loss else None
+        # A loss compares the lengths of two selections in Python, only to warn or raise.
+        is_pytorch_asking = not recorder.depth and value_reads.inside_nn_functional()
+        return recorder.symbols.agreed(condition) if is_pytorch_asking else None
 
     tensor: Any = torch.Tensor
     requires_grad, data = tensor.requires_grad, tensor.data

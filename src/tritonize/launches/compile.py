@@ -11,7 +11,7 @@ from tritonize.compat import triton_jit
 from tritonize.compat.triton_compiled import stages_of
 from tritonize.compat.triton_jit import Specialization
 from tritonize.cores import core_count
-from tritonize.launches.binary import Binary, binary_of, inspected, misfits_of
+from tritonize.launches.binary import Binary, binary_of, misfits_of
 from tritonize.launches.record import Launch
 from tritonize.targets import Target
 
@@ -37,11 +37,6 @@ class Compiled:
     @property
     def fits(self) -> bool:
         return self.error is None and not self.misfits
-
-    @functools.cached_property
-    def sass(self) -> str:
-        """Disassembled on first use, which takes as long as a small compilation."""
-        return inspected(self.cubin, "nvdisasm", "-c") if self.cubin else ""
 
 
 def compile_launches(launches: Sequence[Launch], target: Target) -> list[Compiled]:
