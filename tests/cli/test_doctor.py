@@ -222,6 +222,24 @@ def test_what_follows_the_dashes_is_the_commands_own(folder, doctor, monkeypatch
     assert found["notes"][0] == "Noted." and not (folder / "out").exists()
 
 
+@pytest.mark.parametrize("uses_gpu", [False, True])
+def test_a_recording_without_a_gpu_is_not_told_to_repeat_itself(doctor, monkeypatch, uses_gpu):
+    def record(command, tool, folder, say):
+        op = {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "ts": 0, "dur": 5000, "tid": 1}
+        text = trace(3) if uses_gpu else json.dumps({"traceEvents": [op]})
+        (folder / "trace.json").write_text(text)
+        return SimpleNamespace(paths=[folder / "trace.json"], notes=[])
+
+    monkeypatch.setattr("tritonize.doctor.recording.record.record_command", record)
+    found = json.loads(doctor("--json", "--", "python", "train.py").out)
+    commands = [gap["command"] for gap in found["not_measured"]]
+    without_gpu = [
+        "tritonize doctor --with perf -- COMMAND",
+        "tritonize doctor --with torch -- COMMAND  # where it uses a GPU",
+    ]
+    assert not set(commands) & set(without_gpu) if uses_gpu else commands == without_gpu
+
+
 def test_a_recording_that_fails_is_unreadable_input(doctor, monkeypatch):
     def record(*args, **options):
         raise TritonizeError("The command exited with status 3.")

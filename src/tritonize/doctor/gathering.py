@@ -9,17 +9,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+from tritonize.doctor.cpu.rules import RULES as CPU_RULES
 from tritonize.doctor.diagnose import diagnose, joined
 from tritonize.doctor.profile import Profile
 from tritonize.doctor.readers import read_opened, reader_of
 from tritonize.doctor.readers.opening import HEAD_BYTES, MAX_STREAMED_BYTES, Opened, Progress
 from tritonize.doctor.stored import is_stored, read_stored
 from tritonize.errors import InputError
-from tritonize.records.diagnosis import Diagnosis
+from tritonize.records.diagnosis import Diagnosis, Unmeasured
 
 LARGE_BYTES = 16 << 20
 """A smaller file is read before a progress bar would be of use."""
 
+_WITH_PERF = "tritonize doctor --with perf -- COMMAND"
 _USUAL_PACKING = 16
 _STANDARD_INPUT = ("-", "/dev/stdin")
 _NO_PROFILES = (".py", ".md", ".rst", ".html", ".ipynb")
@@ -56,7 +58,13 @@ def diagnose_files(names: Sequence[str], progress: Progress) -> Diagnosis:
 def diagnose_recording(paths: Sequence[Path], kept: bool, progress: Progress) -> Diagnosis:
     """Files that are not kept go by their names alone."""
     files = (_file(path, str(path) if kept else path.name, progress) for path in paths)
-    return diagnose([read_opened(opened) for opened in files])
+    profiles = [read_opened(opened) for opened in files]
+    found = diagnose(profiles)
+    if all(p.timeline and not (p.timeline.work or p.timeline.work_totals) for p in profiles):
+        # Our recorders see a GPU's work if there is any, so here only perf can tell more.
+        gap = Unmeasured(rules=list(CPU_RULES), subjects=[], command=_WITH_PERF)
+        found.not_measured.insert(0, gap)
+    return found
 
 
 def holds_profile(path: Path) -> bool:

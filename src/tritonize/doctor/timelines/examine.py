@@ -133,7 +133,9 @@ def _unmeasured(file: str, run: Run, found: set[str]) -> list[Unmeasured]:
     timeline, command = run.timeline, _WITH_TORCH
     if not timeline.work:
         rules = [name for name in RULES if name != "data-loading" or not run.ranges["loader"]]
+        # The user may have just run this very command, so it says what must be different.
         command = _WITH_TORCH if timeline.tool == "torch" else _WITH_NSYS
+        command += "  # where it uses a GPU"
     elif not timeline.calls:
         rules, command = ["host-sync", "data-loading", "module-loading"], _WITH_NSYS
     else:
@@ -144,7 +146,10 @@ def _unmeasured(file: str, run: Run, found: set[str]) -> list[Unmeasured]:
 
 def _notes(run: Run, parts: Breakdown) -> list[str]:
     if not run.timeline.work:
-        return ["it holds no work on a GPU. For code that runs on the CPU, use `--with perf`."]
+        return [
+            "it holds no work on a GPU, and the rules for a timeline judge only that. Record where "
+            "the program uses a GPU. For code that runs on the CPU, use `--with perf`."
+        ]
     notes = [
         f"the GPU idles for {duration(parts.time[cause])} of {duration(parts.judged)} while {what}."
         for cause, what in _UNCLAIMED.items()
