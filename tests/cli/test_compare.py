@@ -4,7 +4,7 @@ import json
 
 import pytest
 from report.commands import exit_status, without_torch
-from report.invented import CPU, record, run
+from report.invented import CPU, around, record, run
 
 from tritonize.records.store import append
 
@@ -17,6 +17,28 @@ def folder(tmp_path):
     append(tmp_path / "cpu", run(machine=CPU))
     append(tmp_path / "unrelated", run(problem="gelu"))
     return tmp_path
+
+
+@pytest.mark.parametrize(
+    "old, new, says",
+    [
+        (
+            {"time": 4, "wall_us": around(20, 0.5)},
+            {"time": 4, "wall_us": around(34, 0.5)},
+            "same (wall) noisy: the 95% intervals overlap (10.0 to 30.0 us, and 17.0 to 51.0 us)",
+        ),
+        ({"spread": 0.09}, {"time": 110, "spread": 0.001}, "same noisy: the 95% intervals are too"),
+        ({"time": 3.0}, {"time": 3.6}, "same 1 us or less"),
+        ({"spread": 0.1}, {"time": 104}, "same A change counts"),
+    ],
+)
+def test_a_large_change_that_does_not_count_says_why(tmp_path, capsys, old, new, says):
+    append(tmp_path / "old", [record(**old)])
+    append(tmp_path / "new", [record(**new)])
+    assert exit_status("compare", "old", "new", cwd=tmp_path) == 0
+    assert says in " ".join(capsys.readouterr().out.split())
+    assert exit_status("compare", "old", "new", "--json", cwd=tmp_path) == 0
+    assert json.loads(capsys.readouterr().out)["rows"][0]["detail"] == ""
 
 
 def test_a_regression_as_json_without_torch(folder):

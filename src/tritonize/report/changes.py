@@ -8,7 +8,7 @@ from rich.text import Text
 
 from tritonize.records.figures import counted
 from tritonize.report.columns import Columns
-from tritonize.report.comparison import Change, Comparison, Subject
+from tritonize.report.comparison import LEAST_US, Change, Comparison, Subject
 from tritonize.report.wording import microseconds, printable, shortened
 
 _LISTED = 30
@@ -30,7 +30,7 @@ def comparison_report(comparison: Comparison) -> Iterator[RenderableType]:
     if len(timed) > _LISTED:
         timed = [row for row in timed if row.status != "same"]
     if timed:
-        yield from ("", _table(timed[:_LISTED], named), *_rest(timed))
+        yield from ("", _table(timed[:_LISTED], named, comparison), *_rest(timed))
     for status in ("broken", "mended", "untimed"):
         yield from _listing(
             status.capitalize(),
@@ -59,7 +59,7 @@ def _name(row: Subject, with_device: bool) -> str:
     return f"{row.contender} on {case}" + f" ({row.device})" * with_device
 
 
-def _table(rows: Sequence[Change], with_device: bool) -> Columns:
+def _table(rows: Sequence[Change], with_device: bool, comparison: Comparison) -> Columns:
     table = Columns("", ["old us", "new us", "change", "status"])
     for row in rows:
         assert row.old_us and row.new_us and row.ratio
@@ -70,8 +70,27 @@ def _table(rows: Sequence[Change], with_device: bool) -> Columns:
             f"{row.ratio - 1:+,.1%}",
             row.status + " (wall)" * (row.clock == "wall"),
             style=_COLOURS.get(row.status, ""),
+            remark=_why_the_same(row, comparison) if row.status == "same" else "",
         )
     return table
+
+
+def _why_the_same(row: Change, comparison: Comparison) -> str:
+    """Empty for a change within the threshold, which surprises nobody."""
+    assert row.old_us and row.new_us
+    fast, slow = sorted((row.old_us, row.new_us), key=lambda time: time.median)
+    threshold = comparison.wall_threshold if row.clock == "wall" else comparison.threshold
+    if slow.median - fast.median <= fast.median * threshold:
+        return ""
+    if fast.high >= slow.low:
+        old, new = (
+            f"{microseconds(time.low)} to {microseconds(time.high)}"
+            for time in (row.old_us, row.new_us)
+        )
+        return f"noisy: the 95% intervals overlap ({old} us, and {new} us)"
+    if slow.median - fast.median <= LEAST_US:
+        return f"{LEAST_US:g} us or less is within the timer's own cost"
+    return f"noisy: the 95% intervals are too close for {counted(len(comparison.rows), 'row')}"
 
 
 def _listing(title: str, lines: Sequence[str], colour: str = "") -> Iterator[RenderableType]:
