@@ -33,9 +33,12 @@ from tritonize.search import writing
 from tritonize.search.generators import generators_from
 from tritonize.targets import target_named
 from tritonize.verify.checker import check_once
+from tritonize.verify.keywords import require_known
 from tritonize.verify.trial import Candidate
 
 Implementation = Callable[..., Any] | str | os.PathLike[str]
+CHECK_KEYWORDS = ("tf32", "autocast", "backward", "isolate")
+"""Those that `check` takes beside its `options`."""
 
 
 class Optimized:
@@ -168,6 +171,7 @@ def check(
     `strict`, `exact_shapes`, `finite`, `require_gpu`, `sanitize`, `rtol`, `atol`, `timeout`,
     `memory`, `target` and `seed`. The verdict is true if it is `correct`, and prints as a report.
     """
+    require_known("tritonize.check", options, CHECK_KEYWORDS)
     other = _candidate(candidate, isolate)
     spec = live_spec(reference, example_inputs, _settings(tf32, autocast, backward), isolate)
     return check_once(spec, other, isolate, **options)
@@ -222,6 +226,7 @@ def bench(
     else:
         pairs = [(_label(candidates), candidates)]
     checking = check if isinstance(check, Mapping) else {}
+    require_known("The `check` of tritonize.bench", checking)
     options = BenchOptions(
         str(device), check is not False, compile, max_autotune, seed, seconds, timeout, checking
     )

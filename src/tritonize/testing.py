@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from tritonize.api import check
+from tritonize.api import CHECK_KEYWORDS, check
 from tritonize.records.verdict import Verdict
+from tritonize.verify.keywords import require_known
 
 __all__ = ["assert_correct"]
 
@@ -14,6 +15,7 @@ def assert_correct(
 ) -> Verdict:
     """Raise AssertionError unless `tritonize.check`, with the same arguments, says `correct`."""
     __tracebackhide__ = True  # pytest then shows the caller's line
+    require_known("tritonize.testing.assert_correct", options, CHECK_KEYWORDS)
     verdict = check(reference, candidate, example_inputs, **options)
     if not verdict.correct:
         raise AssertionError(str(verdict))

@@ -12,6 +12,7 @@ import triton.language as tl
 from verify.faults import ZOO
 
 import tritonize
+from tritonize.api import CHECK_KEYWORDS
 from tritonize.testing import assert_correct
 
 GELU = ZOO / "gelu.py"
@@ -34,6 +35,31 @@ def test_bad_input_is_one_message(args):
     ran = command(f"{GELU}:reference", *args)
     assert (ran.returncode, ran.stdout) == (2, "")
     assert ran.stderr.splitlines()[-1].startswith("Error: ") and "Traceback" not in ran.stderr
+
+
+def bench_checking(*args, **options):
+    return tritonize.bench(*args, check=options)
+
+
+@pytest.mark.parametrize(
+    "call, name, says",
+    [
+        (tritonize.check, "rtoll", "tritonize.check has no option 'rtoll'. Did you mean 'rtol'?"),
+        (tritonize.check, "backwards", "Did you mean 'backward'?"),
+        (tritonize.check, "shrinks", "has no option 'shrinks'. It takes atol, autocast, backward,"),
+        (assert_correct, "stric", "assert_correct has no option 'stric'. Did you mean 'strict'?"),
+        (bench_checking, "atoll", "tritonize.bench has no option 'atoll'. Did you mean 'atol'?"),
+        (bench_checking, "tf32", "has no option 'tf32'. It takes atol, exact_shapes,"),
+    ],
+)
+def test_a_misspelt_option_names_the_call_and_the_closest(call, name, says):
+    with pytest.raises(tritonize.InputError) as raised:
+        call(torch.relu, torch.relu, [torch.ones(3)], **{name: 1})
+    assert says in str(raised.value)
+
+
+def test_every_keyword_of_check_passes_through_assert_correct():
+    assert set(CHECK_KEYWORDS) == set(tritonize.check.__kwdefaults__)
 
 
 def test_a_failing_assertion_reads_as_a_report():
