@@ -13,9 +13,9 @@ from tritonize.graph.configs import Configs
 from tritonize.graph.memory import Root, Slot
 from tritonize.graph.names import Names
 from tritonize.graph.nodes import Assumption, Input, Value
+from tritonize.graph.phrasing import Place
 from tritonize.graph.recorder import Recorder, layout_of
 from tritonize.graph.sizes import number
-from tritonize.graph.symbols import Place
 
 
 @dataclass(frozen=True)

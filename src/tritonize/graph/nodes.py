@@ -120,6 +120,8 @@ class Assumption:
     """What must hold, naming the argument."""
     found: tuple[str, ...] = ()
     """Source for what was passed instead. Without it, `broken` uses paths and is checked first."""
+    condition: Size | None = field(default=None, compare=False)
+    """What must hold, where it is about the symbols of sizes and scalars."""
 
 
 @dataclass(eq=False)

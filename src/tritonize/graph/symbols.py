@@ -1,16 +1,16 @@
 """The symbols of one capture, the conditions on them, and what those conditions imply."""
 
-import ast
-import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 
 from tritonize.compat.fake import SYMBOLIC, FakeWorld, expression_of
+from tritonize.graph.conditions import plain
 from tritonize.graph.names import Names
 from tritonize.graph.nodes import Assumption
-from tritonize.graph.sizes import Div, Mod, Power, Size, evaluate, python, same
+from tritonize.graph.phrasing import Place, phrased
+from tritonize.graph.sizes import Div, Mod, Power, Size, evaluate, same
 
 # A size that depends on a tensor's values has no example. Schedules assume this one.
 _GUESS = 1024
@@ -36,15 +36,6 @@ _FUNCTIONS: dict[str, Any] = {
 
 class UnwritableSizeError(Exception):
     """An expression that generated code could not compute."""
-
-
-class Place(NamedTuple):
-    """Where a symbol's value comes from."""
-
-    path: str
-    """As the user would write it: `self.weight.shape[0]`."""
-    code: str
-    """In the names of the graph's inputs: `weight.shape[0]`."""
 
 
 class Symbols:
@@ -184,7 +175,7 @@ class Symbols:
                 continue
             if not evaluate(condition, self.examples):
                 return None
-            reduced = _plain(self.resolved(condition))
+            reduced = plain(self.resolved(condition))
             if reduced is sympy.true or reduced in seen:
                 continue
             if isinstance(reduced, sympy.Ge):
@@ -218,7 +209,7 @@ class Symbols:
     def _bounds(self, conditions: list[Size]) -> dict[Size, list[Size]]:
         """The lower bounds among `conditions`, by what they bound."""
         found: dict[Size, list[Size]] = {}
-        for bound in (_plain(self.resolved(x)) for x in conditions if not x.is_Equality):
+        for bound in (plain(self.resolved(x)) for x in conditions if not x.is_Equality):
             if isinstance(bound, sympy.Ge):
                 found.setdefault(bound.lhs, []).append(bound)
         return found
@@ -259,30 +250,7 @@ class Symbols:
         self._equal[symbol] = value
 
     def phrased(self, condition: Size) -> Assumption:
-        condition = _plain(condition)
-
-        def text(size: Size, field: str = "path") -> str:
-            placed = [symbol for symbol in size.free_symbols if symbol in self._places]
-            names = {symbol: getattr(self._places[symbol], field) for symbol in placed}
-            return ast.unparse(ast.parse(python(size, names.get)))
-
-        statement = f"{text(condition)} must hold"
-        if condition.is_Relational:
-            words = {"==": "be", "!=": "differ from", ">=": "be at least", "<=": "be at most"}
-            verb = words.get(condition.rel_op) or f"be {condition.rel_op}"
-            statement = f"{text(condition.lhs)} must {verb} {text(condition.rhs)}"
-            if isinstance(condition.lhs, Mod) and condition.is_Equality and condition.rhs == 0:
-                statement = "{} must be a multiple of {}".format(*map(text, condition.lhs.args))
-        places = [self._places[symbol] for symbol in sorted(condition.free_symbols, key=str)]
-        places.sort(key=lambda place: _mention(place.path, statement))
-        found = tuple(dict.fromkeys(place.code for place in places))
-        return Assumption(text(sympy.Not(condition), "code"), statement, found)
-
-
-def _mention(path: str, sentence: str) -> int:
-    """Where the sentence first has it, and not as the end of a longer one."""
-    found = re.search(rf"(?<![\w.]){re.escape(path)}", sentence)
-    return found.start() if found else len(sentence)
+        return phrased(condition, self._places)
 
 
 def _urgency(condition: Size) -> tuple[bool, int]:
@@ -297,38 +265,6 @@ def _nonzero_divisors(condition: Size) -> list[Size]:
     return [x >= 1 for x in factors if x.is_nonnegative and not x.is_positive]
 
 
-def _plain(condition: Size) -> Size:
-    """One spelling for each bound on whole numbers: `a >= b`, with a constant on the right."""
-    if not condition.is_Relational:
-        return condition
-    if condition.rel_op in ("==", "!="):
-        if same(*condition.args):
-            return sympy.sympify(condition.is_Equality)
-        if condition.is_Equality and (whole := _divided_evenly(condition.lhs - condition.rhs)):
-            return sympy.Eq(Mod(*whole), 0)
-        return condition.reversed if condition.lhs.is_Number else condition
-    slack = sympy.expand(condition.gts - condition.lts)
-    if not slack.is_integer:
-        return condition
-    constant, moving = (slack - int(condition.rel_op in "<>")).as_coeff_Add()
-    if all(term.could_extract_minus_sign() for term in sympy.Add.make_args(moving)):
-        return sympy.Le(-moving, constant)
-    if isinstance(moving, Div) and moving.args[1].is_Integer and moving.args[1] > 0:
-        return _plain(sympy.Ge(moving.args[0], -constant * moving.args[1]))
-    return sympy.Ge(moving, -constant)
-
-
-def _divided_evenly(difference: Size) -> tuple[Size, Size] | None:
-    """`(n, k)` if `difference` is 0 just where `n % k` is: `chunk` says it by rounding up."""
-    for share in difference.atoms(Div):
-        rounded_up, count = share.args
-        whole = rounded_up - count + 1
-        gap = whole - count * share
-        if count.is_Integer and count > 1 and (same(difference, gap) or same(difference, -gap)):
-            return whole, count
-    return None
-
-
 def _weaker(a: Size, b: Size) -> bool:
     if not (isinstance(a, sympy.Ge) and isinstance(b, sympy.Ge) and a.lhs == b.lhs):
         return False
@@ -337,7 +273,7 @@ def _weaker(a: Size, b: Size) -> bool:
 
 def _only_excludes_0_or_1(condition: Size) -> bool:
     """PyTorch asks these to choose strides and shortcuts, which do not change any value."""
-    condition = _plain(condition.replace(sympy.Max, _without_floor_of_one))
+    condition = plain(condition.replace(sympy.Max, _without_floor_of_one))
     if condition is sympy.true:
         return True
     if isinstance(condition, sympy.Ne):

@@ -13,12 +13,8 @@ from tritonize.compiler.emit.text import comment, indented, names_in, tidy, tupl
 from tritonize.compiler.expr import Buffer
 from tritonize.compiler.plan import Kernel, LibraryCall, Plan, Ref, TorchCall
 from tritonize.graph.nodes import Node, View, leaves
+from tritonize.graph.phrasing import late_statement
 from tritonize.graph.sizes import Size, number, python
-from tritonize.records.generated import DATA_DECIDES
-
-
-def late_statement(condition: Size) -> str:
-    return f"{DATA_DECIDES} {tidy(python(condition))}"
 
 
 def viewed(tensor: str, views: Iterable[View]) -> str:

@@ -24,6 +24,8 @@ from tritonize.compiler.emit.text import (
 from tritonize.compiler.plan import Kernel, Plan, Ref, TorchCall
 from tritonize.graph.arguments import Guarded, Hooks
 from tritonize.graph.nodes import Assumption, Output, Value, leaves
+from tritonize.graph.phrasing import late_statement
+from tritonize.graph.redundancy import essential
 from tritonize.graph.sizes import Size
 from tritonize.problem.tensors import HALVES
 
@@ -70,6 +72,11 @@ class Interface:
         if len(self.passed) > _MOST_ARGUMENTS:  # They travel in lists, one for each kind.
             self.passed = dict(sorted(self.passed.items(), key=lambda x: x[1], reverse=True))
         self.sparse = {buffer for value, buffer in plan.inputs.items() if value.is_sparse}
+
+    @functools.cached_property
+    def assumptions(self) -> list[Assumption]:
+        """Chosen here and not in capture, since a plan adds its own."""
+        return essential(self.graph.assumptions)
 
     @property
     def depends_on_autocast(self) -> bool:
@@ -150,8 +157,8 @@ class Interface:
             dtype, rank = str(buffer.dtype).removeprefix("torch."), len(buffer.shape)
             layout = "CSR with int32 or int64 indices" if buffer in self.sparse else "any strides"
             lines.append(f"{path}: {dtype}, {rank} dimension{'s' * (rank != 1)}, {layout}.")
-        lines += dict.fromkeys(f"{item.statement}." for item in self.graph.assumptions)
-        lines += dict.fromkeys(f"{host.late_statement(item)}." for item in self.graph.late)
+        lines += dict.fromkeys(f"{item.statement}." for item in self.assumptions)
+        lines += dict.fromkeys(f"{late_statement(item)}." for item in self.graph.late)
         for buffer in dict.fromkeys(ref.buffer for ref in self.plan.updates.values()):
             lines.append(f"{self.paths[buffer]} is updated in place, and must overlap no input.")
         lines += [f"{path} is replaced at each call." for path in self.graph.assigned]
@@ -174,13 +181,13 @@ class Interface:
         yield from (f"{i.name} = {i.path}" for i in self.graph.inputs if i.name != i.path)
         flags = [f"{_FLAGS[kind]}.{kind}.fp32_precision" for kind in self.plan.tf32]
         modes = [Assumption(f"{flag} != 'tf32'", f"{flag} must be tf32") for flag in flags]
-        for item in [*self.graph.assumptions, *modes]:
+        for item in [*self.assumptions, *modes]:
             if not isinstance(item, Guarded):
                 yield from _refusal(item, self.link("AssumptionError"))
         yield from self._apart()
 
     def _checks(self) -> Iterator[str]:
-        assumptions = self.graph.assumptions
+        assumptions = self.assumptions
         for first in (item for item in assumptions if not item.found):
             yield from [self._hooks(first)] if isinstance(first, Hooks) else _refusal(first)
         yield from (f"{i.name} = {i.path}" for i in self.graph.inputs if i.name != i.path)
