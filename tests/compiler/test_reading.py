@@ -81,8 +81,14 @@ def test_files_with_convolutions_and_long_conditions_pass_ruff():
     def dense(images, filters):
         return F.conv2d(images, filters).argmax(0)
 
+    def turned(x, y):
+        x = x * y
+        even, odd = x[:, ::2], x[:, 1::2]
+        return torch.stack([even - odd, even + odd], -1).flatten(1)
+
     files = rivals(program, tensor(2, 4, 9, 9), tensor(4, 1, 3, 3))
     files += rivals(dense, tensor(2, 16, 9, 9), tensor(16, 16, 3, 3))
+    files += rivals(turned, tensor(4, 16), tensor(4, 16))
     files = [x.module.__file__ for x in files]
     options = ["--isolated", f"--line-length={WIDTH}"]
     for command in (["check", "--select=E,F,SIM"], ["format", "--check"]):

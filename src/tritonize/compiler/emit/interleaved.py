@@ -140,8 +140,8 @@ def _printed(kernel: Kernel, lane: Axis, context: Context) -> Printed:
         "row = (tile // across % down).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]",
         "first = (tile % across).to(tl.int64) * BLOCK",
         "col = first + tl.arange(0, BLOCK)[None, :]",
-        "# A thread takes as many pairs as one wide load holds, so no value changes threads.",
-        f"each: tl.constexpr = min(BLOCK, {max(8 // width, 1)})",
+        f"each: tl.constexpr = min(BLOCK, {max(8 // width, 1)})"
+        "  # a wide load's pairs, so that no value changes threads",
         "col = tl.max_contiguous(tl.multiple_of(col, [1, each]), [1, each])",
         "lane = 2 * first + tl.arange(0, 2 * BLOCK)[None, :]",
     )

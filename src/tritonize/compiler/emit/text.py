@@ -99,7 +99,7 @@ def without_unused(lines: Iterable[str], names: Container[str]) -> list[str]:
     kept: list[str] = []
     words: set[str] = set()
     for line in reversed(list(lines)):
-        target = re.match(r"\s*(\w+) = ", line)
+        target = re.match(r"\s*(\w+)(?:: tl\.constexpr)? = ", line)
         if not target or target[1] not in names or target[1] in words:
             kept.append(line)
             code = "" if line.lstrip().startswith("#") else line[target.end() if target else 0 :]
