@@ -1,5 +1,7 @@
 """Programs that are easy to get wrong in ways that ordinary inputs do not show."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -28,7 +30,7 @@ def by_hand(x):
 def test_a_scaled_score_cancels_its_own_maximum(program):
     """Fused with the subtraction, the product's rounding error would overflow `exp` on a GPU."""
     result = compiled(program, tensor(4, 9))
-    assert " = settled(" in result.source
+    assert re.search(r" = settled(_product)?\(", result.source)
     assert_matches(result.call, program, tensor(4, 9) * 1e12)
 
 
@@ -39,12 +41,13 @@ def test_a_backward_pass_cancels_the_saved_maximum_too():
     result = trainable(program, *wanting((4, 9)))
     kernels = [x for x in result.source.split("@triton.jit") if "_backward" in x.partition("(")[0]]
     shifting = [x for x in kernels if "tl.exp(" in x]
-    assert shifting and all("settled(" in x for x in shifting)
+    assert shifting and all("settled_product(" in x for x in shifting)
     assert_trains_alike(result.call, program, wanting((6, 11)))
 
 
 def test_a_power_of_two_needs_no_settling():
-    assert not hasattr(compiled(lambda x: (x / 8).softmax(1), tensor(4, 9)).module, "settled")
+    for program in (lambda x: (x / 8).softmax(1), lambda x: (x * 4).softmax(1)):
+        assert "def settled" not in compiled(program, tensor(4, 9)).source
 
 
 @pytest.mark.parametrize(

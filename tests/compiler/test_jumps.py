@@ -59,14 +59,64 @@ def test_other_ratios_and_roots_stay_fast():
     assert "_rn(" not in compiled(program, tensor(4, 9), tensor(4, 9)).source
 
 
+def test_a_ratio_that_is_written_twice_is_one_number():
+    def fraction(x, y):
+        return x / y - (x / y).floor()
+
+    result = compiled(fraction, WHOLE, WHOLE.clone())
+    assert result.source.count("div_rn(") == 1 and "= x / y" not in result.source
+    assert not result.call(WHOLE, WHOLE.clone()).any()
+
+
+class Stepped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, y):
+        ctx.save_for_backward(x, y)
+        return x / y
+
+    @staticmethod
+    def backward(ctx, grad):
+        x, y = ctx.saved_tensors
+        return grad * (x / y).floor(), grad * ((x / y).abs() <= 1)
+
+
 @pytest.mark.parametrize(
-    "program, is_exact",
-    [(lambda x, y: (x / y).amax(1), False), (lambda x, y: (x / y).floor() * x * y, True)],
+    "program",
+    [
+        lambda x, y: (x / y).amax(1),
+        lambda x, y: (x / y).floor() * x * y,
+        lambda x, y: Stepped.apply(x, y),
+    ],
 )
-def test_both_passes_divide_alike(program, is_exact):
+def test_both_passes_divide_alike(program):
     """The gradient of `amax` compares, and finds nothing if the quotients differ by a bit."""
     result = trainable(program, *wanting((4, 9), (4, 9)))
-    kernels = [x for x in result.source.split("@triton.jit")[1:] if "def " in x]
-    backward = [x for x in kernels if "_backward" in x.partition("(")[0]]
-    assert any("div_rn(x, y)" in x for x in backward) == is_exact
-    assert_trains_alike(result.call, program, wanting((6, 11), (6, 11)))
+    kernels = [x for x in result.source.split("@triton.jit")[1:] if "x_ptr" in x]
+    assert len(kernels) > 1 and all("div_rn(x, y)" in x for x in kernels)
+    assert_trains_alike(result.call, program, [WHOLE.clone().requires_grad_() for _ in "xy"])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: (x * 255 + 0.5).clamp(0, 255).to(torch.uint8),
+        lambda x: (x.clamp(0, 1) * 255 + 0.5).to(torch.uint8),
+        lambda x: (x * x + x).mul(512).floor(),
+        lambda x: (0.5 - (x * x * 200).t()).floor(),
+        lambda x: ((x.float() * 255).to(x.dtype).float() + 0.5).to(x.dtype).long(),
+    ],
+)
+def test_a_half_product_is_rounded_before_it_is_added(program, dtype):
+    x = torch.linspace(0, 1, 4096, device=DEVICE).view(64, 64).to(dtype)
+    result = compiled(program, x)
+    assert result.source.count("settled_product(") == 2  # Its definition, and one call.
+    assert torch.equal(result.call(x), program(x))
+
+
+def test_other_products_may_be_fused():
+    def program(x, y):
+        return x * 3 + y, (x * y).floor(), (x.float() * 3 + 0.5).floor()
+
+    x = tensor(9, dtype=torch.bfloat16)
+    assert "def settled" not in compiled(program, x, x + 1).source

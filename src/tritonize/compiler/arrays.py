@@ -67,7 +67,7 @@ class Array:
     is_exact: bool = False
     """Whether the division or the square root that it ends in is right to the last bit."""
     is_settled: bool = False
-    """Whether its own maximum is subtracted from it, which must leave exactly 0."""
+    """Whether a product is rounded before anything, such as its own maximum, is added to it."""
     roles: tuple[str, ...] = ()
     """A name for the index of each dimension, if the compiler laid them out."""
     purpose: str = ""
@@ -157,8 +157,8 @@ class Reader:
         value = cast(array.body(self, index), working(array.dtype))
         self._computing.pop()
         value = self._in_place_of(value, exactly(value)) if array.is_exact else value
-        value = rounded(value, array.dtype) if array.is_rounded else value
         value = self._in_place_of(value, settled(value)) if array.is_settled else value
+        value = rounded(value, array.dtype) if array.is_rounded else value
         label = self.labels.setdefault(value, Label(None, array.origin, array))
         # A view renames what was only loaded, and leaves the name of what was computed.
         if array.name and (not label.name or (array.is_view and not label.origin)):

@@ -256,6 +256,8 @@ def settled(value: Expr) -> Expr:
     factor = inner.args[-1] if is_product else None
     if factor is None or (factor.op == "const" and abs(math.frexp(factor.detail)[0]) == 0.5):
         return value  # A power of two rounds nothing.
+    if value.op == "mul" and value.dtype == torch.float32:
+        return apply("settled_product", *value.args)
     return apply("settled", value)
 
 

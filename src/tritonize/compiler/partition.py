@@ -23,7 +23,7 @@ from tritonize.compiler.products.routes import Route, Routes
 from tritonize.compiler.products.vendor import around_vendor
 from tritonize.compiler.renaming import rename_buffers
 from tritonize.compiler.repeats import is_better_copied, worth_storing
-from tritonize.compiler.rounding import exact_values, rounded_values, shifted_values
+from tritonize.compiler.rounding import added_halves, exact_values, rounded_values, shifted_values
 from tritonize.compiler.splitting import can_split, is_starved, is_starved_scan, split
 from tritonize.graph.nodes import Graph, Node, Output, Value, View, leaves, map_leaves
 from tritonize.graph.views import shape_after
@@ -50,7 +50,7 @@ class Partition:
         """A reduction that waits to be placed, since the next may share its pass."""
         self.rounded = rounded_values(graph)
         self.exact = exact_values(graph)
-        self.shifted = shifted_values(graph.nodes)
+        self.settled = shifted_values(graph.nodes) | added_halves(graph)
         arguments = [
             x.args if isinstance(x, View) else x for n in graph.nodes for x in leaves(n.args)
         ]
@@ -100,7 +100,7 @@ class Partition:
     def add_by(self, route: Route | None, node: Node) -> None:
         if route is Route.MATMUL and is_plain_attention(node, self.graph):
             parts = written_out(node, self.graph)
-            self.shifted |= shifted_values(parts)
+            self.settled |= shifted_values(parts)
             for part in parts:
                 self.add_by(route if part.name == "matmul" else None, part)
         elif route in _PRODUCTS:
@@ -135,7 +135,7 @@ class Partition:
             for value in node.results:
                 self.arrays[value].is_rounded = value in self.rounded
                 self.arrays[value].is_exact = value in self.exact
-                self.arrays[value].is_settled = value in self.shifted
+                self.arrays[value].is_settled = value in self.settled
         except UnsupportedError:
             args = map_leaves(node.args, lambda x: self.ref(x) if isinstance(x, Value) else x)
             wish = node.name.partition(".")[0].rpartition(":")[2]

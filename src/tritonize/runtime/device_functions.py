@@ -37,8 +37,14 @@ def log_add_exp(a, b):
 
 @triton.jit
 def settled(product):
-    """Rounded now. Fused into the subtraction of its own maximum, it would not cancel."""
+    """Rounded now. A GPU would fuse it with what is added next, and skip that rounding."""
     return product + 0.0
+
+
+@triton.jit
+def settled_product(a, b):
+    """`a * b`, rounded now. A GPU would fuse it with what is added next, and skip that rounding."""
+    return tl.fma(a, b, 0.0)  # `a * b + 0.0` loses its sum wherever the sign is known.
 
 
 @triton.jit

@@ -23,6 +23,7 @@ _CALLS = {
     "isnan": "{is_nan}",
     "tf32": "{to_tf32}",
     "settled": "{settled}",
+    "settled_product": "{settled_product}",
     "signbit": "{sign_bit}",
     "integer_power": "{integer_power}",
 }

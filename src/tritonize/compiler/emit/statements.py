@@ -223,7 +223,8 @@ class Printer:
         values = expr.args[-2:] if expr.op == "where" else expr.args
         anchored = not all(map(_is_weak, values))
         wide = expr.args[-1].dtype in (torch.float32, torch.float64, torch.int32, torch.int64)
-        lenient = expr.op in (*INFIX, "where") or (expr.op in ("maximum", "minimum") and wide)
+        lenient = expr.op in (*INFIX, "where", "settled_product")
+        lenient |= expr.op in ("maximum", "minimum") and wide
         return [
             self.text(arg, scope)
             if lenient and (anchored or arg is not values[0]) and arg in values

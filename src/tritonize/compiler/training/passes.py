@@ -9,7 +9,7 @@ import sympy
 from tritonize.compiler.partition import Partition
 from tritonize.compiler.plan import Plan
 from tritonize.compiler.products.routes import Routes
-from tritonize.compiler.rounding import shifted_values
+from tritonize.compiler.rounding import exact_values, shifted_values
 from tritonize.compiler.training.partition import PassPartition
 from tritonize.compiler.training.saving import needed, saved_values
 from tritonize.errors import InputError
@@ -37,6 +37,8 @@ def planned(graph: Graph, routes: Routes) -> Passes:
     wanted = [x.base for x in joint.gradients.values() if x]
     saved = saved_values(graph, forward, needed(later, wanted, ()))
     forward_pass = PassPartition(dataclasses.replace(graph, nodes=forward), saved)
+    # Either pass may compare with what the other computed, so both must have the same bits.
+    forward_pass.exact = exact_values(graph)
     first = forward_pass.planned(routes)
 
     nodes = needed([x for x in graph.nodes if x.name != "item"], wanted, saved)
@@ -78,8 +80,8 @@ def planned(graph: Graph, routes: Routes) -> Passes:
         late=[],
     )
     backward = PassPartition(second)
-    backward.shifted |= shifted_values(forward)  # It subtracts the maxima that were saved.
-    backward.exact = forward_pass.exact  # What it computes again must have the same bits.
+    backward.settled |= shifted_values(forward)  # It subtracts the maxima that were saved.
+    backward.exact = forward_pass.exact
     return Passes(first, backward.planned(routes), tuple(saved))
 
 
