@@ -74,7 +74,7 @@ def test_a_long_call_has_a_line_for_each_group():
     assert max(map(len, text.split("\n"))) <= WIDTH
 
 
-def test_files_with_convolutions_and_long_conditions_pass_ruff():
+def test_files_with_convolutions_long_conditions_and_pairs_pass_ruff():
     def program(images, filters):
         return F.group_norm(F.conv2d(images, filters, groups=4), 2)
 
@@ -88,7 +88,8 @@ def test_files_with_convolutions_and_long_conditions_pass_ruff():
 
     files = rivals(program, tensor(2, 4, 9, 9), tensor(4, 1, 3, 3))
     files += rivals(dense, tensor(2, 16, 9, 9), tensor(16, 16, 3, 3))
-    files += rivals(turned, tensor(4, 16), tensor(4, 16))
+    tall = [tensor(30000, 64, dtype=torch.bfloat16).requires_grad_() for _ in range(2)]
+    files += rivals(turned, *tall, settings=Settings(backward=True))
     files = [x.module.__file__ for x in files]
     options = ["--isolated", f"--line-length={WIDTH}"]
     for command in (["check", "--select=E,F,SIM"], ["format", "--check"]):
