@@ -8,9 +8,9 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 179.5 us, 99% of copy bandwidth
-- torch.compile: 179.6 us, 99% of copy bandwidth
-- triton: 179.0 us, 99% of copy bandwidth
+- eager: 180.7 us, 99% of copy bandwidth
+- torch.compile: 180.7 us, 99% of copy bandwidth
+- triton: 180.7 us, 99% of copy bandwidth
 Keep PyTorch: eager is as fast as the file, and already runs at the memory limit.
 torch.compile is as fast as the file.
 
@@ -85,7 +85,7 @@ def plan_flat(width, numel, **tuned):
 # model of GPU was measured; one for an architecture, such as "sm_89", was only compiled.
 # The size class () stands for all others.
 TUNED = {
-    ("add_one_kernel", "NVIDIA H100 80GB HBM3", (67108864, True)): {"BLOCK": 1024, "num_warps": 8}
+    ("add_one_kernel", "NVIDIA H100 80GB HBM3", (67108864, True)): {"BLOCK": 1024, "num_warps": 4}
 }
 
 
@@ -237,4 +237,4 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_add_one = traceable(run_add_one, "run_add_one_aad1936b", "(Tensor b) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum f35931c759768d11
+# Written by tritonize 0.1.0, format 1, checksum 6e7d5a4af55d9b67

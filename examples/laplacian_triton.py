@@ -10,10 +10,10 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 1,308.4 us, 14% of copy bandwidth
-- torch.compile: 198.1 us, 89% of copy bandwidth
-- triton: 187.9 us, 94% of copy bandwidth
-The file is 6.96x as fast as eager. The file is 1.05x as fast as torch.compile.
+- eager: 1,323.9 us, 13% of copy bandwidth
+- torch.compile: 199.8 us, 89% of copy bandwidth
+- triton: 188.4 us, 95% of copy bandwidth
+The file is 7.03x as fast as eager. The file is 1.06x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -280,4 +280,4 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_laplacian = traceable(run_laplacian, "run_laplacian_af381378", "(Tensor u) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum 6858c6779e2e51f6
+# Written by tritonize 0.1.0, format 1, checksum 241553167f88043e

@@ -18,10 +18,10 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 248.4 us, 71% of copy bandwidth
-- torch.compile: 206.0 us, 86% of copy bandwidth
-- triton: 178.8 us, 99% of copy bandwidth
-The file is 1.39x as fast as eager. The file is 1.15x as fast as torch.compile.
+- eager: 249.0 us, 72% of copy bandwidth
+- torch.compile: 205.1 us, 87% of copy bandwidth
+- triton: 180.2 us, 99% of copy bandwidth
+The file is 1.38x as fast as eager. The file is 1.14x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -468,4 +468,4 @@ traced_forward = traceable(
     "(Tensor x, Tensor norm_weight, Tensor norm_bias) -> Tensor[]",
 )
 
-# Written by tritonize 0.1.0, format 1, checksum 6872abac78bbcb1f
+# Written by tritonize 0.1.0, format 1, checksum e5dd48f3cfa5adb5

@@ -8,10 +8,10 @@ example's sizes among them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 2,041.6 us
-- torch.compile: 871.8 us
-- triton: 193.8 us
-The file is 11x as fast as eager. The file is 4.50x as fast as torch.compile.
+- eager: 2,042.1 us
+- torch.compile: 886.3 us
+- triton: 193.2 us
+The file is 11x as fast as eager. The file is 4.59x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -38,8 +38,8 @@ def monte_carlo_pi_split_rows(
     row = tl.program_id(0).to(tl.int64) // splits
     first = row * cols
     blocks = (cols - 1) // BLOCK + 1
-    seed = tl.load(seeds_ptr)
-    seed2 = tl.load(seeds_ptr + 1)
+    x_seed = tl.load(seeds_ptr)
+    y_seed = tl.load(seeds_ptr + 1)
 
     hits = tl.full([], 0, tl.int64)
     for ends in tl.static_range(1 + PEEL):
@@ -49,18 +49,15 @@ def monte_carlo_pi_split_rows(
             start = block_start(first, block, BLOCK, PEEL)
             if not ends:
                 at, inside = leg_order(start, length, BLOCK)
+            x_bits = random_bits(x_seed, at) if ends else random_legs(x_seed, start, BLOCK)
+            y_bits = random_bits(y_seed, at) if ends else random_legs(y_seed, start, BLOCK)
+
             # x = torch.rand(n, device="cuda")
-            bits = random_bits(seed, at) if ends else random_legs(seed, start, BLOCK)
+            x = (x_bits >> 8).to(tl.float32) * 2.0 ** (-24)
             # y = torch.rand(n, device="cuda")
-            bits2 = random_bits(seed2, at) if ends else random_legs(seed2, start, BLOCK)
-            # x = torch.rand(n, device="cuda")
-            x = (bits >> 8).to(tl.float32) * 2.0 ** (-24)
-            # y = torch.rand(n, device="cuda")
-            y = (bits2 >> 8).to(tl.float32) * 2.0 ** (-24)
+            y = (y_bits >> 8).to(tl.float32) * 2.0 ** (-24)
             # hits = (x * x + y * y <= 1).sum()
             hits += tl.sum(((x * x + y * y <= 1.0) & inside).to(tl.int32), axis=0)
-
-    # hits = (x * x + y * y <= 1).sum()
     tl.store(partial_hits_ptr + split, hits)
 
 
@@ -370,9 +367,9 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_monte_carlo_pi = traceable(
     run_monte_carlo_pi,
-    "run_monte_carlo_pi_7e2fc902",
+    "run_monte_carlo_pi_f3e4d7d2",
     "(Tensor seeds, SymInt n) -> Tensor[]",
     detached=(0, 1),
 )
 
-# Written by tritonize 0.1.0, format 1, checksum af50f78028b05dcb
+# Written by tritonize 0.1.0, format 1, checksum 20ec06c26a522173

@@ -10,10 +10,10 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 1,195.9 us, 15% of copy bandwidth
-- torch.compile: 202.6 us, 87% of copy bandwidth
-- triton: 178.2 us, 99% of copy bandwidth
-The file is 6.71x as fast as eager. The file is 1.14x as fast as torch.compile.
+- eager: 1,202.4 us, 15% of copy bandwidth
+- torch.compile: 204.0 us, 87% of copy bandwidth
+- triton: 179.3 us, 99% of copy bandwidth
+The file is 6.70x as fast as eager. The file is 1.14x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -383,4 +383,4 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_softmax = traceable(run_softmax, "run_softmax_89b4b44c", "(Tensor x) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum 76d98dce4b132f74
+# Written by tritonize 0.1.0, format 1, checksum de0c4e72ae3b58cc

@@ -8,10 +8,10 @@ them.
 
 Measured at the example's size on an NVIDIA H100 80GB HBM3, with torch 2.11.0+cu130 and Triton
 3.6.0, from a cold L2 cache:
-- eager: 544.0 us, 33% of copy bandwidth
-- torch.compile: 186.9 us, 95% of copy bandwidth
-- triton: 182.3 us, 97% of copy bandwidth
-The file is 2.98x as fast as eager. The file is 1.03x as fast as torch.compile.
+- eager: 547.9 us, 33% of copy bandwidth
+- torch.compile: 191.4 us, 93% of copy bandwidth
+- triton: 185.6 us, 96% of copy bandwidth
+The file is 2.95x as fast as eager. The file is 1.03x as fast as torch.compile.
 
 Compiled only, at the example's size: fits sm_80, sm_86, sm_89, sm_100, sm_120, gfx942,
 gfx950.
@@ -257,4 +257,4 @@ def traceable(run, name, schema, written=(), detached=()):
 
 traced_transpose = traceable(run_transpose, "run_transpose_a4a4d3fa", "(Tensor x) -> Tensor[]")
 
-# Written by tritonize 0.1.0, format 1, checksum 957efce7f27b48d4
+# Written by tritonize 0.1.0, format 1, checksum 8ba115b25bc9e954
