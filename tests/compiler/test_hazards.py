@@ -1,7 +1,5 @@
 """Programs that are easy to get wrong in ways that ordinary inputs do not show."""
 
-import re
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -24,13 +22,17 @@ def by_hand(x):
 
 
 @pytest.mark.parametrize(
-    "program",
-    [by_hand, lambda x: (x / 3).softmax(1), lambda x: (-(x * 0.7)).log_softmax(1).exp()],
+    "program, function",
+    [
+        (by_hand, "settled_product"),
+        (lambda x: (x / 3).softmax(1), "settled"),
+        (lambda x: (-(x * 0.7)).log_softmax(1).exp(), "settled"),
+    ],
 )
-def test_a_scaled_score_cancels_its_own_maximum(program):
+def test_a_scaled_score_cancels_its_own_maximum(program, function):
     """Fused with the subtraction, the product's rounding error would overflow `exp` on a GPU."""
     result = compiled(program, tensor(4, 9))
-    assert re.search(r" = settled(_product)?\(", result.source)
+    assert f" = {function}(" in result.source
     assert_matches(result.call, program, tensor(4, 9) * 1e12)
 
 
